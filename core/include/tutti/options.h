@@ -1,0 +1,80 @@
+// Options of a call and of a job. Fields are only ever appended: set them by name.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tutti {
+
+/// Any `std::chrono` duration converts to this.
+using Seconds = std::chrono::duration<double>;
+
+/// Where a call was made, for error messages. `file` must live as long as the program.
+struct CallSite {
+  const char* file;
+  int line;
+
+  constexpr CallSite(const char* file = __builtin_FILE(), int line = __builtin_LINE())
+      : file(file), line(line) {}
+};
+
+struct CallOptions {
+  /// The `cudaStream_t` against which a call on GPU memory is ordered. Null: the default stream.
+  void* stream = nullptr;
+  /// Must be equal on all ranks. Tells apart calls that would otherwise look alike.
+  std::uint64_t tag = 0;
+  /// How long to wait for a live rank. Infinity waits for ever, and without a warning.
+  std::optional<Seconds> timeout = {};
+  CallSite site = {};
+};
+
+/// Gives every rank's `mine`, in rank order. Blocks until all ranks have called it.
+using AllGather = std::function<std::vector<std::string>(const std::string& mine)>;
+
+class Backend;
+struct BackendContext;
+/// Makes this rank's end of a backend, once for each group. See <tutti/backend.h>.
+using BackendFactory = std::function<std::unique_ptr<Backend>(const BackendContext&)>;
+
+/// What is left unset comes from the variable named beside it, or from the launcher.
+struct InitOptions {
+  /// "auto", "shm", "tcp", "mpi", "nccl" or a key of `backends`. `TUTTI_BACKEND`
+  std::string backend = {};
+  /// How long to wait for a live rank, at start-up or in a call: 600 s. `TUTTI_TIMEOUT`
+  std::optional<Seconds> timeout = {};
+  /// The silence after which a rank counts as lost: 30 s. `TUTTI_HEARTBEAT_TIMEOUT`
+  std::optional<Seconds> heartbeat_timeout = {};
+  /// Sum in the same order on every backend. `TUTTI_REPRODUCIBLE`
+  std::optional<bool> reproducible = {};
+
+  /// Set both, or neither. `RANK`, `WORLD_SIZE`
+  std::optional<int> rank = {};
+  std::optional<int> size = {};
+  /// Where rank 0 listens at start-up: localhost, 29500. `MASTER_ADDR`, `MASTER_PORT`
+  std::string master_address = {};
+  std::optional<int> master_port = {};
+  /// The secret that ranks prove to each other. `TUTTI_TOKEN`
+  std::string token = {};
+  /// The network interface between hosts, such as "eth0". `TUTTI_INTERFACE`
+  std::string network_interface = {};
+  /// Starts the job through the program's own channel instead. Needs `rank` and `size`.
+  AllGather all_gather = {};
+  /// If the job cannot start, warn and carry on as its only rank.
+  bool continue_alone = false;
+
+  /// On "mpi" and "nccl", comparing the ranks' calls takes an exchange of its own. False saves it,
+  /// and leaves calls that disagree to those libraries.
+  bool check_calls = true;
+  /// The index of this rank's GPU. By default, its local rank modulo the number of GPUs.
+  std::optional<int> gpu = {};
+  /// Backends from outside the library, by name.
+  std::map<std::string, BackendFactory> backends = {};
+};
+
+}  // namespace tutti

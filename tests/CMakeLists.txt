@@ -1,0 +1,28 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+add_library(tutti_test_support STATIC)
+tutti_set_defaults(tutti_test_support)
+tutti_add_sources(tutti_test_support support)
+target_link_libraries(tutti_test_support PUBLIC tutti::comm GTest::gmock fmt::fmt)
+# Test code is not worth optimising: compiling it is most of a build.
+target_compile_options(tutti_test_support PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-O0>)
+target_compile_definitions(tutti_test_support PUBLIC
+  TUTTI_TEST_DATA_DIR="${CMAKE_CURRENT_SOURCE_DIR}/data"
+  TUTTI_PROGRAM_DIR="${PROJECT_BINARY_DIR}")
+
+# Defines a GoogleTest program. Each case runs in a process of its own, under a timeout.
+function(tutti_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_executable(${name} ${arg_SOURCES})
+  tutti_set_defaults(${name})
+  target_link_libraries(${name} PRIVATE tutti_test_support GTest::gtest_main ${arg_LIBRARIES})
+  gtest_discover_tests(${name} TEST_PREFIX ${name}. NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST
+                       DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 180)
+endfunction()
+
+file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(suite ${suites})
+  cmake_path(GET suite PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()
