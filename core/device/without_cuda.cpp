@@ -1,0 +1,32 @@
+#ifndef TUTTI_HAS_CUDA
+
+#include "core/device/gpu.h"
+#include "core/support/fail.h"
+
+namespace tutti::detail {
+
+int gpu_count() { return 0; }
+
+std::string why_no_gpu() {
+  return "this build of Tutti has no CUDA support (configure it with -DTUTTI_WITH_CUDA=ON)";
+}
+
+namespace gpu {
+namespace {
+
+[[noreturn]] void unavailable() {
+  fail(ErrorKind::Unavailable, "cannot use GPU memory: {}", why_no_gpu());
+}
+
+}  // namespace
+
+std::shared_ptr<void> allocate(Device, std::size_t, StreamHandle) { unavailable(); }
+std::shared_ptr<void> upload(ConstView, Device) { unavailable(); }
+void copy(ConstView, View, StreamHandle) { unavailable(); }
+void zero(View, StreamHandle) { unavailable(); }
+void synchronize(Device, StreamHandle) { unavailable(); }
+
+}  // namespace gpu
+}  // namespace tutti::detail
+
+#endif
