@@ -4,7 +4,10 @@ project(tutti VERSION 0.1.0 LANGUAGES C CXX
 
 set(TUTTI_WITH_MPI AUTO CACHE STRING "Build the MPI backend: AUTO, ON or OFF")
 set(TUTTI_WITH_CUDA AUTO CACHE STRING "Build GPU support: AUTO, ON or OFF")
+option(TUTTI_BUILD_PROGRAMS "Build tutti-run, tutti-bench and train_mlp" ${PROJECT_IS_TOP_LEVEL})
+option(TUTTI_BUILD_BENCHMARKS "Build the benchmarks of single parts" ${PROJECT_IS_TOP_LEVEL})
 option(TUTTI_WERROR "Treat warnings as errors" OFF)
+option(TUTTI_FUZZ "Link the fuzz targets with libFuzzer (Clang only)" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
   option(BUILD_TESTING "Build the tests" ON)

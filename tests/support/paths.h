@@ -1,0 +1,13 @@
+// Functions rather than macros, so that no test's object file depends on where the clone is.
+#pragma once
+
+#include <string>
+
+namespace tutti::test {
+
+/// The path of `name` under tests/data.
+std::string data_path(const std::string& name);
+/// The path of `name` under the build folder, such as "tutti-run".
+std::string program_path(const std::string& name);
+
+}  // namespace tutti::test

@@ -1,0 +1,78 @@
+#!/usr/bin/env bash
+# Checks the files that git knows or would add.
+#
+#   tools/lint.sh [format|shell|python|layers|tidy]...     the default is all of them
+#   tools/lint.sh fix                                      formats C++ and Python in place
+# shellcheck source=tools/common.sh
+source "$(dirname "$0")/common.sh"
+
+# on_files PATTERN... -- COMMAND...
+on_files() {
+  local patterns=()
+  while [[ $1 != -- ]]; do
+    patterns+=("$1")
+    shift
+  done
+  shift
+  git ls-files -z --cached --others --exclude-standard -- "${patterns[@]}" | xargs -0 -r "$@"
+}
+
+# Pinned, because each release of either finds new things.
+python_tools=$TUTTI_CACHE_DIR/ruff-0.6.9-mypy-1.11.2
+install_python_tools() {
+  "$python_tools/bin/mypy" --version &>/dev/null && [[ -x $python_tools/bin/ruff ]] && return
+  python3 -m venv --clear "$python_tools"
+  "$python_tools/bin/pip" install --quiet ruff==0.6.9 mypy==1.11.2
+}
+
+cxx_files=('*.h' '*.c' '*.cpp' '*.cu' '*.cuh')
+
+lint_format() { on_files "${cxx_files[@]}" -- clang-format-19 --dry-run --Werror; }
+
+lint_shell() { on_files '*.sh' .ci/run -- shellcheck --external-sources; }
+
+lint_python() {
+  install_python_tools
+  on_files '*.py' -- "$python_tools/bin/ruff" check --quiet
+  on_files '*.py' -- "$python_tools/bin/ruff" format --quiet --diff
+  on_files '*.py' -- "$python_tools/bin/mypy" --cache-dir "$TUTTI_CACHE_DIR/mypy"
+}
+
+# forbid_includes REGEX PATH...
+forbid_includes() {
+  if git grep --untracked -nE "^#include $1" -- "${@:2}"; then
+    echo "lint: these includes cross the layers in docs/architecture.md" >&2
+    return 1
+  fi
+}
+
+lint_layers() {
+  forbid_includes '"(backends|samplers|nn)/' core
+  forbid_includes '"(samplers|nn)/' backends
+  forbid_includes '"(backends|nn)/' samplers
+  forbid_includes '"backends/' nn
+  forbid_includes '("|<(CLI|Eigen|fmt|hwy|nlohmann)/|<(cuda|nccl|sodium|zlib))' '*/include/tutti/*'
+}
+
+lint_tidy() {
+  choose_build_tools
+  [[ -f build/compile_commands.json ]] || cmake --preset release --log-level=WARNING
+  on_files '*.c' '*.cpp' -- python3 tools/tidy.py
+}
+
+lint_fix() {
+  install_python_tools
+  on_files "${cxx_files[@]}" -- clang-format-19 -i
+  on_files '*.py' -- "$python_tools/bin/ruff" format --quiet
+}
+
+(($# > 0)) || set -- format shell python layers tidy
+tools/setup.sh ci
+for check; do
+  if ! declare -F "lint_$check" >/dev/null; then
+    echo "usage: tools/lint.sh [format|shell|python|layers|tidy|fix]..." >&2
+    exit 2
+  fi
+  echo "lint: $check"
+  "lint_$check"
+done
