@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include <tutti/nn/tensor.h>
+
+namespace tutti::nn {
+
+/// While one lives, this thread's operations record nothing for `backward`.
+class [[nodiscard]] TUTTI_API NoGrad {
+ public:
+  NoGrad();
+  NoGrad(const NoGrad&) = delete;
+  NoGrad& operator=(const NoGrad&) = delete;
+  ~NoGrad();
+
+ private:
+  bool previous_;
+};
+
+TUTTI_API bool is_grad_enabled();
+
+/// Given the gradient of an operation's result, which it must not change, gives that of each input
+/// in order, in the input's shape. No tensor stands for zeros.
+using Backward = std::function<std::vector<Tensor>(const Tensor& gradient)>;
+
+/// An operation with a derivative of the caller's own. Both functions run under `NoGrad`.
+TUTTI_API Tensor custom_function(std::vector<Tensor> inputs, const std::function<Tensor()>& forward,
+                                 Backward backward);
+
+}  // namespace tutti::nn

@@ -1,0 +1,94 @@
+// Training one model on several ranks.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <tutti/comm.h>
+#include <tutti/nn/module.h>
+#include <tutti/nn/optim.h>
+#include <tutti/reducer.h>
+
+namespace tutti::nn {
+
+namespace detail {
+class Replica;
+}  // namespace detail
+
+/// What each rank keeps only a slice of. All three give the same weights.
+enum class Shard {
+  None,
+  Optimizer,  ///< Optimizer state.
+  Full,       ///< Parameters and gradients too. Every forward pass is then a collective.
+};
+
+struct DdpOptions {
+  Shard shard = Shard::None;
+  /// Gives the bits of a run on this many ranks. See `local_ranks`. 0: as many as there are.
+  int virtual_ranks = 0;
+  /// A bucket of gradients closes once it holds this much.
+  std::size_t bucket_bytes = std::size_t{25} << 20;
+  /// Copies rank 0's buffers to all ranks before the first forward pass of each training step.
+  bool broadcast_buffers = true;
+  /// False makes it an error when a parameter gets no gradient on some rank.
+  bool find_unused_parameters = true;
+  /// Each rank uses the same parameters in every step, or gets an error. Saves a small exchange.
+  bool static_graph = false;
+  /// `Float16` or `BFloat16`: the type in which gradients travel.
+  std::optional<DType> compression = {};
+  /// Replaces the all-reduce of each bucket.
+  CommHook comm_hook = {};
+  /// For `Shard::Full`: the modules that are gathered whole, with all inside them. Elsewhere each
+  /// module's own parameters are a unit. All ranks must run the same units in the same order.
+  std::function<bool(const std::string& name, const Module&)> is_unit = {};
+};
+
+/// Averages a model's gradients over all ranks during `backward`, for as long as it lives. It adds
+/// no prefix to the model's names.
+class TUTTI_API DistributedDataParallel : public Module {
+ public:
+  /// While one lives, `backward` only adds to this rank's gradients.
+  class [[nodiscard]] TUTTI_API NoSync {
+   public:
+    NoSync(const NoSync&) = delete;
+    NoSync& operator=(const NoSync&) = delete;
+    ~NoSync();
+
+   private:
+    friend class DistributedDataParallel;
+    explicit NoSync(std::shared_ptr<detail::Replica> replica);
+    std::shared_ptr<detail::Replica> replica_;
+  };
+
+  /// Collective. Refuses models that differ, and copies rank 0's parameters and buffers to all.
+  DistributedDataParallel(std::shared_ptr<Module> module, const Communicator& group,
+                          const DdpOptions& options = {}, CallSite site = {});
+  ~DistributedDataParallel() override;
+
+  Module& module() const;
+  NoSync no_sync();
+
+  /// The virtual ranks that this process stands for; without them, its own rank. A step is one
+  /// forward and backward pass for each, in this order, and then `Optimizer::step`.
+  std::vector<int> local_ranks() const;
+
+  /// Collective. Runs `loop`, whose number of steps may differ between ranks: those that are done
+  /// add zeros to the others' gradients. Then all take the model, the optimizer's state and its
+  /// schedule from the highest of the ranks that ran longest.
+  void join(Optimizer& optimizer, const std::function<void()>& loop);
+
+  /// Collective. Compares hashes of the parameters, and throws if any differ between ranks.
+  void check_replicas(const CallOptions& options = {}) const;
+
+ protected:
+  Tensor forward(const Tensor& input) override;
+
+ private:
+  std::shared_ptr<detail::Replica> replica_;
+};
+
+}  // namespace tutti::nn
