@@ -1,4 +1,5 @@
-// All that tensors ask of a device. Nothing else in nn touches their elements.
+// All that tensors ask of a device, besides the copies of core/device. Nothing else in nn touches
+// their elements.
 #pragma once
 
 #include <cstddef>
@@ -44,9 +45,6 @@ class Kernels {
   /// Uninitialised memory from a cache, to which it returns. `bytes` may be 0.
   virtual std::shared_ptr<void> allocate(std::size_t bytes) = 0;
   virtual void release_cache() = 0;
-  /// The host's memory is free for reuse, or holds the result, when these return.
-  virtual void upload(void* to, const void* from_host, std::size_t bytes) = 0;
-  virtual void download(void* to_host, const void* from, std::size_t bytes) = 0;
 
   virtual void run(const Product& kernel) = 0;
   // Each of these has the effect of kernel(i) for all i below kernel.count, which may be 0.
