@@ -1,0 +1,76 @@
+// Data for classification, from the files that people have: IDX, NumPy, CSV and TSV.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <tutti/comm.h>
+#include <tutti/export.h>
+#include <tutti/loader.h>
+#include <tutti/sampler.h>
+
+namespace tutti {
+
+namespace detail {
+struct Samples;
+}  // namespace detail
+
+/// Rows of features with a class each, in memory; copies share them. A sample's fields are
+/// float32[features] and an int64 class. Bytes are kept as bytes, and come out divided by 255.
+class TUTTI_API LabelledData : public Dataset {
+ public:
+  /// Copies `features`, uint8 or float32, which hold one row for each label.
+  LabelledData(ConstView features, std::span<const std::int64_t> labels, std::size_t classes);
+  explicit LabelledData(std::shared_ptr<const detail::Samples> samples);
+
+  std::size_t features() const;
+  /// By class number.
+  const std::vector<std::string>& classes() const;
+  /// Features come out as (x - mean) / deviation. Both are empty unless the data is standardized.
+  const std::vector<float>& mean() const;
+  const std::vector<float>& deviation() const;
+
+  std::size_t size() const override;
+  std::vector<Field> fields() const override;
+  void get(std::size_t index, std::span<const View> sample) const override;
+  void get_batch(std::span<const std::size_t> indices, std::span<const View> batch) const override;
+
+ private:
+  std::shared_ptr<const detail::Samples> samples_;
+};
+
+enum class DecimalMark { Auto, Point, Comma };
+
+struct ReadOptions {
+  /// The labels' column, by name or by number from 1 (-1 is the last, and the default). For an
+  /// array it may be a file of labels instead.
+  std::string label = {};
+  /// The test set, where the training set's folder holds none.
+  std::string test_data = {};
+  /// The test set's file of labels, where its name does not pair with `test_data`.
+  std::string test_label = {};
+  /// Gives each feature mean 0 and deviation 1, by the training set's figures.
+  bool standardize = false;
+  /// For a table whose numbers could be read both ways, such as 1,234.
+  DecimalMark decimal = DecimalMark::Auto;
+};
+
+struct DataSplits {
+  LabelledData train;
+  std::optional<LabelledData> test = {};
+  /// What the reader decided or skipped, for the user to see: one sentence each.
+  std::vector<std::string> notes = {};
+};
+
+/// Reads a file or a folder. A file's content tells its format, and any may be gzipped.
+TUTTI_API DataSplits read_data(const std::string& path, const ReadOptions& options = {});
+/// Collective. Rank 0 reads, and the others get its data or its error.
+TUTTI_API DataSplits read_data(const Communicator& world, const std::string& path,
+                               const ReadOptions& options = {}, CallSite site = {});
+
+}  // namespace tutti

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include <tutti/sampler.h>
+
+#include "samplers/sampling/permutation.h"
+
+namespace tutti::detail {
+
+/// The state of a `DistributedSampler`.
+struct Sampling {
+  std::size_t size = 0;
+  SamplerOptions options;
+  /// Samples are dealt to `ranks` (virtual) ranks. This process takes `block` from `first_rank` on.
+  int ranks = 1;
+  int first_rank = 0;
+  int block = 1;
+  SamplerState state;
+  /// Changes whenever a pass starts or the state is set, which ends the passes before.
+  std::uint64_t generation = 0;
+
+  Order order() const;
+  /// How many samples the first rank gets from `cursor` on. Only in exact mode do others get fewer.
+  std::size_t rounds_from(std::size_t cursor) const;
+  std::size_t steps_from(std::size_t cursor, std::size_t batch_size) const;
+};
+
+/// This process's batches in the rest of an epoch, numbered from 0. Making a batch is apart from
+/// taking it, so that prefetching does not move the sampler's cursor.
+class EpochPass {
+ public:
+  EpochPass(DistributedSampler& sampler, std::size_t batch_size);
+
+  std::size_t batch_count() const { return batch_count_; }
+  /// The most samples that a batch has.
+  std::size_t largest_batch() const;
+  /// Any thread may call it. The result refers to `storage`.
+  IndexBatch make(std::size_t batch, std::vector<std::size_t>& storage) const;
+
+  /// The number of the next batch to take.
+  std::size_t next() const { return next_; }
+  /// True if all batches are taken, and then moves the sampler to the next epoch.
+  bool finish();
+  void take();
+
+ private:
+  std::shared_ptr<Sampling> live_;
+  /// As it was when the pass began.
+  Sampling start_;
+  std::size_t batch_size_;
+  std::size_t batch_count_;
+  Permutation permutation_;
+  std::size_t next_ = 0;
+};
+
+}  // namespace tutti::detail
