@@ -18,6 +18,7 @@ if(PROJECT_IS_TOP_LEVEL)
 endif()
 
 include(cmake/Targets.cmake)
+include(cmake/Cuda.cmake)
 
 foreach(folder core backends samplers nn tools bench examples)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)

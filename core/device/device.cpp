@@ -1,15 +1,22 @@
 #include "core/device/device.h"
 
+#include <atomic>
 #include <cstring>
 #include <new>
 
 #include "core/device/gpu.h"
+#include "core/support/environment.h"
 #include "core/support/fail.h"
 
 namespace tutti::detail {
 namespace {
 
 constexpr std::align_val_t kCacheLine{64};
+
+std::atomic<bool>& deterministic_mode() {
+  static std::atomic<bool> on = env_integer("TUTTI_REPRODUCIBLE", 0, 1) == 1;
+  return on;
+}
 
 }  // namespace
 
@@ -67,6 +74,10 @@ void zero(View data, StreamHandle stream) {
     gpu::zero(data, stream);
   }
 }
+
+bool deterministic() { return deterministic_mode(); }
+
+void set_deterministic(bool on) { deterministic_mode() = on; }
 
 void synchronize(Device device, StreamHandle stream) {
   if (!device.is_cpu()) gpu::synchronize(device, stream);

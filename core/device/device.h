@@ -41,6 +41,11 @@ TUTTI_INTERNAL std::shared_ptr<void> upload(ConstView data, Device device);
 TUTTI_INTERNAL void copy(ConstView from, View to, StreamHandle stream = nullptr);
 TUTTI_INTERNAL void zero(View data, StreamHandle stream = nullptr);
 
+/// Whether GPU results must not depend on where their operands lie: `TUTTI_REPRODUCIBLE`, until a
+/// job on a GPU sets it to its own option.
+TUTTI_INTERNAL bool deterministic();
+TUTTI_INTERNAL void set_deterministic(bool on);
+
 /// Waits for the work queued on `stream`. Throws if it failed, or a collective on `device` did.
 TUTTI_INTERNAL void synchronize(Device device, StreamHandle stream = nullptr);
 

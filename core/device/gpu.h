@@ -11,4 +11,7 @@ void copy(ConstView from, View to, StreamHandle stream);
 void zero(View data, StreamHandle stream);
 void synchronize(Device device, StreamHandle stream);
 
+/// Equal for one card in all processes, however they number it.
+std::string identity(Device device);
+
 }  // namespace tutti::detail::gpu

@@ -1,5 +1,3 @@
-#ifndef TUTTI_HAS_CUDA
-
 #include "core/device/gpu.h"
 #include "core/support/fail.h"
 
@@ -25,8 +23,7 @@ std::shared_ptr<void> upload(ConstView, Device) { unavailable(); }
 void copy(ConstView, View, StreamHandle) { unavailable(); }
 void zero(View, StreamHandle) { unavailable(); }
 void synchronize(Device, StreamHandle) { unavailable(); }
+std::string identity(Device) { unavailable(); }
 
 }  // namespace gpu
 }  // namespace tutti::detail
-
-#endif

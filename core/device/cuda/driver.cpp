@@ -1,0 +1,130 @@
+#include "core/device/cuda/driver.h"
+
+#include <cstdlib>
+#include <optional>
+
+#include "core/device/cuda/per_device.h"
+#include "core/device/gpu.h"
+#include "core/support/environment.h"
+#include "core/support/fail.h"
+#include "core/support/log.h"
+
+namespace tutti::detail::gpu {
+namespace {
+
+std::string describe(const Driver& table, CUresult result) {
+  const char* name = nullptr;
+  const char* text = nullptr;
+  if (table.cuGetErrorName(result, &name) != CUDA_SUCCESS ||
+      table.cuGetErrorString(result, &text) != CUDA_SUCCESS) {
+    return fmt::format("CUDA error {}", static_cast<int>(result));
+  }
+  return fmt::format("{} ({})", text, name);
+}
+
+/// What this process found when it first looked for GPUs.
+struct Machine {
+  std::optional<Driver> table;
+  int count = 0;
+  std::string missing;
+
+  Machine() {
+    try {
+      table.emplace();
+    } catch (const Error& error) {
+      missing = fmt::format("NVIDIA's driver is missing ({})", cause_of(error));
+      return;
+    }
+    const CUresult started = table->cuInit(0);
+    int version = 0;
+    if (started == CUDA_ERROR_NO_DEVICE || started == CUDA_ERROR_STUB_LIBRARY) {
+      missing = "NVIDIA's driver finds no GPU";
+      if (std::getenv("CUDA_VISIBLE_DEVICES")) {
+        missing += fmt::format(" with CUDA_VISIBLE_DEVICES=\"{}\"",
+                               env_text("CUDA_VISIBLE_DEVICES").value_or(""));
+      }
+    } else if (started != CUDA_SUCCESS) {
+      unusable("NVIDIA's driver does not start: " + describe(*table, started));
+    } else if (table->cuDriverGetVersion(&version); version / 1000 < CUDA_VERSION / 1000) {
+      unusable(fmt::format("NVIDIA's driver supports CUDA {}, and this build needs CUDA {}",
+                           version / 1000, CUDA_VERSION / 1000));
+    } else if (table->cuDeviceGetCount(&count) != CUDA_SUCCESS || count == 0) {
+      missing = "NVIDIA's driver finds no GPU";
+    }
+  }
+
+  /// Whoever has a driver expects a GPU, and should not train on the CPU unawares.
+  void unusable(std::string why) {
+    missing = std::move(why);
+    log(Severity::Warning, "no GPU can be used: " + missing);
+  }
+};
+
+const Machine& machine() {
+  static const Machine& found = *new Machine;
+  return found;
+}
+
+CUdevice handle_of(Device device) {
+  CUdevice handle = 0;
+  check(driver().cuDeviceGet(&handle, device.index), "find " + to_string(device));
+  return handle;
+}
+
+struct PrimaryContext {
+  CUcontext handle = nullptr;
+
+  explicit PrimaryContext(Device device) {
+    check(driver().cuDevicePrimaryCtxRetain(&handle, handle_of(device)),
+          "open " + to_string(device));
+  }
+};
+
+}  // namespace
+
+const Driver& driver() {
+  if (machine().count == 0) require_device(Device::cuda());
+  return *machine().table;
+}
+
+void check(CUresult result, std::string_view action) {
+  if (result == CUDA_SUCCESS) return;
+  ErrorKind kind = ErrorKind::System;
+  std::string_view remedy;
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    kind = ErrorKind::Unavailable;
+    remedy = ". Use a smaller batch or model, or shard it.";
+  } else if (result == CUDA_ERROR_NO_BINARY_FOR_GPU || result == CUDA_ERROR_INVALID_PTX ||
+             result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION) {
+    kind = ErrorKind::Unavailable;
+    remedy = ". Build with this GPU's compute capability in TUTTI_CUDA_ARCHITECTURES.";
+  } else if (result == CUDA_ERROR_NOT_INITIALIZED) {
+    remedy = ". A forked child cannot use CUDA once its parent has: call spawn() first.";
+  }
+  fail(kind, "cannot {}: {}{}", action, describe(driver(), result), remedy);
+}
+
+DeviceScope::DeviceScope(Device device) {
+  check(driver().cuCtxPushCurrent(per_device<PrimaryContext>(device).handle), "select a GPU");
+}
+
+DeviceScope::~DeviceScope() {
+  CUcontext left = nullptr;
+  machine().table->cuCtxPopCurrent(&left);
+}
+
+std::string identity(Device device) {
+  CUuuid uuid{};
+  check(driver().cuDeviceGetUuid(&uuid, handle_of(device)), "identify " + to_string(device));
+  return {uuid.bytes, sizeof uuid.bytes};
+}
+
+}  // namespace tutti::detail::gpu
+
+namespace tutti::detail {
+
+int gpu_count() { return gpu::machine().count; }
+
+std::string why_no_gpu() { return gpu::machine().missing; }
+
+}  // namespace tutti::detail

@@ -1,0 +1,22 @@
+// Launching the kernels of a .cu file that tutti_add_kernels has compiled and embedded.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "core/device/cuda/kernel.h"
+#include "core/device/device.h"
+
+namespace tutti::detail::gpu {
+
+TUTTI_INTERNAL void launch_entry(const void* image, const char* entry, const void* kernel,
+                                 std::int64_t count, Device device, StreamHandle stream);
+
+template <class Kernel>
+void launch(const void* image, const Kernel& kernel, Device device, StreamHandle stream = nullptr) {
+  static_assert(std::is_trivially_copyable_v<Kernel> && sizeof(Kernel) <= 4000,
+                "a kernel's arguments are copied as bytes, and 4 KiB at most");
+  launch_entry(image, entry_point(kernel), &kernel, kernel.count, device, stream);
+}
+
+}  // namespace tutti::detail::gpu
