@@ -4,23 +4,23 @@
 #include <cmath>
 #include <cstdint>
 
-#include "nn/kernels/arithmetic.h"
+#include "core/device/host_device.h"
 
 namespace tutti::nn::detail {
 
 enum class ReduceOp : std::uint8_t { Sum, SumOfSquares, Max };
 
-TUTTI_ARITHMETIC float identity(ReduceOp op) { return op == ReduceOp::Max ? -INFINITY : 0.0F; }
-TUTTI_ARITHMETIC float term(ReduceOp op, float x) {
+TUTTI_HOST_DEVICE float identity(ReduceOp op) { return op == ReduceOp::Max ? -INFINITY : 0.0F; }
+TUTTI_HOST_DEVICE float term(ReduceOp op, float x) {
   return op == ReduceOp::SumOfSquares ? x * x : x;
 }
-TUTTI_ARITHMETIC float combine(ReduceOp op, float total, float x) {
+TUTTI_HOST_DEVICE float combine(ReduceOp op, float total, float x) {
   if (op != ReduceOp::Max) return total + x;
   return x > total || std::isnan(x) ? x : total;
 }
 
 /// Reduces adjacent elements in 16 interleaved lanes: one order for every vector width.
-TUTTI_ARITHMETIC float reduce_line(ReduceOp op, const float* x, std::int64_t length) {
+TUTTI_HOST_DEVICE float reduce_line(ReduceOp op, const float* x, std::int64_t length) {
   constexpr int kLanes = 16;
   float lanes[kLanes];
   for (float& lane : lanes) lane = identity(op);
@@ -47,15 +47,15 @@ struct Reduce {
   std::int64_t blocks = 1;
 
   /// The first input, and the number of positions, of row `row` of [outer * blocks, inner].
-  TUTTI_ARITHMETIC const float* first(std::int64_t row) const {
+  TUTTI_HOST_DEVICE const float* first(std::int64_t row) const {
     return in + (row / blocks * length + row % blocks * block) * inner;
   }
-  TUTTI_ARITHMETIC std::int64_t positions(std::int64_t row) const {
+  TUTTI_HOST_DEVICE std::int64_t positions(std::int64_t row) const {
     const std::int64_t left = length - row % blocks * block;
     return left < block ? left : block;
   }
 
-  TUTTI_ARITHMETIC void operator()(std::int64_t i) const {
+  TUTTI_HOST_DEVICE void operator()(std::int64_t i) const {
     const float* x = first(i / inner) + i % inner;
     const std::int64_t n = positions(i / inner);
     if (inner == 1) {
@@ -76,7 +76,7 @@ struct ArgMax {
   std::int64_t length = 1;
   std::int64_t inner = 1;
 
-  TUTTI_ARITHMETIC void operator()(std::int64_t i) const {
+  TUTTI_HOST_DEVICE void operator()(std::int64_t i) const {
     const float* x = in + i / inner * length * inner + i % inner;
     std::int64_t best = 0;
     for (std::int64_t at = 1; at < length && !std::isnan(x[best * inner]); ++at) {
@@ -95,7 +95,7 @@ struct GatherRows {
   std::int64_t rows = 0;
   std::int64_t width = 1;
 
-  TUTTI_ARITHMETIC void operator()(std::int64_t i) const {
+  TUTTI_HOST_DEVICE void operator()(std::int64_t i) const {
     const std::int64_t row = indices[i / width];
     out[i] = row >= 0 && row < rows ? table[row * width + i % width] : NAN;
   }
@@ -111,11 +111,11 @@ struct ScatterRows {
   std::int64_t index_count = 0;
   std::int64_t rows = 0;
 
-  TUTTI_ARITHMETIC void add(std::int64_t n, std::int64_t column) const {
+  TUTTI_HOST_DEVICE void add(std::int64_t n, std::int64_t column) const {
     const std::int64_t row = indices[n];
     if (row >= 0 && row < rows) table[row * count + column] += in[n * count + column];
   }
-  TUTTI_ARITHMETIC void operator()(std::int64_t column) const {
+  TUTTI_HOST_DEVICE void operator()(std::int64_t column) const {
     for (std::int64_t n = 0; n < index_count; ++n) add(n, column);
   }
 };
@@ -130,7 +130,7 @@ struct CrossEntropy {
   const std::int64_t* targets = nullptr;
   std::int64_t classes = 1;
 
-  TUTTI_ARITHMETIC void operator()(std::int64_t row) const {
+  TUTTI_HOST_DEVICE void operator()(std::int64_t row) const {
     const float* x = logits + row * classes;
     float* slope = slopes != nullptr ? slopes + row * classes : nullptr;
     const std::int64_t target = targets[row];
@@ -162,7 +162,7 @@ struct RandomMask {
   float probability = 0;
   float scale = 1;
 
-  TUTTI_ARITHMETIC void operator()(std::int64_t i) const {
+  TUTTI_HOST_DEVICE void operator()(std::int64_t i) const {
     // SplitMix64, of whose result the top 24 bits are used.
     std::uint64_t bits = key + static_cast<std::uint64_t>(i) * 0x9E3779B97F4A7C15U;
     bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9U;

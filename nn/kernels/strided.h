@@ -6,7 +6,7 @@
 
 #include <tutti/view.h>
 
-#include "nn/kernels/arithmetic.h"
+#include "core/device/host_device.h"
 
 namespace tutti::nn::detail {
 
@@ -25,7 +25,7 @@ struct Walk {
   std::int64_t sizes[kMaxDims] = {1};
   Offsets strides[kMaxDims] = {};
 
-  TUTTI_ARITHMETIC Offsets at(std::int64_t index) const {
+  TUTTI_HOST_DEVICE Offsets at(std::int64_t index) const {
     Offsets offsets;
     for (int d = 0; d < dims; ++d) {
       std::int64_t position = index;
@@ -71,9 +71,9 @@ enum class MapOp : std::uint8_t {
 };
 inline constexpr int kMapOpCount = static_cast<int>(MapOp::ClipFactor) + 1;
 
-TUTTI_ARITHMETIC float normal_cdf(float x) { return 0.5F * (1 + erff(x * 0.70710678F)); }
+TUTTI_HOST_DEVICE float normal_cdf(float x) { return 0.5F * (1 + erff(x * 0.70710678F)); }
 
-TUTTI_ARITHMETIC float apply(MapOp op, float a, float b, float scalar) {
+TUTTI_HOST_DEVICE float apply(MapOp op, float a, float b, float scalar) {
   // clang-format off
   switch (op) {
     case MapOp::Add:            return a + b;
@@ -116,7 +116,7 @@ struct Map {
   const float* b = nullptr;
   float scalar = 0;
 
-  TUTTI_ARITHMETIC void operator()(std::int64_t i) const {
+  TUTTI_HOST_DEVICE void operator()(std::int64_t i) const {
     const Offsets at = walk.at(i);
     out[at.out] = apply(op, a[at.a], b[at.b], scalar);
   }
@@ -128,27 +128,27 @@ struct Number {
   std::int64_t integer = 0;
 };
 
-TUTTI_ARITHMETIC Number from_real(double value) {
+TUTTI_HOST_DEVICE Number from_real(double value) {
   return {value, fabs(value) < 0x1p63 ? static_cast<std::int64_t>(value) : 0};
 }
 
 template <class T>
-TUTTI_ARITHMETIC Number load_integer(const void* data, std::int64_t at) {
+TUTTI_HOST_DEVICE Number load_integer(const void* data, std::int64_t at) {
   const T value = static_cast<const T*>(data)[at];
   return {static_cast<double>(value), static_cast<std::int64_t>(value)};
 }
 
 template <class T>
-TUTTI_ARITHMETIC Number load_float(const void* data, std::int64_t at) {
+TUTTI_HOST_DEVICE Number load_float(const void* data, std::int64_t at) {
   return from_real(static_cast<float>(static_cast<const T*>(data)[at]));
 }
 
 template <class T, class Value>
-TUTTI_ARITHMETIC void store_as(void* data, std::int64_t at, Value value) {
+TUTTI_HOST_DEVICE void store_as(void* data, std::int64_t at, Value value) {
   static_cast<T*>(data)[at] = static_cast<T>(value);
 }
 
-TUTTI_ARITHMETIC Number load(DType type, const void* data, std::int64_t at) {
+TUTTI_HOST_DEVICE Number load(DType type, const void* data, std::int64_t at) {
   // clang-format off
   switch (type) {
     case DType::Float16:  return load_float<float16>(data, at);
@@ -165,7 +165,7 @@ TUTTI_ARITHMETIC Number load(DType type, const void* data, std::int64_t at) {
   // clang-format on
 }
 
-TUTTI_ARITHMETIC void store(DType type, void* data, std::int64_t at, Number value) {
+TUTTI_HOST_DEVICE void store(DType type, void* data, std::int64_t at, Number value) {
   // clang-format off
   switch (type) {
     case DType::Float16:  return store_as<float16>(data, at, static_cast<float>(value.real));
@@ -193,10 +193,10 @@ struct Copy {
   const void* a = nullptr;
   double fill = 0;
 
-  TUTTI_ARITHMETIC void convert(Offsets at) const {
+  TUTTI_HOST_DEVICE void convert(Offsets at) const {
     store(out_type, out, at.out, a != nullptr ? load(a_type, a, at.a) : from_real(fill));
   }
-  TUTTI_ARITHMETIC void operator()(std::int64_t i) const { convert(walk.at(i)); }
+  TUTTI_HOST_DEVICE void operator()(std::int64_t i) const { convert(walk.at(i)); }
 };
 
 }  // namespace tutti::nn::detail

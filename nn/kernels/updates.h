@@ -4,13 +4,13 @@
 #include <cmath>
 #include <cstdint>
 
-#include "nn/kernels/arithmetic.h"
+#include "core/device/host_device.h"
 
 namespace tutti::nn::detail {
 
 /// Where the gradient stays zero, a running average decays into subnormal numbers and never leaves
 /// them. Many processors take a hundred times as long over those.
-TUTTI_ARITHMETIC float flush_tiny(float x) { return fabsf(x) < 0x1p-100F ? 0.0F : x; }
+TUTTI_HOST_DEVICE float flush_tiny(float x) { return fabsf(x) < 0x1p-100F ? 0.0F : x; }
 
 struct SgdUpdate {
   std::int64_t count = 0;
@@ -25,7 +25,7 @@ struct SgdUpdate {
   float gradient_share = 1;
   bool nesterov = false;
 
-  TUTTI_ARITHMETIC void operator()(std::int64_t i) const {
+  TUTTI_HOST_DEVICE void operator()(std::int64_t i) const {
     float direction = gradients[i] + weight_decay * weights[i];
     if (velocities != nullptr) {
       const float velocity = flush_tiny(momentum * velocities[i] + gradient_share * direction);
@@ -54,7 +54,7 @@ struct AdamUpdate {
   float root_correction = 1;
   float eps = 0;
 
-  TUTTI_ARITHMETIC void operator()(std::int64_t i) const {
+  TUTTI_HOST_DEVICE void operator()(std::int64_t i) const {
     const float weight = weights[i];
     const float gradient = gradients[i] + gradient_decay * weight;
     const float mean = flush_tiny(means[i] + mean_share * (gradient - means[i]));

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+#include <random>
+
+#include "core/support/internal.h"
+
+namespace tutti::detail {
+
+/// Makes `rank_random` draw from the stream of this (virtual) rank.
+TUTTI_INTERNAL void set_random_rank(int rank);
+
+/// How many numbers `fill_normal` takes from its generator for `count` values.
+TUTTI_INTERNAL std::uint64_t normal_draws(std::uint64_t count);
+
+}  // namespace tutti::detail

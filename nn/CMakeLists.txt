@@ -1,0 +1,15 @@
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+
+tutti_add_library(nn)
+tutti_add_sources(tutti_nn checkpoint cpu modules ops optim parallel tensor)
+target_link_libraries(tutti_nn PUBLIC tutti::comm PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen>)
+target_compile_definitions(tutti_nn PRIVATE EIGEN_FAST_MATH=0 EIGEN_DONT_PARALLELIZE)
+# These let loops with comparisons be vectorised. They change no result, and link no OpenMP.
+target_compile_options(tutti_nn PRIVATE -fopenmp-simd -fno-trapping-math
+  $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cuda/CMakeLists.txt)
+  add_subdirectory(cuda)
+else()
+  target_sources(tutti_nn PRIVATE kernels/without_cuda.cpp)
+endif()

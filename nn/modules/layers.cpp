@@ -1,0 +1,63 @@
+#include <cmath>
+
+#include <tutti/nn/layers.h>
+
+#include "nn/modules/module_state.h"
+
+namespace tutti::nn {
+
+using namespace detail;
+
+namespace {
+
+Tensor linear_values(Shape shape, std::int64_t in_features) {
+  const auto bound = static_cast<float>(in_features > 0 ? 1 / std::sqrt(in_features) : 0);
+  return uniform(std::move(shape), -bound, bound);
+}
+
+}  // namespace
+
+Sequential::Sequential(const std::vector<std::shared_ptr<Module>>& modules) {
+  for (const std::shared_ptr<Module>& module : modules) append(module);
+}
+
+void Sequential::append(std::shared_ptr<Module> module) {
+  register_module(std::to_string(size()), std::move(module));
+}
+
+std::size_t Sequential::size() const { return Access::state(*this).children.size(); }
+
+Module& Sequential::operator[](std::size_t index) const {
+  if (index >= size()) refuse("there is no module {} in a Sequential of {}", index, size());
+  return *Access::state(*this).children[index].module;
+}
+
+Tensor Sequential::forward(const Tensor& input) {
+  Tensor x = input;
+  for (const ModuleState::Child& child : Access::state(*this).children) x = (*child.module)(x);
+  return x;
+}
+
+Linear::Linear(std::int64_t in_features, std::int64_t out_features, bool with_bias)
+    : weight(register_parameter("weight", linear_values({out_features, in_features}, in_features))),
+      bias(register_parameter("bias",
+                              with_bias ? linear_values({out_features}, in_features) : Tensor())) {}
+
+Tensor Linear::forward(const Tensor& input) { return linear(input, weight, bias); }
+
+Embedding::Embedding(std::int64_t rows, std::int64_t features)
+    : weight(register_parameter("weight", normal({rows, features}))) {}
+
+Tensor Embedding::forward(const Tensor& input) { return embedding(input, weight); }
+
+Dropout::Dropout(float probability) : probability_(probability) {
+  if (!(probability >= 0 && probability <= 1)) {
+    refuse("Dropout takes a probability from 0 to 1, not {}", probability);
+  }
+}
+
+Tensor Dropout::forward(const Tensor& input) {
+  return is_training() && probability_ > 0 ? dropout(input, probability_) : input;
+}
+
+}  // namespace tutti::nn

@@ -1,0 +1,41 @@
+// What lies behind a Module.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <tutti/nn/module.h>
+
+#include "nn/tensor/state.h"
+
+namespace tutti::nn::detail {
+
+using Forward = std::function<Tensor()>;
+
+struct ModuleState {
+  struct Child {
+    std::string name;
+    std::shared_ptr<Module> module;
+  };
+
+  // Deques, since modules keep references to their elements.
+  std::deque<NamedTensor> parameters;
+  std::deque<NamedTensor> buffers;
+  std::vector<Child> children;
+  bool training = true;
+  /// Set by a wrapper, to run the forward pass within its own work.
+  std::function<Tensor(const Forward&)> around_forward;
+  /// Whether that is running: a call from inside it goes straight through.
+  bool is_inside = false;
+};
+
+/// "heads.0" and "bias" give "heads.0.bias". Either may be empty.
+std::string join_names(const std::string& prefix, const std::string& name);
+
+/// Refuses a `value` that does not have the shape of the entry `name`.
+void check_entry_shape(const std::string& name, const Shape& shape, const Tensor& value);
+
+}  // namespace tutti::nn::detail

@@ -1,0 +1,88 @@
+// Matrix products.
+#include <tutti/nn/ops.h>
+
+#include "nn/tensor/graph.h"
+#include "nn/tensor/launch.h"
+
+namespace tutti::nn {
+
+using namespace detail;
+
+namespace {
+
+Tensor flipped(const Tensor& x) { return x.detach().transpose(-2, -1); }
+
+/// The gradient of `input`, which is `a` times `b`.
+Tensor gradient_product(const Tensor& input, const Tensor& a, const Tensor& b) {
+  if (!input.requires_grad()) return {};
+  Tensor gradient = gradient_destination(input);
+  product_into(gradient, a, b);
+  return gradient;
+}
+
+/// Of two matrices, or two batches of them.
+Tensor multiply(const Tensor& a, const Tensor& b) {
+  return record(product(a, b), {a, b}, [=](const Tensor& gradient) {
+    return std::vector{gradient_product(a, gradient, flipped(b)),
+                       gradient_product(b, flipped(a), gradient)};
+  });
+}
+
+Shape without_last(const Shape& shape, int dims) { return {shape.begin(), shape.end() - dims}; }
+
+Shape with_last(Shape shape, std::initializer_list<std::int64_t> sizes) {
+  shape.insert(shape.end(), sizes);
+  return shape;
+}
+
+/// [..., n] as one matrix of n columns.
+Tensor as_rows(const Tensor& x) {
+  return x.reshape({count_elements(without_last(x.shape(), 1)), x.size(-1)});
+}
+
+/// [..., m, n] as [count, m, n], after broadcasting its leading dimensions to `batch`.
+Tensor as_batch(const Tensor& x, const Shape& batch) {
+  const Tensor repeated = x.expand(with_last(batch, {x.size(-2), x.size(-1)}));
+  if (batch.size() == 1) return repeated;
+  return repeated.reshape({count_elements(batch), x.size(-2), x.size(-1)});
+}
+
+}  // namespace
+
+Tensor matmul(const Tensor& a, const Tensor& b) {
+  if (a.dim() == 0 || b.dim() == 0 || a.size(-1) != b.size(b.dim() == 1 ? 0 : -2)) {
+    refuse("cannot multiply {} by {}: the inner lengths must be equal", to_string(a), to_string(b));
+  }
+  if (b.dim() == 1) return matmul(a, b.reshape({b.numel(), 1})).select(-1, 0);
+  if (a.dim() == 1) return matmul(a.reshape({1, a.numel()}), b).select(-2, 0);
+  if (a.dim() == 2 && b.dim() == 2) return multiply(a, b);
+  if (b.dim() == 2) {
+    return multiply(as_rows(a), b).reshape(with_last(without_last(a.shape(), 1), {b.size(1)}));
+  }
+  const Shape batch = broadcast_shapes(without_last(a.shape(), 2), without_last(b.shape(), 2));
+  return multiply(as_batch(a, batch), as_batch(b, batch))
+      .reshape(with_last(batch, {a.size(-2), b.size(-1)}));
+}
+
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  if (x.dim() == 0 || weight.dim() != 2 || x.size(-1) != weight.size(1)) {
+    refuse("a linear layer with weights {} cannot take {}: their last lengths must be equal",
+           shape_text(weight.shape()), to_string(x));
+  }
+  if (bias.defined() && (bias.dim() != 1 || bias.size(0) != weight.size(0))) {
+    refuse("a bias {} does not fit weights {}", shape_text(bias.shape()),
+           shape_text(weight.shape()));
+  }
+  if (x.dim() != 2) {
+    return linear(as_rows(x), weight, bias)
+        .reshape(with_last(without_last(x.shape(), 1), {weight.size(0)}));
+  }
+  return record(product(x, flipped(weight), bias), {x, weight, bias}, [=](const Tensor& gradient) {
+    const bool trains_bias = bias.defined() && bias.requires_grad();
+    return std::vector{gradient_product(x, gradient, weight),
+                       gradient_product(weight, flipped(gradient), x),
+                       trains_bias ? sum_to(gradient, bias.shape()) : Tensor()};
+  });
+}
+
+}  // namespace tutti::nn

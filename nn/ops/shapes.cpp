@@ -1,0 +1,149 @@
+// Operations that move elements about, or only view them differently.
+#include <algorithm>
+#include <utility>
+
+#include <tutti/nn/ops.h>
+
+#include "nn/tensor/graph.h"
+#include "nn/tensor/launch.h"
+
+namespace tutti::nn {
+
+using namespace detail;
+
+namespace {
+
+Tensor copy_of(const Tensor& source, DType dtype, Device device) {
+  Tensor copy = empty(source.shape(), dtype, device);
+  copy_into(copy, source);
+  return record(copy, {source}, [origin = source.device()](const Tensor& gradient) {
+    return std::vector{gradient.to(origin)};
+  });
+}
+
+}  // namespace
+
+Tensor Tensor::clone() const { return copy_of(*this, dtype(), device()); }
+Tensor Tensor::contiguous() const { return is_contiguous() ? *this : clone(); }
+
+Tensor Tensor::to(Device device) const {
+  return device == this->device() ? *this : copy_of(*this, dtype(), device);
+}
+
+Tensor Tensor::to(DType dtype) const {
+  return dtype == this->dtype() ? *this : copy_of(*this, dtype, device());
+}
+
+Tensor Tensor::detach() const {
+  const TensorState& state = state_of(*this);
+  return view_of(*this, state.shape, state.strides, state.offset);
+}
+
+Tensor Tensor::reshape(Shape shape) const {
+  const Shape asked = shape;
+  if (const auto open = std::ranges::find(shape, -1); open != shape.end()) {
+    *open = 1;
+    // Beside a length of 0 any would do. A batch of no rows is the case to serve.
+    const std::int64_t known = count_elements(shape);
+    *open = known == 0 ? 0 : numel() / known;
+    if (known == 0 && dim() > 0 && size(0) == 0 && shape[0] == 0) {
+      const std::int64_t others = count_elements(Shape(shape.begin() + 1, open)) *
+                                  count_elements(Shape(open + 1, shape.end()));
+      *open = count_elements(Shape(this->shape().begin() + 1, this->shape().end())) /
+              std::max<std::int64_t>(others, 1);
+    }
+  }
+  if (count_elements(shape) != numel()) {
+    refuse("cannot reshape {} to {}", to_string(*this), shape_text(asked));
+  }
+  const Tensor base = dense(*this);
+  return record(view_of(base, shape, row_major_strides(shape), state_of(base).offset), {*this},
+                [original = this->shape()](const Tensor& gradient) {
+                  return std::vector{gradient.reshape(original)};
+                });
+}
+
+Tensor Tensor::transpose(int first, int second) const {
+  first = resolve_dim(*this, first);
+  second = resolve_dim(*this, second);
+  const Tensor result = detach();
+  TensorState& state = state_of(result);
+  std::swap(state.shape[first], state.shape[second]);
+  std::swap(state.strides[first], state.strides[second]);
+  return record(result, {*this}, [=](const Tensor& gradient) {
+    return std::vector{gradient.transpose(first, second)};
+  });
+}
+
+Tensor Tensor::slice(int dim, std::int64_t begin, std::int64_t end) const {
+  dim = resolve_dim(*this, dim);
+  const TensorState& state = state_of(*this);
+  const std::int64_t length = state.shape[dim];
+  const std::int64_t first = begin < 0 ? begin + length : begin;
+  const std::int64_t last = end < 0 ? end + length : end;
+  if (first < 0 || last < first || last > length) {
+    refuse("[{}, {}) does not lie within dimension {} of {}", begin, end, dim, to_string(*this));
+  }
+  Shape shape = state.shape;
+  shape[dim] = last - first;
+  return record(view_of(*this, shape, state.strides, state.offset + first * state.strides[dim]),
+                {*this}, [=, original = state.shape](const Tensor& gradient) {
+                  const Tensor padded = zeros(original, DType::Float32, gradient.device());
+                  copy_into(padded.slice(dim, first, last), gradient);
+                  return std::vector{padded};
+                });
+}
+
+Tensor Tensor::select(int dim, std::int64_t index) const {
+  dim = resolve_dim(*this, dim);
+  if (index < -size(dim) || index >= size(dim)) {
+    refuse("dimension {} of {} has no position {}", dim, to_string(*this), index);
+  }
+  if (index < 0) index += size(dim);
+  const Tensor kept = slice(dim, index, index + 1);
+  const Tensor result = kept.detach();
+  TensorState& state = state_of(result);
+  state.shape.erase(state.shape.begin() + dim);
+  state.strides.erase(state.strides.begin() + dim);
+  return record(result, {kept}, [shape = kept.shape()](const Tensor& gradient) {
+    return std::vector{gradient.reshape(shape)};
+  });
+}
+
+Tensor Tensor::expand(const Shape& shape) const {
+  return record(view_of(*this, shape, broadcast_strides(*this, shape), state_of(*this).offset),
+                {*this}, [original = this->shape()](const Tensor& gradient) {
+                  return std::vector{sum_to(gradient, original)};
+                });
+}
+
+Tensor cat(const std::vector<Tensor>& tensors, int dim) {
+  if (tensors.empty()) refuse("cat needs at least one tensor");
+  const Tensor& first = tensors.front();
+  dim = resolve_dim(first, dim);
+  Shape shape = first.shape();
+  std::vector<std::int64_t> bounds = {0};
+  for (const Tensor& tensor : tensors) {
+    if (tensor.dim() == first.dim()) shape[dim] = tensor.size(dim);
+    if (tensor.shape() != shape || tensor.dtype() != first.dtype() ||
+        tensor.device() != first.device()) {
+      refuse("cannot join {} and {} along dimension {}", to_string(first), to_string(tensor), dim);
+    }
+    bounds.push_back(bounds.back() + shape[dim]);
+  }
+  shape[dim] = bounds.back();
+
+  const auto split = [=](const Tensor& whole) {
+    std::vector<Tensor> parts;
+    for (std::size_t i = 1; i < bounds.size(); ++i) {
+      parts.push_back(whole.slice(dim, bounds[i - 1], bounds[i]));
+    }
+    return parts;
+  };
+  const Tensor result = empty(shape, first.dtype(), first.device());
+  const std::vector<Tensor> parts = split(result);
+  for (std::size_t i = 0; i < parts.size(); ++i) copy_into(parts[i], tensors[i]);
+  return record(result, tensors, split);
+}
+
+}  // namespace tutti::nn

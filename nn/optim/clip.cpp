@@ -1,0 +1,81 @@
+// Clipping by the global norm, with the same bits however the gradients are sharded.
+#include <algorithm>
+
+#include "core/training/layout.h"
+#include "nn/optim/optimizer_state.h"
+#include "nn/tensor/launch.h"
+
+namespace tutti::nn {
+
+using namespace detail;
+
+namespace {
+
+constexpr auto kBlock = static_cast<std::int64_t>(tutti::detail::kBlock);
+
+std::int64_t blocks_of(std::int64_t count) { return (count + kBlock - 1) / kBlock; }
+
+struct Gradient {
+  /// This rank's slice, in place.
+  Tensor values;
+  /// Among the blocks of all gradients: where the whole one begins and ends, and the slice begins.
+  std::int64_t begin;
+  std::int64_t end;
+  std::int64_t own_begin;
+  /// Null unless other ranks have the other slices.
+  ParameterOwner* sharer;
+};
+
+std::vector<Gradient> find_gradients(const std::vector<Tensor>& parameters) {
+  std::vector<Gradient> gradients;
+  std::int64_t blocks = 0;
+  for (const Tensor& parameter : parameters) {
+    const TensorState& state = state_of(parameter);
+    if (state.owner != nullptr) state.owner->check_exchanged();
+    if (!state.has_grad) continue;
+    check_same_device(parameter, parameters.front());
+    const bool is_sharded = state.owner != nullptr && state.owner->is_sharded(state.index);
+    gradients.push_back({is_sharded ? state.owner->gradient_slice(state.index)
+                                    : flat_view(parameter.grad(), 0, state.numel),
+                         blocks, blocks + blocks_of(state.numel),
+                         blocks + local_slice(parameter).first / kBlock,
+                         is_sharded ? state.owner : nullptr});
+    blocks = gradients.back().end;
+  }
+  return gradients;
+}
+
+/// The sum of squares of each block. One rank has each; the others add exact zeros to it.
+Tensor block_sums(const std::vector<Gradient>& gradients, Device device) {
+  Tensor sums = zeros({gradients.empty() ? 0 : gradients.back().end}, DType::Float32, device);
+  for (const Gradient& gradient : gradients) {
+    if (gradient.values.numel() == 0) continue;
+    const Tensor own = reduce_blocks(ReduceOp::SumOfSquares, gradient.values, 0, kBlock);
+    copy_into(flat_view(sums, gradient.own_begin, own.numel()), own);
+  }
+  for (auto run = gradients.begin(); run != gradients.end();) {
+    const auto end = std::find_if(run, gradients.end(),
+                                  [&](const Gradient& next) { return next.sharer != run->sharer; });
+    if (run->sharer != nullptr) {
+      run->sharer->sum_over_ranks(flat_view(sums, run->begin, end[-1].end - run->begin));
+    }
+    run = end;
+  }
+  return sums;
+}
+
+}  // namespace
+
+Tensor clip_grad_norm(const std::vector<Tensor>& parameters, float max_norm) {
+  if (!(max_norm > 0)) refuse("the norm to clip to must be above 0, not {}", max_norm);
+  const std::vector<Gradient> gradients = find_gradients(parameters);
+  const Device device = parameters.empty() ? Device() : parameters.front().device();
+  const Tensor norm = map(MapOp::Sqrt, reduce(ReduceOp::Sum, block_sums(gradients, device), 0));
+  const Tensor factor = map(MapOp::ClipFactor, norm, max_norm);
+  for (const Gradient& gradient : gradients) {
+    map_into(gradient.values, MapOp::Multiply, gradient.values, factor);
+  }
+  return norm.reshape({});
+}
+
+}  // namespace tutti::nn

@@ -1,0 +1,132 @@
+// What all optimizers share: groups, state and the step.
+#include <algorithm>
+#include <cmath>
+#include <unordered_set>
+#include <utility>
+
+#include <tutti/random.h>
+
+#include "nn/optim/optimizer_state.h"
+#include "nn/tensor/launch.h"
+
+namespace tutti::nn {
+
+using namespace detail;
+
+namespace {
+
+void check_lr(double lr) {
+  if (!std::isfinite(lr) || lr < 0) refuse("a learning rate is 0 or more, not {}", lr);
+}
+
+ParameterGroup& group_at(OptimizerState& state, std::size_t group) {
+  if (group >= state.groups.size()) {
+    refuse("there is no parameter group {}: the optimizer has {}", group, state.groups.size());
+  }
+  return state.groups[group];
+}
+
+}  // namespace
+
+const std::shared_ptr<OptimizerState>& Access::state(const Optimizer& optimizer) {
+  if (optimizer.state_ == nullptr) fail(ErrorKind::InvalidState, "the optimizer was moved from");
+  return optimizer.state_;
+}
+
+Slice detail::local_slice(const Tensor& parameter) {
+  const TensorState& state = state_of(parameter);
+  return state.owner != nullptr ? state.owner->slice(state.index) : Slice{0, state.numel};
+}
+
+void OptimizerState::add_group(const std::vector<Tensor>& parameters, ParameterGroup group) {
+  check_lr(group.lr);
+  std::unordered_set<const TensorState*> seen;
+  for (const Slot& slot : slots) seen.insert(Access::state(slot.parameter));
+  for (const Tensor& parameter : parameters) {
+    check_floats(parameter);
+    if (state_of(parameter).node != nullptr || !parameter.is_contiguous()) {
+      refuse(
+          "cannot optimize {}, which is strided or the result of an operation. Use "
+          "detach().clone().",
+          to_string(parameter));
+    }
+    if (!seen.insert(Access::state(parameter)).second) {
+      refuse("the parameter {} is given to the optimizer twice", to_string(parameter));
+    }
+  }
+  group.base_lr = group.lr;
+  if (schedule) group.lr = schedule(group.base_lr, schedule_step);
+  for (const Tensor& parameter : parameters) slots.push_back({parameter, groups.size()});
+  groups.push_back(std::move(group));
+}
+
+void OptimizerState::prepare_moments(Slot& slot) const {
+  const Slice wanted = local_slice(slot.parameter);
+  const Device device = slot.parameter.device();
+  if (slot.moments.empty()) slot.slice = wanted;
+  while (slot.moments.size() < groups[slot.group].moment_names.size()) {
+    slot.moments.push_back(zeros({wanted.count}, DType::Float32, device));
+  }
+  if (slot.slice != wanted) {
+    if (slot.slice.count != slot.parameter.numel()) {
+      fail(ErrorKind::InvalidState,
+           "the optimizer's state is sharded for a wrapper that is gone. Make a new optimizer, and "
+           "carry the state over in a checkpoint.");
+    }
+    for (Tensor& moment : slot.moments)
+      moment = flat_view(moment, wanted.first, wanted.count).clone();
+    slot.slice = wanted;
+  }
+  for (Tensor& moment : slot.moments) moment = moment.to(device);
+}
+
+Optimizer::Optimizer() : state_(std::make_shared<OptimizerState>()) {}
+Optimizer::~Optimizer() = default;
+
+void Optimizer::step() {
+  OptimizerState& state = *Access::state(*this);
+  // In the order of the parameters, which is the same on all ranks. Null stands for no owner.
+  std::vector<ParameterOwner*> owners;
+  for (Slot& slot : state.slots) {
+    const TensorState& parameter = state_of(slot.parameter);
+    if (std::ranges::count(owners, parameter.owner) == 0) {
+      if (parameter.owner != nullptr) parameter.owner->check_exchanged();
+      owners.push_back(parameter.owner);
+    }
+    if (parameter.has_grad) state.prepare_moments(slot);
+  }
+
+  for (ParameterOwner* owner : owners) {
+    std::vector<ParameterUpdate> updates;
+    for (Slot& slot : state.slots) {
+      const TensorState& parameter = state_of(slot.parameter);
+      if (parameter.owner != owner || !parameter.has_grad) continue;
+      ++slot.step;
+      ++parameter.storage->version;
+      const ParameterGroup& group = state.groups[slot.group];
+      updates.push_back(group.rule(slot, group.lr));
+    }
+    if (owner != nullptr) {
+      owner->update(updates);
+      continue;
+    }
+    for (const auto& [parameter, apply] : updates) {
+      apply({0, parameter.numel()}, data_of(parameter), data_of(parameter.grad()));
+    }
+  }
+  next_random_step();
+}
+
+void Optimizer::zero_grad() {
+  for (const Slot& slot : Access::state(*this)->slots) slot.parameter.zero_grad();
+}
+
+std::size_t Optimizer::group_count() const { return Access::state(*this)->groups.size(); }
+double Optimizer::lr(std::size_t group) const { return group_at(*Access::state(*this), group).lr; }
+
+void Optimizer::set_lr(double lr, std::size_t group) {
+  check_lr(lr);
+  group_at(*Access::state(*this), group).lr = lr;
+}
+
+}  // namespace tutti::nn

@@ -1,0 +1,112 @@
+// SGD, Adam and AdamW: from their options to their kernels.
+#include <cmath>
+#include <limits>
+
+#include "nn/kernels/table.h"
+#include "nn/optim/optimizer_state.h"
+
+namespace tutti::nn {
+
+using namespace detail;
+
+namespace {
+
+constexpr double kNoLimit = std::numeric_limits<double>::infinity();
+
+void check_option(const char* name, double value, double limit = kNoLimit) {
+  if (value >= 0 && value < limit) return;
+  refuse("{} must be 0 or more{}, not {}", name,
+         limit == kNoLimit ? "" : fmt::format(" and below {}", limit), value);
+}
+
+float single(double value) { return static_cast<float>(value); }
+
+/// `point` sets the kernel's pointers to the moments, from element `first` of the slice.
+template <class Kernel, class Point>
+ParameterUpdate update_with(const Slot& slot, Kernel kernel, Point point) {
+  return {slot.parameter,
+          [&slot, kernel, point](Slice part, float* weights, const float* gradients) {
+            Kernel placed = kernel;
+            placed.count = part.count;
+            placed.weights = weights;
+            placed.gradients = gradients;
+            point(placed, slot.moments, part.first);
+            kernels(slot.parameter.device()).run(placed);
+          }};
+}
+
+ParameterGroup sgd_group(const SgdOptions& options) {
+  check_option("momentum", options.momentum);
+  check_option("dampening", options.dampening);
+  check_option("weight_decay", options.weight_decay);
+  if (options.nesterov && (options.momentum == 0 || options.dampening != 0)) {
+    refuse("Nesterov's method needs a momentum above 0, and no dampening");
+  }
+  ParameterGroup group{.lr = options.lr};
+  if (options.momentum != 0) group.moment_names = {"momentum_buffer"};
+  group.rule = [options](const Slot& slot, double lr) {
+    const SgdUpdate kernel{.lr = single(lr),
+                           .weight_decay = single(options.weight_decay),
+                           .momentum = single(options.momentum),
+                           .gradient_share = single(slot.step == 1 ? 1 : 1 - options.dampening),
+                           .nesterov = options.nesterov};
+    return update_with(slot, kernel, [](SgdUpdate& placed, auto& moments, std::int64_t first) {
+      if (!moments.empty()) placed.velocities = data_of(moments[0]) + first;
+    });
+  };
+  return group;
+}
+
+ParameterGroup adam_group(const AdamOptions& options, bool decoupled) {
+  const double decay = options.weight_decay.value_or(decoupled ? 0.01 : 0);
+  check_option("beta1", options.beta1, 1);
+  check_option("beta2", options.beta2, 1);
+  check_option("eps", options.eps);
+  check_option("weight_decay", decay);
+  ParameterGroup group{.lr = options.lr, .moment_names = {"exp_avg", "exp_avg_sq"}};
+  group.rule = [=](const Slot& slot, double lr) {
+    const auto step = static_cast<double>(slot.step);
+    const AdamUpdate kernel{
+        .gradient_decay = single(decoupled ? 0 : decay),
+        .weight_factor = single(decoupled ? 1 - lr * decay : 1),
+        .mean_share = single(1 - options.beta1),
+        .beta2 = single(options.beta2),
+        .square_share = single(1 - options.beta2),
+        .step_size = single(lr / (1 - std::pow(options.beta1, step))),
+        .root_correction = single(1 / std::sqrt(1 - std::pow(options.beta2, step))),
+        .eps = single(options.eps)};
+    return update_with(slot, kernel, [](AdamUpdate& placed, auto& moments, std::int64_t first) {
+      placed.means = data_of(moments[0]) + first;
+      placed.squares = data_of(moments[1]) + first;
+    });
+  };
+  return group;
+}
+
+}  // namespace
+
+SGD::SGD(const std::vector<Tensor>& parameters, const SgdOptions& options) {
+  add_param_group(parameters, options);
+}
+
+void SGD::add_param_group(const std::vector<Tensor>& parameters, const SgdOptions& options) {
+  Access::state(*this)->add_group(parameters, sgd_group(options));
+}
+
+Adam::Adam(const std::vector<Tensor>& parameters, const AdamOptions& options) {
+  add_param_group(parameters, options);
+}
+
+void Adam::add_param_group(const std::vector<Tensor>& parameters, const AdamOptions& options) {
+  Access::state(*this)->add_group(parameters, adam_group(options, /*decoupled=*/false));
+}
+
+AdamW::AdamW(const std::vector<Tensor>& parameters, const AdamOptions& options) {
+  add_param_group(parameters, options);
+}
+
+void AdamW::add_param_group(const std::vector<Tensor>& parameters, const AdamOptions& options) {
+  Access::state(*this)->add_group(parameters, adam_group(options, /*decoupled=*/true));
+}
+
+}  // namespace tutti::nn

@@ -1,0 +1,18 @@
+// What a model and its options must satisfy to be trained on several ranks.
+#pragma once
+
+#include <string>
+
+#include <tutti/nn/parallel.h>
+
+namespace tutti::nn::detail {
+
+/// Collective. Throws on all ranks if they disagree, or if the options cannot be met.
+void check_wrapping(Module& module, const Communicator& group, const DdpOptions& options,
+                    CallSite site);
+void check_join(Module& module, const DdpOptions& options);
+
+/// "BatchNorm1d \"NAME\"" for the first that is synchronised over ranks, or else nothing.
+std::string synchronised_layer(Module& module);
+
+}  // namespace tutti::nn::detail

@@ -1,0 +1,64 @@
+#include <string_view>
+#include <utility>
+
+#include "core/training/same_lines.h"
+#include "nn/parallel/bucketed.h"
+#include "nn/parallel/checks.h"
+
+namespace tutti::nn {
+
+using namespace detail;
+
+DistributedDataParallel::DistributedDataParallel(std::shared_ptr<Module> module,
+                                                 const Communicator& group,
+                                                 const DdpOptions& options, CallSite site) {
+  register_module("", module);
+  check_wrapping(*module, group, options, site);
+  // A rank that is alone has nothing to gather.
+  const auto make =
+      options.shard == Shard::Full && group.size() > 1 ? make_fully_sharded : make_bucketed;
+  replica_ = make(std::move(module), group, options, site);
+  replica_->attach();
+  Access::state(*this).around_forward = [this](const Forward& body) {
+    return replica_->module().call(body);
+  };
+}
+
+DistributedDataParallel::~DistributedDataParallel() = default;
+
+Module& DistributedDataParallel::module() const { return replica_->module(); }
+Tensor DistributedDataParallel::forward(const Tensor& input) { return module()(input); }
+std::vector<int> DistributedDataParallel::local_ranks() const { return replica_->local_ranks(); }
+
+DistributedDataParallel::NoSync DistributedDataParallel::no_sync() { return NoSync(replica_); }
+
+DistributedDataParallel::NoSync::NoSync(std::shared_ptr<Replica> replica)
+    : replica_(std::move(replica)) {
+  replica_->pause_sync(true);
+}
+
+DistributedDataParallel::NoSync::~NoSync() { replica_->pause_sync(false); }
+
+void DistributedDataParallel::join(Optimizer& optimizer, const std::function<void()>& loop) {
+  check_join(module(), replica_->options());
+  dynamic_cast<BucketedReplica&>(*replica_).join(optimizer, loop);
+}
+
+void DistributedDataParallel::check_replicas(const CallOptions& options) const {
+  // Under full sharding each weight exists only once.
+  if (replica_->group().size() == 1 || replica_->options().shard == Shard::Full) return;
+  std::vector<std::string> lines;
+  for (const auto& [name, tensor] : named_parameters()) {
+    const Tensor local = dense(tensor, tensor.dtype(), Device::cpu());
+    const std::string_view bytes(data_of<char>(local), local.view().size_bytes());
+    lines.push_back(
+        fmt::format("{} with hash {:016x}", name, std::hash<std::string_view>()(bytes)));
+  }
+  tutti::detail::require_same_lines(
+      replica_->group(), lines, "the value of a parameter",
+      "Every rank must change parameters alike: look for a step, a learning rate or a write that "
+      "only some have.",
+      options);
+}
+
+}  // namespace tutti::nn

@@ -1,0 +1,371 @@
+// Shard::Full. A unit's weights are whole only while a module that uses them runs, forward or
+// backward, and its gradients only until their reduce-scatter is done.
+//
+// Collectives start only where a pass enters or leaves such a module, never when a gradient happens
+// to be ready. So ranks that take different branches inside a unit still agree on their order.
+#include <algorithm>
+#include <deque>
+#include <numeric>
+#include <utility>
+
+#include "core/training/layout.h"
+#include "core/training/same_lines.h"
+#include "core/training/usage.h"
+#include "nn/parallel/replica.h"
+#include "nn/parallel/units.h"
+#include "nn/tensor/graph.h"
+
+namespace tutti::nn::detail {
+namespace {
+
+std::vector<std::string> trained_names(const std::vector<NamedTensor>& parameters) {
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : parameters) {
+    if (tensor.requires_grad()) names.push_back(name);
+  }
+  return names;
+}
+
+/// Waits, and explains a mismatch.
+void finish(Work& work) {
+  try {
+    work.wait();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::Mismatch) throw;
+    throw Error(error.kind(),
+                std::string(error.what()) +
+                    "\nUnder Shard::Full all ranks run the same units in the same order. Keep a "
+                    "branch inside one unit (DdpOptions::is_unit), and give a rank that runs short "
+                    "empty batches.",
+                error.ranks());
+  }
+}
+
+class FullyShardedReplica final : public Replica {
+ public:
+  FullyShardedReplica(std::shared_ptr<Module> model, const Communicator& group,
+                      const DdpOptions& options, CallSite site)
+      : Replica(std::move(model), group, options, site),
+        usage_(trained_names(parameters_), options.find_unused_parameters, options.static_graph) {
+    Units units = cut_into_units(module(), options);
+    users_ = std::move(units.users);
+    lay_out(std::move(units.members));
+    for (std::size_t unit = 0; unit < flats_.size(); ++unit) scatter_weights(unit);
+    for (std::size_t user = 0; user < users_.size(); ++user) {
+      intercept(*users_[user].module,
+                [this, user](const Forward& body) { return run(user, body); });
+    }
+    expected_order_.resize(users_.size());
+    std::iota(expected_order_.begin(), expected_order_.end(), 0);
+  }
+
+  Tensor gradient_buffer(std::size_t index) override {
+    const std::size_t unit = places_[index]->flat;
+    if (traffic_[unit].passes_left == 0) {
+      fail(ErrorKind::InvalidState, "{}", parameter(index).storage->when_absent);
+    }
+    Tensor& buffer = parameter(index).grad;
+    if (!buffer.defined()) buffer = within_whole(flats_[unit].gradients, index);
+    return buffer;
+  }
+
+  void gradient_ready(std::size_t /*index*/) override {}
+
+  Tensor gradient_slice(std::size_t index) override {
+    return within_shard(flats_[places_[index]->flat].gradient_shard, index);
+  }
+
+  Tensor read_weights(std::size_t index) override { return gather(index, weight_slice(index)); }
+
+  void write_weights(std::size_t index, const Tensor& whole) override {
+    drop_prefetched();
+    const Slice own = slice(index);
+    copy_into(weight_slice(index), flat_view(dense(whole), own.first, own.count));
+    ++parameter(index).storage->version;
+  }
+
+  void update(std::span<const ParameterUpdate> updates) override {
+    drop_prefetched();
+    for (const ParameterUpdate& update : updates) {
+      const std::size_t index = state_of(update.parameter).index;
+      update.apply({0, slice(index).count}, data_of(weight_slice(index)),
+                   data_of(gradient_slice(index)));
+    }
+  }
+
+ private:
+  /// What is under way for one unit.
+  struct Traffic {
+    /// How many running modules need the weights.
+    int holders = 0;
+    /// How many of its modules' forward passes the backward pass has yet to leave.
+    int passes_left = 0;
+    bool is_reduced = false;
+    Work gather = {};
+    Exchange reduction = {};
+  };
+
+  /// One forward pass of a user. Its nodes are numbered from `first_node` to `last_node`.
+  struct Visit {
+    std::size_t user = 0;
+    std::uint64_t first_node = 0;
+    std::uint64_t last_node = 0;
+  };
+
+  Tensor weight_slice(std::size_t index) const {
+    return within_shard(flats_[places_[index]->flat].weight_shard, index);
+  }
+
+  void lay_out(std::vector<std::vector<std::size_t>> units) {
+    std::vector<std::string> lines;
+    for (std::vector<std::size_t>& members : units) {
+      std::size_t size = 0;
+      for (const std::size_t index : members) {
+        const auto offset = tutti::detail::append_tensor(size, parameter(index).numel);
+        places_[index] = {flats_.size(), static_cast<std::int64_t>(offset)};
+        lines.push_back(fmt::format("{} in unit {}", parameters_[index].name, flats_.size()));
+      }
+      const bool is_trained = parameter(members.front()).requires_grad;
+      size = tutti::detail::padded_size(size, group().size());
+      flats_.push_back({std::move(members), static_cast<std::int64_t>(size), is_trained});
+      largest_unit_ = std::max(largest_unit_, flats_.back().size);
+    }
+    traffic_.resize(flats_.size());
+    tutti::detail::require_same_lines(group(), lines, "the model's units",
+                                      "Every rank must pass the same is_unit.", call());
+  }
+
+  /// Only here does rank 0 bring a unit's deferred parameters into being; no other rank ever does.
+  void scatter_weights(std::size_t unit) {
+    Flat& flat = flats_[unit];
+    const Tensor whole = workspace(group().is_main() ? flat.size : 0);
+    fill_into(whole, 0);
+    for (const std::size_t index : flat.members) {
+      if (group().is_main()) copy_into(within_whole(whole, index), parameters_[index].tensor);
+      parameter(index).grad = {};
+      Storage& storage = *parameter(index).storage;
+      storage.memory = nullptr;
+      storage.fill = nullptr;
+      storage.when_absent = fmt::format(
+          "{} is sharded, and whole only while its module runs inside a live wrapper. Read it with "
+          "whole(), or let DdpOptions::is_unit name a module that covers all its uses.",
+          parameters_[index].name);
+    }
+    flat.weight_shard = empty({flat.size / group().size()}, DType::Float32, device_);
+    if (flat.is_trained)
+      flat.gradient_shard = zeros(flat.weight_shard.shape(), DType::Float32, device_);
+    group().scatter(whole, flat.weight_shard, 0, call(unit));
+  }
+
+  /// Units of like size ask for the same size, so that a few cached blocks serve all of them.
+  Tensor workspace(std::int64_t size) const {
+    const std::int64_t asked = size * 4 >= largest_unit_ ? largest_unit_ : size;
+    return flat_view(empty({asked}, DType::Float32, device_), 0, size);
+  }
+
+  // Weights.
+
+  void prefetch(std::size_t user) {
+    for (const std::size_t unit : users_[user].units) {
+      Flat& flat = flats_[unit];
+      if (flat.weights.defined()) continue;
+      flat.weights = workspace(flat.size);
+      traffic_[unit].gather = group().all_gather_async(flat.weight_shard, flat.weights, call(unit));
+    }
+  }
+
+  void hold(std::size_t user) {
+    prefetch(user);
+    for (const std::size_t unit : users_[user].units) finish(traffic_[unit].gather);
+    for (const std::size_t unit : users_[user].units) {
+      ++traffic_[unit].holders;
+      for (const std::size_t index : flats_[unit].members) point_into(flats_[unit].weights, index);
+    }
+  }
+
+  void let_go(std::size_t user) {
+    for (const std::size_t unit : users_[user].units) {
+      if (--traffic_[unit].holders > 0) continue;
+      for (const std::size_t index : flats_[unit].members)
+        parameter(index).storage->memory = nullptr;
+      flats_[unit].weights = {};
+    }
+  }
+
+  /// What was fetched on a wrong guess must not outlast a change of the weights.
+  void drop_prefetched() {
+    for (std::size_t unit = 0; unit < flats_.size(); ++unit) {
+      if (traffic_[unit].holders > 0 || !flats_[unit].weights.defined()) continue;
+      finish(traffic_[unit].gather);
+      flats_[unit].weights = {};
+    }
+  }
+
+  // The forward pass.
+
+  Tensor run(std::size_t user, const Forward& body) {
+    check_intact();
+    if (user == 0) order_.clear();
+    hold(user);
+    const std::uint64_t first_node = next_sequence();
+    Tensor output;
+    try {
+      guess_next(user);
+      output = body();
+      // It may be a view of a parameter, whose memory is about to go.
+      if (output.defined() && !state_of(output).storage->when_absent.empty())
+        output = output.clone();
+    } catch (...) {
+      let_go(user);
+      throw;
+    }
+    let_go(user);
+    if (user == 0) {
+      expected_order_ = std::exchange(order_, {});
+      drop_prefetched();
+    }
+    if (!needs_backward(user, output)) return output;
+    const Visit visit{user, first_node, next_sequence()};
+    return mark(output, [this, visit] { plan(visit); }, [this] { enter_next(); });
+  }
+
+  /// Prefetches what came after `user` in the model's last pass, if this one has gone the same way.
+  void guess_next(std::size_t user) {
+    if (user != 0 && order_.empty()) return;
+    order_.push_back(user);
+    if (order_.size() < expected_order_.size() && expected_order_[order_.size() - 1] == user) {
+      prefetch(expected_order_[order_.size()]);
+    }
+  }
+
+  bool needs_backward(std::size_t user, const Tensor& output) const {
+    const std::vector<std::size_t>& units = users_[user].units;
+    if (!is_grad_enabled() || units.empty() || !output.defined()) return false;
+    return output.requires_grad() || std::ranges::any_of(units, [&](std::size_t unit) {
+             return std::ranges::any_of(flats_[unit].members,
+                                        [&](auto index) { return parameter(index).requires_grad; });
+           });
+  }
+
+  // The backward pass.
+
+  void prepare_pass() override {
+    for (Traffic& traffic : traffic_) traffic.is_reduced = false;
+  }
+
+  void plan(const Visit& visit) {
+    ahead_.push_back(visit);
+    for (const std::size_t unit : users_[visit.user].units) ++traffic_[unit].passes_left;
+  }
+
+  void enter_next() {
+    const Visit visit = ahead_.front();
+    ahead_.pop_front();
+    // Nodes run in falling order, so any visit that began after this one ended is done.
+    while (!entered_.empty() && entered_.back().first_node > visit.last_node) leave_last();
+    hold(visit.user);
+    entered_.push_back(visit);
+    for (const std::size_t unit : users_[visit.user].units) {
+      if (flats_[unit].is_trained) open_gradients(flats_[unit]);
+    }
+    if (!ahead_.empty()) prefetch(ahead_.front().user);
+  }
+
+  void leave_last() {
+    const std::size_t user = entered_.back().user;
+    entered_.pop_back();
+    let_go(user);
+    for (const std::size_t unit : users_[user].units) {
+      if (--traffic_[unit].passes_left == 0 && flats_[unit].is_trained && overlaps()) {
+        start_reduction(unit);
+      }
+    }
+  }
+
+  void finish_pass() override {
+    while (!entered_.empty()) leave_last();
+  }
+
+  void open_gradients(Flat& flat) override {
+    if (flat.gradients.defined()) return;
+    flat.gradients = workspace(flat.size);
+    if (any_gradient(flat)) {
+      // As without sharding, a pass adds to the whole mean that an earlier one has left.
+      group().all_gather(flat.gradient_shard, flat.gradients, call(&flat - flats_.data()));
+      return;
+    }
+    for (std::size_t member = 0; member < flat.members.size(); ++member) {
+      const std::size_t index = flat.members[member];
+      const std::int64_t end = places_[index]->offset + parameter(index).numel;
+      const bool is_last = member + 1 == flat.members.size();
+      const std::int64_t next = is_last ? flat.size : places_[flat.members[member + 1]]->offset;
+      fill_into(flat_view(flat.gradients, end, next - end), 0);
+    }
+  }
+
+  /// One runs at a time, which bounds the memory that whole gradients take.
+  void start_reduction(std::size_t unit) {
+    finish_reduction();
+    Flat& flat = flats_[unit];
+    zero_missing_gradients(flat);
+    traffic_[unit].is_reduced = true;
+    traffic_[unit].reduction =
+        hook_ ? hook_({group(), unit, flat.gradients, call(unit)})
+              : Exchange{group().reduce_scatter_async(flat.gradients, flat.gradient_shard,
+                                                      mean_op(), call(unit))};
+    reducing_ = unit;
+  }
+
+  void finish_reduction() {
+    if (!reducing_) return;
+    Flat& flat = flats_[*reducing_];
+    Exchange& reduction = traffic_[*std::exchange(reducing_, std::nullopt)].reduction;
+    finish(reduction.work);
+    if (reduction.then) std::exchange(reduction.then, nullptr)();
+    if (hook_) copy_into(flat.gradient_shard, shard_of(flat.gradients));
+    finish_mean(flat.gradient_shard);
+    for (const std::size_t index : flat.members) parameter(index).grad = {};
+    flat.gradients = {};
+  }
+
+  void exchange_gradients() override {
+    for (std::size_t unit = 0; unit < flats_.size(); ++unit) {
+      Flat& flat = flats_[unit];
+      if (traffic_[unit].is_reduced || !(flat.gradients.defined() || any_gradient(flat))) continue;
+      open_gradients(flat);
+      start_reduction(unit);
+    }
+    finish_reduction();
+
+    std::vector<bool> produced;
+    for (std::size_t index = 0; index < parameters_.size(); ++index) {
+      if (is_averaged(index)) produced.push_back(parameter(index).has_grad);
+    }
+    usage_.exchange(group(), produced, call(flats_.size()));
+    for (std::size_t index = 0, trained = 0; index < parameters_.size(); ++index) {
+      if (is_averaged(index)) parameter(index).has_grad = usage_.used(trained++);
+    }
+  }
+
+  tutti::detail::GradientUsage usage_;
+  std::vector<Units::User> users_;
+  std::vector<Traffic> traffic_;
+  std::int64_t largest_unit_ = 0;
+  /// The users that the model's running forward pass, and its last one, have called.
+  std::vector<std::size_t> order_;
+  std::vector<std::size_t> expected_order_;
+  /// The visits that the backward pass has yet to enter, and those that it is inside.
+  std::deque<Visit> ahead_;
+  std::vector<Visit> entered_;
+  std::optional<std::size_t> reducing_;
+};
+
+}  // namespace
+
+std::shared_ptr<Replica> make_fully_sharded(std::shared_ptr<Module> module,
+                                            const Communicator& group, const DdpOptions& options,
+                                            CallSite site) {
+  return std::make_shared<FullyShardedReplica>(std::move(module), group, options, site);
+}
+
+}  // namespace tutti::nn::detail

@@ -1,0 +1,103 @@
+#include "nn/tensor/state.h"
+
+#include <utility>
+
+#include "core/device/device.h"
+#include "nn/kernels/table.h"
+
+namespace tutti::nn::detail {
+
+void* Storage::data() {
+  if (memory != nullptr || bytes == 0) return memory.get();
+  if (!fill) fail(ErrorKind::InvalidState, "{}", when_absent);
+  std::shared_ptr<void> filled = cpu_kernels().allocate(bytes);
+  const std::span<float> values(static_cast<float*>(filled.get()), bytes / sizeof(float));
+  fill(values);
+  if (!device.is_cpu()) {
+    std::shared_ptr<void> moved = kernels(device).allocate(bytes);
+    tutti::detail::copy(values, View(moved.get(), values.size(), DType::Float32, device));
+    filled = std::move(moved);
+  }
+  memory = std::move(filled);
+  fill = nullptr;
+  return memory.get();
+}
+
+// A node holds its inputs, and they their nodes. Freed by recursion, a long chain would overflow
+// the stack, so the outermost destructor frees them one by one.
+TensorState::~TensorState() {
+  thread_local std::vector<std::unique_ptr<Node>>* orphans = nullptr;
+  if (node == nullptr) return;
+  if (orphans != nullptr) {
+    orphans->push_back(std::move(node));
+    return;
+  }
+  std::vector<std::unique_ptr<Node>> queue;
+  orphans = &queue;
+  node.reset();
+  while (!queue.empty()) {
+    const std::unique_ptr<Node> next = std::move(queue.back());
+    queue.pop_back();
+  }
+  orphans = nullptr;
+}
+
+Tensor view_of(const Tensor& base, Shape shape, Shape strides, std::int64_t offset) {
+  Tensor view;
+  TensorState& state = *(Access::state(view) = std::make_shared<TensorState>());
+  state.storage = state_of(base).storage;
+  state.dtype = base.dtype();
+  state.numel = count_elements(shape);
+  state.shape = std::move(shape);
+  state.strides = std::move(strides);
+  state.offset = state.numel == 0 ? 0 : offset;
+  return view;
+}
+
+Tensor flat_view(const Tensor& base, std::int64_t first, std::int64_t count) {
+  return view_of(base, {count}, {1}, state_of(base).offset + first);
+}
+
+bool fills_storage(const Tensor& tensor) {
+  const TensorState& state = state_of(tensor);
+  return tensor.is_contiguous() && state.numel * size_of(state.dtype) == state.storage->bytes;
+}
+
+std::int64_t count_elements(const Shape& shape) {
+  // Far more than any memory holds, and far from overflowing a size in bytes.
+  constexpr std::int64_t kMostElements = std::int64_t{1} << 48;
+  if (shape.size() > kMaxDims) {
+    refuse("a tensor has at most {} dimensions, not {}", kMaxDims, shape_text(shape));
+  }
+  std::int64_t extent = 1;
+  bool is_empty = false;
+  for (const std::int64_t size : shape) {
+    if (size < 0) refuse("the shape {} has a negative length", shape_text(shape));
+    if (size == 0) {
+      is_empty = true;
+    } else if (__builtin_mul_overflow(extent, size, &extent) || extent > kMostElements) {
+      refuse("a tensor of shape {} is too large for any memory", shape_text(shape));
+    }
+  }
+  return is_empty ? 0 : extent;
+}
+
+Shape row_major_strides(const Shape& shape) {
+  Shape strides(shape.size(), 1);
+  for (std::size_t dim = shape.size(); dim-- > 1;) strides[dim - 1] = strides[dim] * shape[dim];
+  return strides;
+}
+
+std::string shape_text(const Shape& shape) {
+  std::string text;
+  for (const std::int64_t size : shape) text += fmt::format("{}{}", text.empty() ? "" : ", ", size);
+  return fmt::format("[{}]", text);
+}
+
+int resolve_dim(const Tensor& tensor, int dim) {
+  const int dims = tensor.dim();
+  if (dim < -dims || dim >= dims) refuse("{} has no dimension {}", to_string(tensor), dim);
+  return dim < 0 ? dim + dims : dim;
+}
+
+}  // namespace tutti::nn::detail

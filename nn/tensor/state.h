@@ -1,0 +1,133 @@
+// What lies behind a Tensor.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <tutti/nn/autograd.h>
+#include <tutti/nn/tensor.h>
+
+#include "core/support/fail.h"
+
+namespace tutti::nn {
+
+class Module;
+class Optimizer;
+
+namespace detail {
+
+using tutti::detail::fail;
+using tutti::detail::refuse;
+
+class ParameterOwner;
+struct ModuleState;
+struct OptimizerState;
+
+/// The elements that a tensor and its views share. They find them anew at each use, so the memory
+/// may be moved into a bucket, or taken away and brought back.
+struct Storage {
+  Device device = {};
+  std::size_t bytes = 0;
+  std::shared_ptr<void> memory = {};
+  /// Writes the elements when they are first needed.
+  std::function<void(std::span<float>)> fill = {};
+  /// The error for using the elements while there is no memory. Set for a sharded parameter.
+  std::string when_absent = {};
+  /// Counts changes in place.
+  std::uint64_t version = 0;
+
+  void* data();
+};
+
+/// How a tensor was computed.
+struct Node {
+  std::vector<Tensor> inputs = {};
+  Backward backward = {};
+  /// Rises with each node made. Nodes run in falling order, which is the same on every rank.
+  std::uint64_t sequence = 0;
+  /// The sum of the versions of the result and the inputs, when it was made.
+  std::uint64_t versions = 0;
+  /// Told of each backward pass that reaches this node, even if it reaches no parameter.
+  std::weak_ptr<ParameterOwner> owner = {};
+  /// Runs in such a pass before any node does.
+  std::function<void()> announce = {};
+};
+
+struct TensorState {
+  TensorState() = default;
+  TensorState(const TensorState&) = delete;
+  TensorState& operator=(const TensorState&) = delete;
+  ~TensorState();
+
+  std::shared_ptr<Storage> storage;
+  DType dtype = DType::Float32;
+  Shape shape;
+  /// In elements, as is `offset`.
+  Shape strides;
+  std::int64_t offset = 0;
+  std::int64_t numel = 0;
+
+  bool requires_grad = false;
+  /// Null for a leaf.
+  std::unique_ptr<Node> node;
+  std::map<int, std::function<Tensor(const Tensor&)>> hooks;
+  int next_hook = 0;
+  /// A leaf's gradient. Its memory stays when `has_grad` goes.
+  Tensor grad;
+  bool has_grad = false;
+
+  /// During a backward pass: how many contributions are yet to come, and the sum of the others.
+  int awaited = 0;
+  Tensor received;
+
+  /// Set while the tensor is parameter `index` of a wrapped model.
+  ParameterOwner* owner = nullptr;
+  std::size_t index = 0;
+};
+
+/// Reaches behind the public classes.
+struct Access {
+  static std::shared_ptr<TensorState>& state(Tensor& tensor) { return tensor.state_; }
+  static TensorState* state(const Tensor& tensor) { return tensor.state_.get(); }
+  static ModuleState& state(const Module& module);
+  static const std::shared_ptr<OptimizerState>& state(const Optimizer& optimizer);
+};
+
+inline TensorState& state_of(const Tensor& tensor) {
+  TensorState* state = Access::state(tensor);
+  if (state == nullptr) refuse("the tensor is undefined: check defined() before using it");
+  return *state;
+}
+
+/// The first element.
+template <class T = float>
+T* data_of(const Tensor& tensor) {
+  const TensorState& state = state_of(tensor);
+  void* first =
+      static_cast<std::byte*>(state.storage->data()) + state.offset * size_of(state.dtype);
+  return static_cast<T*>(first);
+}
+
+/// Another tensor on the storage of `base`, outside autograd.
+Tensor view_of(const Tensor& base, Shape shape, Shape strides, std::int64_t offset);
+/// `count` adjacent elements of a contiguous tensor, as a vector outside autograd.
+Tensor flat_view(const Tensor& base, std::int64_t first, std::int64_t count);
+/// Whether the tensor covers its storage, in order.
+bool fills_storage(const Tensor& tensor);
+
+/// Refuses a shape that no tensor can have.
+std::int64_t count_elements(const Shape& shape);
+Shape row_major_strides(const Shape& shape);
+/// "[64, 10]"
+std::string shape_text(const Shape& shape);
+/// The position of `dim`, which may be negative, in the shape of `tensor`.
+int resolve_dim(const Tensor& tensor, int dim);
+
+}  // namespace detail
+}  // namespace tutti::nn

@@ -1,0 +1,114 @@
+// A tensor's properties, and reading and writing its elements.
+#include <utility>
+
+#include "core/device/device.h"
+#include "nn/tensor/launch.h"
+#include "nn/tensor/owner.h"
+
+namespace tutti::nn {
+
+using namespace detail;
+
+namespace {
+
+/// Refuses what cannot be written in place, and counts the change.
+void begin_writing(const Tensor& tensor) {
+  const TensorState& state = state_of(tensor);
+  if (state.requires_grad && is_grad_enabled()) {
+    fail(ErrorKind::InvalidState,
+         "cannot change {} in place, since it requires a gradient. Do it under NoGrad.",
+         to_string(tensor));
+  }
+  for (std::size_t dim = 0; dim < state.shape.size(); ++dim) {
+    if (state.numel > 0 && state.shape[dim] > 1 && state.strides[dim] == 0) {
+      refuse("cannot change the expanded {} in place: clone() it first", to_string(tensor));
+    }
+  }
+  ++state.storage->version;
+}
+
+/// `source`, or a copy of it where writing to `target` could change it midway.
+Tensor safe_source(const Tensor& target, const Tensor& source) {
+  if (source.requires_grad() && is_grad_enabled()) {
+    fail(ErrorKind::InvalidState,
+         "an operation in place passes no gradient to {}. Use detach(), or NoGrad.",
+         to_string(source));
+  }
+  return state_of(target).storage == state_of(source).storage ? source.clone() : source;
+}
+
+}  // namespace
+
+const Shape& Tensor::shape() const { return state_of(*this).shape; }
+int Tensor::dim() const { return static_cast<int>(shape().size()); }
+std::int64_t Tensor::size(int dim) const { return shape()[resolve_dim(*this, dim)]; }
+std::int64_t Tensor::numel() const { return state_of(*this).numel; }
+DType Tensor::dtype() const { return state_of(*this).dtype; }
+Device Tensor::device() const { return state_of(*this).storage->device; }
+
+bool Tensor::is_contiguous() const {
+  const TensorState& state = state_of(*this);
+  std::int64_t expected = 1;
+  for (std::size_t dim = state.shape.size(); dim-- > 0 && state.numel > 0;) {
+    if (state.shape[dim] != 1 && state.strides[dim] != expected) return false;
+    expected *= state.shape[dim];
+  }
+  return true;
+}
+
+View Tensor::view() const {
+  if (!is_contiguous()) {
+    refuse(
+        "{} is strided, so its elements are not side by side. Pass contiguous(), and copy_() any "
+        "result back.",
+        to_string(*this));
+  }
+  return {data_of<void>(*this), static_cast<std::size_t>(numel()), dtype(), device()};
+}
+
+void Tensor::copy_to(View destination) const {
+  if (std::cmp_not_equal(destination.count(), numel())) {
+    refuse("cannot read {} as {} element{}", to_string(*this), destination.count(),
+           destination.count() == 1 ? "" : "s");
+  }
+  tutti::detail::copy(dense(*this, destination.dtype(), device()).view(), destination);
+}
+
+const Tensor& Tensor::copy_(const Tensor& source) const {
+  const Tensor safe = safe_source(*this, source);
+  begin_writing(*this);
+  copy_into(*this, safe);
+  return *this;
+}
+
+const Tensor& Tensor::fill_(double value) const {
+  begin_writing(*this);
+  fill_into(*this, value);
+  return *this;
+}
+
+const Tensor& Tensor::add_(const Tensor& other, float factor) const {
+  const Tensor safe = safe_source(*this, other);
+  begin_writing(*this);
+  map_into(*this, MapOp::AddScaled, *this, safe, factor);
+  return *this;
+}
+
+const Tensor& Tensor::mul_(float factor) const {
+  begin_writing(*this);
+  map_into(*this, MapOp::MultiplyScalar, *this, *this, factor);
+  return *this;
+}
+
+Tensor Tensor::whole() const {
+  const TensorState& state = state_of(*this);
+  return state.owner != nullptr ? state.owner->read_weights(state.index) : detach();
+}
+
+std::string to_string(const Tensor& tensor) {
+  if (!tensor.defined()) return "no tensor";
+  return fmt::format("{}{} on {}", to_string(tensor.dtype()), shape_text(tensor.shape()),
+                     to_string(tensor.device()));
+}
+
+}  // namespace tutti::nn
