@@ -21,4 +21,7 @@ TUTTI_INTERNAL void reduce_update_gather(const Communicator& group, View gradien
                                          Op op, const UpdateTile& update,
                                          const CallOptions& options = {});
 
+/// Whether the group sums floats on `device` in the fixed order that `reduce` describes.
+TUTTI_INTERNAL bool sums_in_tree_order(const Communicator& group, Device device);
+
 }  // namespace tutti::detail

@@ -16,6 +16,7 @@ Error::Error(ErrorKind kind, const std::string& message, std::vector<int> ranks)
       kind_(kind),
       ranks_(std::move(ranks)) {
   std::sort(ranks_.begin(), ranks_.end());
+  ranks_.erase(std::unique(ranks_.begin(), ranks_.end()), ranks_.end());
 }
 
 namespace detail {

@@ -29,7 +29,7 @@ class [[nodiscard]] TUTTI_API Work {
   Work();
   Work(Work&& other) noexcept;
   Work& operator=(Work&& other) noexcept;
-  /// Waits, and leaves a failure for the communicator's next call to throw. While an exception
+  /// Waits; a failure is logged, and thrown by the communicator's next call. While an exception
   /// unwinds the stack it aborts the communicator instead.
   ~Work();
 
@@ -48,6 +48,9 @@ struct RankInfo {
   std::string host_name = {};
   /// Hosts count from 0, in the order of their first ranks.
   int host = 0;
+  /// Its place among the ranks on its host, and their number.
+  int local_rank = 0;
+  int local_size = 1;
   int process_id = 0;
   /// How many cores it may run on.
   int cores = 1;
@@ -58,7 +61,8 @@ struct RankInfo {
 /// The same on all ranks of a group.
 struct JobInfo {
   std::string backend = {};
-  /// "open-mpi", "mpich", "torchrun", "slurm", "environment", "options", "spawn" or "none".
+  /// "open-mpi", "mpich", "torchrun", "slurm", "environment", "options", "spawn", "mpi" (handed
+  /// over by the program) or "none".
   std::string launcher = {};
   /// "host:port", or empty if the ranks met in another way.
   std::string master_address = {};
@@ -97,7 +101,7 @@ class TUTTI_API Communicator {
   void all_gather_uneven(ConstView input, View output, Counts counts,
                          const CallOptions& options = {}) const;
   /// Every rank's `text`, of any length and any bytes, in rank order.
-  std::vector<std::string> all_gather_strings(std::string text,
+  std::vector<std::string> all_gather_strings(const std::string& text,
                                               const CallOptions& options = {}) const;
   /// As `all_gather`, but only the root's `output` is used.
   void gather(ConstView input, View output, int root, const CallOptions& options = {}) const;

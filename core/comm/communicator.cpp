@@ -1,0 +1,114 @@
+// What a communicator knows, and the calls that make and end groups and their memory.
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include <tutti/comm.h>
+
+#include "core/comm/arguments.h"
+#include "core/comm/fused_update.h"
+#include "core/comm/group.h"
+#include "core/support/fail.h"
+
+namespace tutti {
+namespace {
+
+using detail::Access;
+using detail::Call;
+using detail::CallMaker;
+using detail::Purpose;
+
+const RankInfo& own_info(const Communicator& group) {
+  return Access::group(group)->info().ranks[group.rank()];
+}
+
+/// SplitMix64's mixing step: a bijection that scatters neighbouring values.
+std::uint64_t mix(std::uint64_t value) {
+  value = (value ^ (value >> 30)) * 0xBF58476D1CE4E5B9;
+  value = (value ^ (value >> 27)) * 0x94D049BB133111EB;
+  return value ^ (value >> 31);
+}
+
+}  // namespace
+
+const std::shared_ptr<detail::Group>& Access::group(const Communicator& communicator) {
+  if (!communicator.group_) {
+    detail::fail(ErrorKind::InvalidState, "this communicator was moved from. Copy it instead.");
+  }
+  return communicator.group_;
+}
+
+Communicator::Communicator(std::shared_ptr<detail::Group> group) : group_(std::move(group)) {}
+
+int Communicator::rank() const { return Access::group(*this)->roster().rank; }
+int Communicator::size() const { return Access::group(*this)->roster().size(); }
+int Communicator::local_rank() const { return own_info(*this).local_rank; }
+int Communicator::local_size() const { return own_info(*this).local_size; }
+std::string Communicator::backend() const { return Access::group(*this)->info().backend; }
+Device Communicator::device() const { return own_info(*this).device; }
+JobInfo Communicator::job() const { return Access::group(*this)->info(); }
+
+Communicator Communicator::split(int color, int key, const CallOptions& options) const {
+  detail::Group& parent = *Access::group(*this);
+  const std::array mine = {color, key};
+  std::vector<int> wishes(2 * size());
+  Call call = CallMaker(parent.roster(), options).all_gather(mine, wishes);
+  call.purpose = Purpose::Split;
+  parent.run(call);
+
+  std::vector<int> ranks(size());
+  std::iota(ranks.begin(), ranks.end(), 0);
+  std::erase_if(ranks, [&](int rank) { return wishes[2 * rank] != color; });
+  std::stable_sort(ranks.begin(), ranks.end(),
+                   [&](int a, int b) { return wishes[2 * a + 1] < wishes[2 * b + 1]; });
+  detail::Roster roster;
+  roster.id = mix(mix(parent.roster().id + parent.collectives_made()) + color);
+  roster.rank = static_cast<int>(std::find(ranks.begin(), ranks.end(), rank()) - ranks.begin());
+  for (const int rank : ranks) roster.members.push_back(parent.roster().members[rank]);
+  return Communicator(detail::Group::create(parent.job(), std::move(roster)));
+}
+
+std::shared_ptr<void> Communicator::allocate_memory(std::size_t count, DType dtype, Device device,
+                                                    const CallOptions& options) const {
+  detail::Group& group = *Access::group(*this);
+  if (count > PTRDIFF_MAX / size_of(dtype) / 2 / size()) {
+    detail::refuse("no memory holds {} elements on each rank. Check the count.", count);
+  }
+  const detail::Connection& connection = group.connection();
+  if (!device.is_cpu() && !connection.device_path) {
+    detail::fail(ErrorKind::Unavailable, "cannot allocate on {}: this rank has no GPU.",
+                 to_string(device));
+  }
+  Call call = CallMaker(group.roster(), options).barrier(Purpose::Allocate);
+  call.count = count;
+  call.dtype = dtype;
+  call.agrees_only = !device.is_cpu();
+  group.run(call);
+  const std::size_t bytes = count * size_of(dtype);
+  try {
+    return device.is_cpu() ? connection.transport->allocate(bytes)
+                           : connection.device_path->allocate(bytes, device);
+  } catch (...) {
+    group.abort_with_current_exception(describe(call));  // The others must not wait for this rank.
+  }
+}
+
+void Communicator::abort(const std::string& reason) const {
+  detail::Group& group = *Access::group(*this);
+  const int self = group.roster().members[rank()];
+  group.abort(
+      {ErrorKind::Aborted, fmt::format("rank {} aborted the job: {}", self, reason), {self}});
+}
+
+void Communicator::close(const CallOptions& options) const {
+  detail::Group& group = *Access::group(*this);
+  group.close(CallMaker(group.roster(), options).barrier(Purpose::Close));
+}
+
+bool detail::sums_in_tree_order(const Communicator& group, Device device) {
+  const Connection& connection = Access::group(group)->connection();
+  return connection.sums_in_tree_order && (device.is_cpu() || !connection.device_path ||
+                                           connection.device_path->sums_in_tree_order());
+}
+
+}  // namespace tutti

@@ -1,0 +1,98 @@
+#include "core/comm/deadline.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/support/fail.h"
+#include "core/support/log.h"
+
+namespace tutti::detail {
+namespace {
+
+constexpr Seconds kStuckAfter(0.05);
+constexpr Seconds kWarnAfter(60);
+
+struct Holdup {
+  std::vector<int> ranks;
+  std::string details;  ///< Indented lines.
+};
+
+Holdup find_holdup(Monitor& monitor, const Roster& roster, const Call& call) {
+  const std::vector<std::optional<Monitor::Answer>> answers = monitor.ask(roster);
+  Holdup holdup{
+      {}, fmt::format("  rank {} waits in {}\n", roster.members[roster.rank], describe(call))};
+  const auto blame = [&](auto is_to_blame) {
+    for (int peer = 0; peer < roster.size(); ++peer) {
+      if (!is_to_blame(peer)) continue;
+      holdup.ranks.push_back(roster.members[peer]);
+      if (!answers[peer] || answers[peer]->stuck_in.empty()) continue;
+      holdup.details +=
+          fmt::format("  rank {} waits in {}\n", roster.members[peer], answers[peer]->stuck_in);
+    }
+    std::sort(holdup.ranks.begin(), holdup.ranks.end());
+    return !holdup.ranks.empty();
+  };
+  const auto has_not_arrived = [&](int peer) {
+    if (call.is_message()) return peer == call.root;
+    return peer != roster.rank &&
+           (!answers[peer] || answers[peer]->entered_collectives <= call.sequence);
+  };
+  // It has made the call asynchronously, and now does something else.
+  const auto is_not_waiting = [&](int peer) {
+    return answers[peer] && answers[peer]->stuck_in.empty();
+  };
+  if (!blame(has_not_arrived) && !blame(is_not_waiting)) {
+    blame([&](int peer) { return peer != roster.rank; });
+  }
+  return holdup;
+}
+
+/// One warning is enough: the first rank that is not late itself gives it.
+bool speaks_for_group(const Roster& roster, const Call& call, const Holdup& holdup) {
+  const auto is_late = [&](int member) {
+    return std::binary_search(holdup.ranks.begin(), holdup.ranks.end(), member);
+  };
+  return call.is_message() ||
+         std::all_of(roster.members.begin(), roster.members.begin() + roster.rank, is_late);
+}
+
+}  // namespace
+
+void enforce_deadline(Job& job, const Roster& roster, Pending& pending, std::uint64_t moves) {
+  Monitor& monitor = job.monitor();
+  if (monitor.has_failed()) return;
+  if (!pending.stall || pending.stall->moves != moves) {
+    end_stall(job, pending);
+    pending.stall.emplace().moves = moves;
+  }
+  Stall& stall = *pending.stall;
+  const Call& call = pending.call;
+  const Seconds waited = stall.clock.elapsed();
+  const Seconds timeout = call.options.timeout.value_or(job.settings().timeout);
+  if (waited > kStuckAfter && !std::exchange(stall.is_published, true)) {
+    monitor.set_stuck_in(describe(call));
+  }
+
+  if (waited > timeout) {
+    const Holdup holdup = find_holdup(monitor, roster, call);
+    monitor.fail({ErrorKind::Timeout,
+                  fmt::format("{} did not arrive within {:g} s\n{}Look at what holds it up, or "
+                              "raise TUTTI_TIMEOUT.",
+                              name_ranks(holdup.ranks), timeout.count(), holdup.details),
+                  holdup.ranks});
+  } else if (waited > std::min(kWarnAfter, timeout / 2) && std::isfinite(timeout.count()) &&
+             !std::exchange(stall.has_warned, true)) {
+    const Holdup holdup = find_holdup(monitor, roster, call);
+    if (!speaks_for_group(roster, call, holdup)) return;
+    log(Severity::Warning,
+        fmt::format("still waiting for {} after {:.3g} s\n{}The call fails at {:g} s.",
+                    name_ranks(holdup.ranks), waited.count(), holdup.details, timeout.count()));
+  }
+}
+
+void end_stall(Job& job, Pending& pending) {
+  if (pending.stall && pending.stall->is_published) job.monitor().set_stuck_in({});
+  pending.stall.reset();
+}
+
+}  // namespace tutti::detail

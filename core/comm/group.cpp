@@ -1,0 +1,381 @@
+#include "core/comm/group.h"
+
+#include <algorithm>
+
+#include "core/comm/deadline.h"
+#include "core/comm/pacer.h"
+#include "core/support/fail.h"
+#include "core/support/threads.h"
+
+namespace tutti::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A rank may finish a call and die while its last bytes are still on their way to the others.
+constexpr Seconds kGrace(0.1);
+
+JobInfo info_of(const JobInfo& job, const Roster& roster) {
+  if (roster.id == 0) return job;
+  JobInfo info{.launcher = job.launcher, .master_address = job.master_address};
+  for (const int member : roster.members) info.ranks.push_back(job.ranks[member]);
+  number_hosts(info);
+  return info;
+}
+
+/// The exception in flight, as the other ranks should see it.
+Error blame_self(const Roster& roster, const std::string& activity) {
+  const int rank = roster.members[roster.rank];
+  const auto blame = [&](ErrorKind kind, const std::string& cause) {
+    return Error(kind, fmt::format("rank {} failed in {}\n{}", rank, activity, cause), {rank});
+  };
+  try {
+    throw;
+  } catch (const Error& error) {
+    return error.ranks().empty() ? blame(error.kind(), cause_of(error)) : error;
+  } catch (const std::exception& error) {
+    return blame(ErrorKind::System, error.what());
+  } catch (...) {
+    return blame(ErrorKind::System, "an exception of an unknown type was thrown");
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<Group> Group::create(std::shared_ptr<Job> job, Roster roster) {
+  std::shared_ptr<Group> group(new Group(std::move(job), std::move(roster)), [](Group* self) {
+    if (!self->is_inherited()) delete self;  // A forked child has neither its threads nor a say.
+  });
+  group->connect();
+  return group;
+}
+
+Group::Group(std::shared_ptr<Job> job, Roster roster)
+    : job_(std::move(job)),
+      standing_(std::make_shared<Standing>(std::move(roster))),
+      info_(info_of(job_->settings().info, standing_->roster)),
+      made_(standing_->completed.size()),
+      queues_(standing_->completed.size()) {}
+
+Group::~Group() {
+  const bool is_unwinding = std::uncaught_exceptions() > exceptions_at_birth_;
+  release(is_unwinding ? "left with an exception" : "left");
+}
+
+void Group::connect() {
+  job_->monitor().enter(standing_);
+  try {
+    connection_ = job_->settings().connect(*job_, roster());
+    job_->all_gather_in(roster())({});  // Nobody leaves before all can hear it.
+  } catch (...) {
+    job_->monitor().fail(blame_self(roster(), "setting up its backend"));
+    throw Error(job_->monitor().failure());
+  }
+  info_.backend = connection_.backend;
+  job_->add(*this);
+}
+
+void Group::release(const char* how) noexcept {
+  if (!job_) return;
+  if (progress_thread_.joinable()) {
+    {
+      const std::lock_guard lock(inbox_mutex_);
+      is_stopping_ = true;
+    }
+    work_arrived_.notify_one();
+    progress_thread_.join();
+  }
+  job_->remove(*this);
+  if (connection_.transport && job_->monitor().has_failed()) collapse();
+  job_->monitor().leave(roster().id, how);
+  connection_.device_path.reset();
+  connection_.transport.reset();
+  job_.reset();
+}
+
+void Group::close(const Call& barrier) {
+  if (!job_ || is_inherited()) return;
+  try {
+    {
+      const std::unique_lock lock = take_over();
+      for (drain_inbox(); !busy_queues_.empty();) drive_until_done(*busy_queues_.front()->last);
+    }
+    run(barrier);
+  } catch (...) {
+    release("closed its communicator");
+    throw;
+  }
+  release("closed its communicator");
+}
+
+void Group::abort(const Error& error) {
+  if (!job_ || is_inherited()) return;
+  job_->monitor().fail(error);
+  const std::unique_lock lock = take_over();
+  collapse();
+}
+
+void Group::abort_with_current_exception(const std::string& activity) {
+  abort(blame_self(roster(), activity));
+  throw Error(*failure_);
+}
+
+void Group::check_usable() {
+  if (is_inherited()) {
+    fail(ErrorKind::InvalidState, "a forked child cannot use its parent's communicator.");
+  }
+  if (!job_)
+    fail(ErrorKind::InvalidState, "this communicator is closed. Make no call after close().");
+  if (job_->monitor().has_failed()) {
+    abort(job_->monitor().failure());
+    throw Error(*failure_);
+  }
+}
+
+const std::shared_ptr<Job>& Group::job() {
+  check_usable();
+  return job_;
+}
+
+const Connection& Group::connection() {
+  check_usable();
+  return connection_;
+}
+
+void Group::number(Pending& pending) {
+  check_usable();
+  Call& call = pending.call;
+  if (!call.is_on_cpu()) {
+    if (!connection_.device_path) {
+      fail(ErrorKind::Unavailable, "{} was given GPU memory, but this rank has no GPU.",
+           name_of(call));
+    }
+    pending.device_call = connection_.device_path->begin(call);
+  }
+  call.divisor = roster().size();
+  call.sequence = made_[Standing::queue_of(call)]++;
+  standing_->entered_collectives.store(collectives_made(), std::memory_order_relaxed);
+}
+
+void Group::run(const Call& call) {
+  Pending pending(call);
+  pending.call.is_blocking = true;
+  number(pending);
+  {
+    const std::unique_lock lock = take_over();
+    drain_inbox();
+    enqueue(pending);
+    drive_until_done(pending);
+  }
+  conclude(pending);
+}
+
+void Group::start(Pending& pending) {
+  check_usable();
+  const bool uses_thread = connection_.transport->uses_thread();
+  if (uses_thread && !progress_thread_.joinable()) {
+    progress_thread_ = start_thread("tutti-progress", [this] { run_progress_thread(); });
+  }
+  number(pending);
+  {
+    const std::lock_guard lock(inbox_mutex_);
+    inbox_.push_back(&pending);
+    has_mail_ = true;
+  }
+  if (uses_thread) {
+    work_arrived_.notify_one();
+  } else {
+    try_advance();
+  }
+}
+
+void Group::wait(Pending& pending) {
+  if (pending.is_running()) {
+    if (is_inherited()) check_usable();
+    const std::unique_lock lock = take_over();
+    drive_until_done(pending);
+  }
+  conclude(pending);
+}
+
+bool Group::test(Pending& pending) {
+  if (pending.is_running()) {
+    if (is_inherited()) check_usable();
+    try_advance();
+    job_->advance_others(*this);
+  }
+  if (pending.is_running()) {
+    enforce_deadline(*job_, roster(), pending, moves_.load(std::memory_order_relaxed));
+    return false;
+  }
+  conclude(pending);
+  return true;
+}
+
+void Group::conclude(Pending& pending) {
+  if (pending.stall && job_) end_stall(*job_, pending);
+  if (pending.state == Pending::State::Failed) throw Error(*failure_);
+  if (const std::unique_ptr<DeviceCall> device_call = std::move(pending.device_call)) {
+    device_call->finish();
+  }
+}
+
+/// The progress thread gives way within one of its short sleeps.
+std::unique_lock<std::mutex> Group::take_over() {
+  std::unique_lock lock(driver_, std::try_to_lock);
+  if (lock) return lock;
+  caller_drives_ = true;
+  lock.lock();
+  caller_drives_ = false;
+  return lock;
+}
+
+void Group::run_progress_thread() {
+  while (true) {
+    {
+      std::unique_lock lock(inbox_mutex_);
+      work_arrived_.wait(lock, [&] { return is_stopping_ || has_mail_ || has_work_; });
+    }
+    if (is_stopping_) return;
+    if (caller_drives_) {
+      std::this_thread::sleep_for(100us);
+      continue;
+    }
+    const std::lock_guard lock(driver_);
+    // It shares a core with the computation that it is meant to overlap, so it never spins.
+    do {
+      if (advance() || !has_work_) continue;
+      watch_peers();
+      if (has_work_) sleep(1ms);
+    } while (has_work_ && !caller_drives_ && !is_stopping_);
+  }
+}
+
+bool Group::try_advance() {
+  if (!has_mail_ && !has_work_) return false;
+  const std::unique_lock lock(driver_, std::try_to_lock);
+  if (!lock) return false;
+  if (advance()) return true;
+  watch_peers();
+  return false;
+}
+
+void Group::enqueue(Pending& pending) {
+  Queue& queue = queues_[Standing::queue_of(pending.call)];
+  if (queue.first == nullptr) busy_queues_.push_back(&queue);
+  (queue.first == nullptr ? queue.first : queue.last->next) = &pending;
+  queue.last = &pending;
+}
+
+void Group::drain_inbox() {
+  if (!has_mail_.load(std::memory_order_acquire)) return;
+  const std::lock_guard lock(inbox_mutex_);
+  for (Pending* pending : inbox_) enqueue(*pending);
+  inbox_.clear();
+  has_work_ = true;
+  has_mail_ = false;
+}
+
+bool Group::advance() {
+  drain_inbox();
+  bool must_collapse = failure_.has_value();
+  for (std::size_t index = 0; index < busy_queues_.size() && !must_collapse;) {
+    Queue& queue = *busy_queues_[index];
+    try {
+      advance(queue);
+    } catch (...) {
+      job_->monitor().fail(blame_self(roster(), describe(queue.first->call)));
+      must_collapse = true;
+    }
+    if (queue.first != nullptr) {
+      ++index;
+    } else {
+      busy_queues_.erase(busy_queues_.begin() + index);
+    }
+  }
+  if (must_collapse) collapse();
+  if (busy_queues_.empty()) has_work_.store(false, std::memory_order_relaxed);
+  const std::uint64_t moves = connection_.transport->moves() + calls_completed_;
+  if (moves == moves_.load(std::memory_order_relaxed)) return false;
+  moves_.store(moves, std::memory_order_relaxed);
+  grace_.reset();
+  return true;
+}
+
+void Group::advance(Queue& queue) {
+  while (Pending* pending = queue.first) {
+    if (!pending->task) {
+      Transport& transport = *connection_.transport;
+      pending->task = pending->device_call ? pending->device_call->perform(transport)
+                                           : transport.perform(pending->call);
+    }
+    if (!pending->task.poll()) return;
+    pending->task = {};
+    queue.first = pending->next;
+    ++calls_completed_;
+    standing_->completed[Standing::queue_of(pending->call)].store(pending->call.sequence + 1,
+                                                                  std::memory_order_relaxed);
+    pending->state.store(Pending::State::Done, std::memory_order_release);
+  }
+}
+
+void Group::drive_until_done(Pending& pending) {
+  Pacer pacer(job_->settings().is_crowded);
+  while (true) {
+    bool has_moved = advance();
+    if (!pending.is_running()) break;
+    if (!has_moved) {
+      if (pacer.spin()) continue;
+      has_moved = job_->advance_others(*this);
+      watch_peers();
+      if (!pending.is_running()) break;
+      enforce_deadline(*job_, roster(), pending, moves_.load(std::memory_order_relaxed));
+    }
+    if (has_moved) {
+      pacer.reset();
+    } else if (const auto limit = pacer.rest()) {
+      sleep(*limit);
+    }
+  }
+  job_->advance_others(*this);
+}
+
+void Group::sleep(std::chrono::nanoseconds limit) {
+  try {
+    connection_.transport->wait(limit);
+  } catch (...) {
+    job_->monitor().fail(blame_self(roster(), "waiting for its peers"));
+    collapse();
+  }
+}
+
+/// Called when nothing moves.
+void Group::watch_peers() {
+  Monitor& monitor = job_->monitor();
+  if (!monitor.has_failed()) {
+    for (const Queue* queue : busy_queues_) monitor.check_departures(roster(), queue->first->call);
+    return;
+  }
+  if (!grace_) grace_.emplace();
+  if (grace_->elapsed() > kGrace) collapse();
+}
+
+void Group::collapse() {
+  if (!failure_) {
+    failure_ = job_->monitor().failure();
+    connection_.transport->abort();
+    if (connection_.device_path) connection_.device_path->abort();
+  }
+  drain_inbox();
+  for (Queue* queue : busy_queues_) {
+    while (Pending* pending = queue->first) {
+      queue->first = pending->next;
+      pending->task = {};
+      pending->state.store(Pending::State::Failed, std::memory_order_release);
+    }
+  }
+  busy_queues_.clear();
+  has_work_ = false;
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include <tutti/comm.h>
+
+#include "core/comm/device_path.h"
+#include "core/comm/monitor.h"
+#include "core/comm/roster.h"
+#include "core/comm/transport.h"
+
+namespace tutti::detail {
+
+class Job;
+
+/// Given ranks whose `host` is any label, numbers the hosts and the ranks on each.
+void number_hosts(JobInfo& info);
+
+/// How one group's calls travel.
+struct Connection {
+  std::string backend;
+  std::unique_ptr<Transport> transport;
+  std::unique_ptr<DevicePath> device_path = {};
+  bool sums_in_tree_order = true;
+};
+
+struct JobSettings {
+  JobInfo info;
+  Seconds timeout{600};
+  /// More ranks than cores: a waiting rank must give way at once.
+  bool is_crowded = false;
+  /// Collective. Sets up a new group's connection.
+  std::function<Connection(Job&, const Roster&)> connect;
+};
+
+/// What the groups that stem from one `init` share. A failure in one of them fails them all.
+class Job {
+ public:
+  Job(JobSettings settings, int rank, std::vector<Descriptor> sockets, Seconds heartbeat_timeout)
+      : settings_(std::move(settings)), monitor_(rank, std::move(sockets), heartbeat_timeout) {}
+
+  const JobSettings& settings() const { return settings_; }
+  Monitor& monitor() { return monitor_; }
+
+  /// The set-up channel of a group. It must not outlive the job.
+  AllGather all_gather_in(const Roster& roster);
+
+  void add(Group& group);
+  void remove(Group& group);
+  /// Advances the other groups' pending calls, so that waiting in one group cannot starve a peer
+  /// that waits in another. True if any got further.
+  bool advance_others(const Group& waiting);
+
+ private:
+  JobSettings settings_;
+  Monitor monitor_;
+  std::mutex mutex_;
+  std::vector<Group*> groups_;
+  std::atomic<bool> has_several_groups_ = false;
+};
+
+}  // namespace tutti::detail

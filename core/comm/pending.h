@@ -1,0 +1,51 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/comm/call.h"
+#include "core/comm/device_path.h"
+#include "core/comm/task.h"
+#include "core/support/stopwatch.h"
+
+namespace tutti::detail {
+
+/// How long the caller has waited for a call without anything moving.
+struct Stall {
+  std::uint64_t moves = 0;
+  Stopwatch clock;
+  bool is_published = false;
+  bool has_warned = false;
+};
+
+/// A call in a group's queue. It lives on a blocking caller's stack, or in a `Work`.
+struct Pending {
+  enum class State : std::uint8_t { Running, Done, Failed };
+
+  explicit Pending(const Call& made) : call(made) {}
+
+  bool is_running() const { return state.load(std::memory_order_acquire) == State::Running; }
+
+  Call call;
+  /// The driver's last write: after it the owner may free this.
+  std::atomic<State> state = State::Running;
+  std::unique_ptr<DeviceCall> device_call;
+
+  // The driver's.
+  Task task;
+  Pending* next = nullptr;
+
+  // The owner's.
+  std::optional<Stall> stall;
+  std::shared_ptr<Group> group;
+  std::vector<std::size_t> counts;
+  std::string text;
+  int exceptions_at_birth = 0;
+  bool was_reported = false;
+};
+
+}  // namespace tutti::detail

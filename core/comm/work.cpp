@@ -1,0 +1,64 @@
+#include <exception>
+
+#include <tutti/comm.h>
+
+#include "core/comm/group.h"
+#include "core/support/fail.h"
+#include "core/support/log.h"
+
+namespace tutti {
+namespace {
+
+/// Ends a call that nobody has waited for.
+void abandon(detail::Pending& pending) noexcept {
+  detail::Group& group = *pending.group;
+  if (group.is_inherited()) return;
+  const bool is_unwinding = std::uncaught_exceptions() > pending.exceptions_at_birth;
+  try {
+    if (is_unwinding && pending.is_running()) {
+      const int rank = group.roster().members[group.roster().rank];
+      group.abort({ErrorKind::Aborted,
+                   fmt::format("rank {} threw an exception during\n  {}\nSee its own output.", rank,
+                               describe(pending.call)),
+                   {rank}});
+    }
+    group.wait(pending);
+  } catch (const std::exception& error) {
+    if (is_unwinding || pending.was_reported) return;
+    detail::log(detail::Severity::Error,
+                "a call that nobody waited for has failed: " + detail::cause_of(error));
+  }
+}
+
+}  // namespace
+
+Work::Work() = default;
+Work::Work(Work&& other) noexcept = default;
+
+Work& Work::operator=(Work&& other) noexcept {
+  Work previous(std::move(other));
+  pending_.swap(previous.pending_);
+  return *this;
+}
+
+Work::~Work() {
+  if (pending_) abandon(*pending_);
+}
+
+void Work::wait() {
+  if (!pending_) return;
+  pending_->was_reported = true;
+  pending_->group->wait(*pending_);
+  pending_.reset();
+}
+
+bool Work::test() {
+  if (!pending_) return true;
+  pending_->was_reported = true;
+  const bool is_done = pending_->group->test(*pending_);
+  pending_->was_reported = is_done;
+  if (is_done) pending_.reset();
+  return is_done;
+}
+
+}  // namespace tutti

@@ -1,0 +1,36 @@
+// The arithmetic of reductions, with vector code chosen at run time.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include <tutti/view.h>
+
+#include "core/support/internal.h"
+
+namespace tutti::detail {
+
+enum class InstructionSet { Portable, Avx2, Avx512 };
+
+/// Those that this processor runs, the fastest last.
+TUTTI_INTERNAL const std::vector<InstructionSet>& instruction_sets();
+
+struct Reduction {
+  DType dtype = DType::Float32;
+  Op op = Op::Sum;
+  /// What `Op::Mean` divides the sum by.
+  int divisor = 1;
+  InstructionSet instructions = instruction_sets().back();
+};
+
+/// Combines `count` elements of all `inputs` and writes the result to all `outputs`, each of which
+/// may be one of the inputs. The order is a pairwise tree, split at the largest power of two below
+/// the number of inputs: ((0+1)+(2+3))+4. 16-bit floats are combined as float32 and rounded once.
+TUTTI_INTERNAL void reduce(const Reduction& reduction, std::span<const std::byte* const> inputs,
+                           std::span<std::byte* const> outputs, std::size_t count);
+
+/// Divides floats in place, as `Op::Mean` does after its sum.
+TUTTI_INTERNAL void divide(View data, int divisor);
+
+}  // namespace tutti::detail
