@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include <tutti/options.h>
+
+namespace tutti::detail {
+
+/// The options that do not depend on the launcher, completed from the environment and checked.
+struct Settings {
+  explicit Settings(const InitOptions& options);
+
+  std::string backend;
+  Seconds timeout;
+  Seconds heartbeat_timeout;
+  bool reproducible;
+  std::string token;
+  std::string network_interface;
+  /// `TUTTI_CHUNK_BYTES`: with it, small messages take the paths of huge ones.
+  std::size_t chunk_limit;
+};
+
+}  // namespace tutti::detail

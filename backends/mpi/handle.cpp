@@ -1,0 +1,35 @@
+#include "backends/mpi/handle.h"
+
+#include <array>
+
+#include "core/comm/monitor.h"
+#include "core/support/fail.h"
+
+namespace tutti::detail {
+
+void check_mpi(int code, const char* function) {
+  if (code == MPI_SUCCESS) return;
+  std::array<char, MPI_MAX_ERROR_STRING> text{};
+  int length = 0;
+  MPI_Error_string(code, text.data(), &length);
+  fail(ErrorKind::System, "{} failed: {}", function, text.data());
+}
+
+bool is_mpi_running() {
+  int has_started = 0;
+  int has_ended = 0;
+  MPI_Initialized(&has_started);
+  MPI_Finalized(&has_ended);
+  return has_started != 0 && has_ended == 0;
+}
+
+MpiHandle::MpiHandle(MPI_Comm owned) : communicator_(owned) {
+  MPI_Comm_set_errhandler(owned, MPI_ERRORS_RETURN);
+}
+
+/// Freeing is collective in name, and so not to be trusted once a rank may be gone.
+MpiHandle::~MpiHandle() {
+  if (is_mpi_running() && !Monitor::has_any_job_failed()) MPI_Comm_free(&communicator_);
+}
+
+}  // namespace tutti::detail

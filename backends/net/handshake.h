@@ -1,0 +1,69 @@
+// How two ranks prove to each other that they know the job's key, without sending it:
+//
+//   listener -> caller   magic, nonce
+//   caller -> listener   claim, nonce, MAC(key, "caller", all of the above)
+//   listener -> caller   MAC(key, "listener", all of the above), or zeros to refuse
+//
+// All three have fixed sizes, so a stranger cannot make a rank allocate.
+#pragma once
+
+#include <cstddef>
+#include <deque>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "backends/net/socket.h"
+
+namespace tutti::detail {
+
+TUTTI_INTERNAL std::string random_bytes(std::size_t size);
+TUTTI_INTERNAL std::string to_hex(std::string_view bytes);
+/// A 32-byte hash of `material`.
+TUTTI_INTERNAL std::string derive_key(std::string_view material);
+
+/// Who a caller says it is.
+struct Claim {
+  int rank = 0;
+  /// The job's size at the rendezvous; later, which of a pair's connections this is.
+  int detail = 0;
+};
+
+enum class Admission { Granted, Refused, NotTutti, NoAnswer };
+
+/// The caller's side.
+TUTTI_INTERNAL Admission introduce(int socket, const std::string& key, Claim claim,
+                                   Patience& patience);
+
+/// The listener's side. Handshakes run side by side, so a silent stranger holds nobody up.
+class TUTTI_INTERNAL Doorkeeper {
+ public:
+  struct Guest {
+    Descriptor socket;
+    Claim claim;
+  };
+
+  Doorkeeper(Descriptor listener, std::string key)
+      : listener_(std::move(listener)), key_(std::move(key)) {}
+
+  /// The next caller that proves the key, or nothing once the time is up.
+  std::optional<Guest> admit(Patience& patience);
+  /// How many callers have had another key.
+  int refusals() const { return refusals_; }
+
+ private:
+  struct Caller {
+    Descriptor socket;
+    std::string transcript;
+  };
+
+  void greet();
+  std::optional<Guest> hear(Caller& caller);
+
+  Descriptor listener_;
+  std::string key_;
+  std::deque<Caller> callers_;
+  int refusals_ = 0;
+};
+
+}  // namespace tutti::detail

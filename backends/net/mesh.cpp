@@ -1,0 +1,156 @@
+#include "backends/net/mesh.h"
+
+#include <algorithm>
+#include <map>
+
+#include "backends/net/handshake.h"
+#include "core/support/fail.h"
+#include "core/support/wire.h"
+
+namespace tutti::detail {
+namespace {
+
+/// A host may list addresses that lead nowhere from here.
+constexpr Seconds kTimePerAddress(3);
+
+/// Each rank calls the lower ranks and then admits the higher ones, so no two wait for each other.
+class MeshBuilder {
+ public:
+  MeshBuilder(const SetUp& set_up, const MeshShape& shape)
+      : set_up_(set_up),
+        shape_(shape),
+        roster_(set_up.roster),
+        patience_(set_up.timeout, set_up.check),
+        sockets_(roster_.size() * shape.connections_per_pair) {}
+
+  std::vector<Descriptor> build() {
+    const std::string unix_name = "tutti-" + to_hex(random_bytes(16));
+    std::map<bool, std::vector<int>> callers;  // By whether they come through the Unix socket.
+    for (int peer = roster_.rank + 1; peer < roster_.size(); ++peer) {
+      if (includes(peer)) callers[uses_unix(peer)].push_back(peer);
+    }
+    std::map<bool, Descriptor> listeners;
+    if (callers.contains(true)) listeners[true] = listen(Address::unix_socket(unix_name));
+    if (callers.contains(false)) listeners[false] = listen(tcp_address());
+    const int port =
+        callers.contains(false) ? Address::local_end(listeners[false].get()).port() : 0;
+
+    const std::vector<std::string> doors = set_up_.all_gather(pack(unix_name, port));
+    key_ = derive_key(pack(set_up_.network.key, doors));  // Good for this mesh alone.
+    for (int peer = 0; peer < roster_.rank; ++peer) {
+      if (includes(peer)) call(peer, addresses_of(peer, doors[peer]));
+    }
+    // Callers go through the lower ranks in order, so either door may be served first.
+    for (auto& [is_unix, peers] : callers) admit(std::move(listeners[is_unix]), peers);
+    return std::move(sockets_);
+  }
+
+ private:
+  bool includes(int peer) const { return !shape_.includes || shape_.includes(peer); }
+  bool uses_unix(int peer) const { return shape_.prefers_unix && set_up_.is_on_my_host(peer); }
+  Descriptor& socket(int peer, int index) {
+    return sockets_[peer * shape_.connections_per_pair + index];
+  }
+
+  Address tcp_address() const {
+    const std::string& host = set_up_.network.listen_address;
+    return host.empty() ? Address::any(0) : Address::numeric(host, 0).value();
+  }
+
+  static Descriptor listen(const Address& address) {
+    Descriptor listener = listen_on(address);
+    if (!listener) fail_errno("listen on " + address.text(), ErrorKind::Startup);
+    return listener;
+  }
+
+  std::vector<Address> addresses_of(int peer, const std::string& door) const {
+    std::string unix_name;
+    int port = 0;
+    WireReader(door).unpack(unix_name, port);
+    if (uses_unix(peer)) return {Address::unix_socket(unix_name)};
+    std::vector<Address> addresses;
+    for (const std::string& host : set_up_.network.addresses[roster_.members[peer]]) {
+      if (const auto address = Address::numeric(host, port)) addresses.push_back(*address);
+    }
+    return addresses;
+  }
+
+  void call(int peer, std::vector<Address> addresses) {
+    for (int index = 0; index < shape_.connections_per_pair; ++index) {
+      while (!try_call(peer, index, addresses)) {
+        if (addresses.empty() || patience_.is_spent()) give_up_on(peer, addresses);
+        patience_.pause();
+      }
+    }
+  }
+
+  /// Moves the address that worked to the front.
+  bool try_call(int peer, int index, std::vector<Address>& addresses) {
+    for (Address& address : addresses) {
+      Patience briefly = patience_.at_most(kTimePerAddress);
+      Descriptor opened = connect_to(address, briefly);
+      if (!opened) continue;
+      if (introduce(opened.get(), key_, {roster_.rank, index}, patience_) != Admission::Granted)
+        continue;
+      socket(peer, index) = std::move(opened);
+      std::swap(address, addresses.front());
+      return true;
+    }
+    return false;
+  }
+
+  [[noreturn]] void give_up_on(int peer, const std::vector<Address>& addresses) const {
+    std::string tried;
+    for (const Address& address : addresses) tried += (tried.empty() ? "" : ", ") + address.text();
+    throw Error(ErrorKind::Startup,
+                fmt::format("rank {} cannot reach rank {} at {}. Check the firewall, or name the "
+                            "network between the hosts in TUTTI_INTERFACE.",
+                            roster_.members[roster_.rank], roster_.members[peer],
+                            tried.empty() ? "any address" : tried),
+                {roster_.members[peer]});
+  }
+
+  void admit(Descriptor listener, const std::vector<int>& peers) {
+    Doorkeeper door(std::move(listener), key_);
+    // A caller makes its connections in order, so its last one completes it.
+    const auto is_in = [&](int peer) {
+      return static_cast<bool>(socket(peer, shape_.connections_per_pair - 1));
+    };
+    while (!std::all_of(peers.begin(), peers.end(), is_in)) {
+      std::optional<Doorkeeper::Guest> guest = door.admit(patience_);
+      if (!guest) {
+        std::vector<int> missing;
+        for (const int peer : peers) {
+          if (!is_in(peer)) missing.push_back(roster_.members[peer]);
+        }
+        std::sort(missing.begin(), missing.end());
+        throw Error(ErrorKind::Startup,
+                    fmt::format("{} did not connect to rank {} within {:g} s. Check the firewall, "
+                                "or name the network between the hosts in TUTTI_INTERFACE.",
+                                name_ranks(missing), roster_.members[roster_.rank],
+                                patience_.limit().count()),
+                    missing);
+      }
+      const auto [peer, index] = guest->claim;
+      if (std::binary_search(peers.begin(), peers.end(), peer) && index >= 0 &&
+          index < shape_.connections_per_pair) {
+        socket(peer, index) = std::move(guest->socket);
+      }
+    }
+  }
+
+  const SetUp& set_up_;
+  const MeshShape& shape_;
+  const Roster& roster_;
+  Patience patience_;
+  std::string key_;
+  std::vector<Descriptor> sockets_;
+};
+
+}  // namespace
+
+std::vector<Descriptor> connect_mesh(const SetUp& set_up, const MeshShape& shape) {
+  return MeshBuilder(set_up, shape).build();
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,49 @@
+// Connecting ranks to each other. They listen only while this lasts.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include <tutti/options.h>
+
+#include "core/comm/roster.h"
+#include "core/support/descriptor.h"
+
+namespace tutti::detail {
+
+/// What a rank needs in order to connect to any other rank of its job.
+struct Network {
+  std::string key;
+  /// For each rank of the job: its host, and the addresses at which others may reach it.
+  std::vector<int> hosts;
+  std::vector<std::vector<std::string>> addresses;
+  /// Where this rank listens. Empty for all interfaces.
+  std::string listen_address;
+};
+
+/// A group that is being set up.
+struct SetUp {
+  const Network& network;
+  Roster roster;
+  AllGather all_gather;
+  /// Throws if the job has failed meanwhile.
+  std::function<void()> check;
+  Seconds timeout;
+
+  int host_of(int rank) const { return network.hosts[roster.members[rank]]; }
+  bool is_on_my_host(int rank) const { return host_of(rank) == host_of(roster.rank); }
+};
+
+struct MeshShape {
+  int connections_per_pair = 1;
+  /// Whether the ranks of one host connect through Unix sockets rather than TCP.
+  bool prefers_unix = false;
+  /// Whether to connect to this peer, which must decide alike. By default, to all.
+  std::function<bool(int peer)> includes = {};
+};
+
+/// Collective. Connection i to a peer is at `peer * connections_per_pair + i`.
+std::vector<Descriptor> connect_mesh(const SetUp& set_up, const MeshShape& shape);
+
+}  // namespace tutti::detail

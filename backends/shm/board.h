@@ -1,0 +1,76 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "backends/shm/doorbell.h"
+#include "backends/shm/segment.h"
+#include "core/comm/letter.h"
+#include "core/comm/slices.h"
+
+namespace tutti::detail {
+
+/// Ranks move in lockstep: each fills its slot, posts it, and reads all slots once all are posted.
+///
+/// Steps alternate between two slots. That is enough, since a rank posts a step only after it has
+/// read the one before: when all have posted, the other slots are free.
+class Board {
+ public:
+  /// A tiny message shares a cache line with its flag, and so costs one transfer between cores.
+  struct Slot {
+    std::atomic<std::uint64_t> step;
+    Letter letter;
+
+    /// For steps that have no letter.
+    std::byte* data() { return reinterpret_cast<std::byte*>(this) + kHeadBytes; }
+  };
+
+  static std::size_t bytes_per_rank(std::size_t capacity) { return 2 * (kHeadBytes + capacity); }
+
+  /// It lies at `offset` in each part of `segment`.
+  Board(const Segment& segment, std::size_t offset, std::size_t capacity, int rank, int size,
+        Doorbell& doorbell)
+      : segment_(segment),
+        offset_(offset),
+        stride_(kHeadBytes + capacity),
+        rank_(rank),
+        size_(size),
+        doorbell_(doorbell) {}
+
+  Slot& next() const { return slot(rank_, step_ + 1); }
+
+  void post() {
+    next().step.store(step_ + 1);
+    ++step_;
+    arrived_ = 0;
+    doorbell_.ring();
+  }
+
+  bool have_all_posted() {
+    while (arrived_ < size_ && (arrived_ == rank_ || posted(arrived_).step.load() == step_))
+      ++arrived_;
+    return arrived_ == size_;
+  }
+
+  Slot& posted(int rank) const { return slot(rank, step_); }
+  std::uint64_t moves() const { return step_ * (size_ + 1) + arrived_; }
+
+ private:
+  static constexpr std::size_t kHeadBytes = 2 * kCacheLine;
+
+  Slot& slot(int rank, std::uint64_t step) const {
+    return *reinterpret_cast<Slot*>(segment_.part(rank) + offset_ + step % 2 * stride_);
+  }
+
+  const Segment& segment_;
+  std::size_t offset_;
+  std::size_t stride_;
+  int rank_;
+  int size_;
+  Doorbell& doorbell_;
+  std::uint64_t step_ = 0;
+  int arrived_ = 0;
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,171 @@
+#include "backends/shm/segment.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+
+#include "core/comm/slices.h"
+#include "core/support/fail.h"
+
+namespace tutti::detail {
+namespace {
+
+/// Going past this limit raises SIGXFSZ, even in a file that lives in memory.
+void check_file_size_limit(std::size_t bytes) {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) {
+    fail(ErrorKind::Unavailable, "{} bytes exceed its limit on file sizes (`ulimit -f`)", bytes);
+  }
+}
+
+Descriptor create_file(std::size_t bytes) {
+  check_file_size_limit(bytes);
+  Descriptor file(memfd_create("tutti", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (!file || ftruncate(file.get(), static_cast<off_t>(bytes)) != 0 ||
+      fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) != 0) {
+    fail_errno("create a file in memory");
+  }
+  return file;
+}
+
+/// In steps, because a signal undoes the step that it interrupts.
+void reserve(int file, std::size_t offset, std::size_t bytes) {
+  constexpr std::size_t kStep = 256 << 10;
+  check_file_size_limit(offset + bytes);
+  for (std::size_t done = 0; done < bytes;) {
+    const std::size_t step = std::min(kStep, bytes - done);
+    if (fallocate(file, 0, static_cast<off_t>(offset + done), static_cast<off_t>(step)) == 0) {
+      done += step;
+    } else if (errno != EINTR) {
+      fail_errno(fmt::format("reserve {} bytes", bytes));
+    }
+  }
+}
+
+/// A one-byte message with room for a descriptor.
+struct Parcel {
+  Parcel() {
+    message.msg_iov = &content;
+    message.msg_iovlen = 1;
+    message.msg_control = control;
+    message.msg_controllen = sizeof control;
+  }
+
+  char byte = 0;
+  iovec content{&byte, 1};
+  alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
+  msghdr message{};
+};
+
+/// A failure shows when the peer finds nothing to receive.
+void send_file(int socket, int file) {
+  Parcel parcel;
+  cmsghdr* header = CMSG_FIRSTHDR(&parcel.message);
+  header->cmsg_level = SOL_SOCKET;
+  header->cmsg_type = SCM_RIGHTS;
+  header->cmsg_len = CMSG_LEN(sizeof file);
+  std::memcpy(CMSG_DATA(header), &file, sizeof file);
+  sendmsg(socket, &parcel.message, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+Descriptor receive_file(int socket) {
+  Parcel parcel;
+  if (recvmsg(socket, &parcel.message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) != 1) return {};
+  const cmsghdr* header = CMSG_FIRSTHDR(&parcel.message);
+  if (header == nullptr || header->cmsg_type != SCM_RIGHTS) return {};
+  int file = -1;
+  std::memcpy(&file, CMSG_DATA(header), sizeof file);
+  return Descriptor(file);
+}
+
+/// What went wrong in `action`, or nothing.
+std::string trouble_in(const std::function<void()>& action) {
+  try {
+    action();
+    return {};
+  } catch (const Error& error) {
+    return cause_of(error);
+  }
+}
+
+void throw_if_any(const std::vector<std::string>& troubles, const Roster& group) {
+  for (int rank = 0; rank < group.size(); ++rank) {
+    if (troubles[rank].empty()) continue;
+    throw Error(
+        ErrorKind::Unavailable,
+        fmt::format("rank {} cannot have shared memory: {}", group.members[rank], troubles[rank]),
+        {group.members[rank]});
+  }
+}
+
+}  // namespace
+
+Segment::Segment(int file, std::size_t part_bytes, int parts, int own)
+    : part_bytes_(part_bytes), parts_(parts), own_(own) {
+  reserve(file, own * part_bytes, part_bytes);
+  void* memory = mmap(nullptr, parts * part_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  if (memory == MAP_FAILED) fail_errno(fmt::format("map {} bytes", parts * part_bytes));
+  base_ = static_cast<std::byte*>(memory);
+}
+
+Segment::~Segment() { munmap(base_, parts_ * part_bytes_); }
+
+void Segment::make_private() noexcept {
+  constexpr int kPrivate = MAP_PRIVATE | MAP_ANONYMOUS;
+  void* copy = mmap(nullptr, part_bytes_, PROT_READ | PROT_WRITE, kPrivate, -1, 0);
+  if (copy == MAP_FAILED) return;
+  madvise(copy, part_bytes_, MADV_HUGEPAGE);
+  std::memcpy(copy, part(own_), part_bytes_);
+  if (mremap(copy, part_bytes_, part_bytes_, MREMAP_MAYMOVE | MREMAP_FIXED, part(own_)) ==
+      MAP_FAILED) {
+    munmap(copy, part_bytes_);
+  }
+}
+
+SegmentSource::SegmentSource(const SetUp& set_up)
+    : group_(set_up.roster), all_gather_(set_up.all_gather), neighbours_{group_.id, 0, {}} {
+  int first = -1;
+  for (int rank = 0; rank < group_.size(); ++rank) {
+    if (!set_up.is_on_my_host(rank)) continue;
+    if (first < 0) first = rank;
+    if (rank == group_.rank) neighbours_.rank = neighbours_.size();
+    neighbours_.members.push_back(group_.members[rank]);
+  }
+  sockets_ = connect_mesh(set_up, {.prefers_unix = true, .includes = [&](int peer) {
+                                     return set_up.is_on_my_host(peer) &&
+                                            (peer == first || group_.rank == first);
+                                   }});
+  std::erase_if(sockets_, [](const Descriptor& socket) { return !socket; });
+}
+
+std::shared_ptr<Segment> SegmentSource::create(std::size_t part_bytes) {
+  part_bytes = round_up(part_bytes, sysconf(_SC_PAGESIZE));
+  const bool is_first = neighbours_.rank == 0;
+  Descriptor file;
+  const std::vector<std::string> troubles = all_gather_(trouble_in([&] {
+    if (!is_first) return;
+    file = create_file(part_bytes * neighbours_.size());
+    for (const Descriptor& socket : sockets_) send_file(socket.get(), file.get());
+  }));
+  // It has arrived by now. Take it even if another host has failed, or it would pass for the next.
+  if (!is_first) file = receive_file(sockets_.front().get());
+  throw_if_any(troubles, group_);
+
+  std::shared_ptr<Segment> segment;
+  throw_if_any(all_gather_(trouble_in([&] {
+                 if (!file)
+                   fail(ErrorKind::Unavailable, "the file was not handed over; check `ulimit -n`");
+                 segment = std::make_shared<Segment>(file.get(), part_bytes, neighbours_.size(),
+                                                     neighbours_.rank);
+               })),
+               group_);
+  return segment;
+}
+
+}  // namespace tutti::detail

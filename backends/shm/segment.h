@@ -1,0 +1,55 @@
+// Memory that the ranks of a host share. It has no name in any file system, so it has no size
+// limit of its own and leaves nothing behind.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "backends/net/mesh.h"
+
+namespace tutti::detail {
+
+/// A mapping with one part for each rank of a host.
+class Segment {
+ public:
+  /// Reserves the `own` part, so that touching it later cannot raise SIGBUS.
+  Segment(int file, std::size_t part_bytes, int parts, int own);
+  Segment(const Segment&) = delete;
+  Segment& operator=(const Segment&) = delete;
+  ~Segment();
+
+  std::byte* part(int index) const { return base_ + index * part_bytes_; }
+  std::size_t part_bytes() const { return part_bytes_; }
+
+  /// Swaps the own part for a private copy at the same address, which no peer can write to.
+  void make_private() noexcept;
+
+ private:
+  std::byte* base_ = nullptr;
+  std::size_t part_bytes_;
+  int parts_;
+  int own_;
+};
+
+/// Makes segments. On each host the first rank creates the file and hands it to the others.
+class SegmentSource {
+ public:
+  /// Collective over the whole group, as `create` is.
+  explicit SegmentSource(const SetUp& set_up);
+
+  /// The group's ranks on this host.
+  const Roster& neighbours() const { return neighbours_; }
+
+  /// If any rank of the group cannot have its part, all throw `ErrorKind::Unavailable`.
+  std::shared_ptr<Segment> create(std::size_t part_bytes);
+
+ private:
+  Roster group_;
+  AllGather all_gather_;
+  Roster neighbours_;
+  std::vector<Descriptor> sockets_;  ///< From the first rank to the others, or to the first.
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,95 @@
+#include "backends/shm/shm_transport.h"
+
+#include <algorithm>
+
+#include "core/support/fail.h"
+#include "core/support/log.h"
+
+namespace tutti::detail {
+namespace {
+
+/// Both of a rank's slots, and the data that passes through them, fit the second-level cache.
+constexpr std::size_t kSlotBytes = 128 << 10;
+constexpr std::size_t kSmallestPart = 8 << 10;
+
+}  // namespace
+
+std::unique_ptr<ShmTransport> ShmTransport::create(const SetUp& set_up, std::size_t chunk_limit) {
+  SegmentSource source(set_up);
+  const int size = source.neighbours().size();
+  // The work is all copying and adding, which a thread could only take away from computing.
+  const TransportTuning tuning =
+      TransportTuning{.small_bytes = 16 << 10, .uses_thread = false}.limited_to(chunk_limit);
+  const std::size_t part_bytes =
+      std::min(chunk_limit, round_up(std::max(kSlotBytes / size, kSmallestPart), kCacheLine));
+  const std::size_t slot_bytes =
+      round_up(std::max(part_bytes * size, payload_limit(tuning, size)), 2 * kCacheLine);
+  const std::shared_ptr<Segment> segment =
+      source.create(Rings::bytes_per_rank(size) + Board::bytes_per_rank(slot_bytes));
+  return std::unique_ptr<ShmTransport>(
+      new ShmTransport(std::move(source), segment, tuning, part_bytes, slot_bytes));
+}
+
+ShmTransport::ShmTransport(SegmentSource source, const std::shared_ptr<Segment>& segment,
+                           const TransportTuning& tuning, std::size_t part_bytes,
+                           std::size_t slot_bytes)
+    : Transport(
+          source.neighbours(),
+          std::make_unique<Rings>(segment, source.neighbours().rank, source.neighbours().size()),
+          tuning),
+      source_(std::move(source)),
+      board_(*segment, Rings::bytes_per_rank(roster().size()), slot_bytes, roster().rank,
+             roster().size(), static_cast<Rings&>(backend()).doorbell()),
+      part_bytes_(part_bytes),
+      sources_(roster().size()) {}
+
+std::shared_ptr<void> ShmTransport::allocate(std::size_t bytes) {
+  if (bytes == 0) return nullptr;
+  std::shared_ptr<void> memory = allocate_private(bytes);  // Refuses what the machine cannot hold.
+  try {
+    const std::shared_ptr<Segment> segment = source_.create(bytes);
+    std::byte* own_part = segment->part(roster().rank);
+    std::erase_if(allocations_, [](const Allocation& old) { return old.segment.expired(); });
+    allocations_.push_back({++allocations_made_, {own_part, bytes}, segment});
+    return {segment, own_part};
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::Unavailable) throw;
+    if (error.ranks() == std::vector{roster().members[roster().rank]}) {
+      log(Severity::Warning, cause_of(error) + ". This buffer works, but calls on it copy.");
+    }
+    return memory;
+  }
+}
+
+/// A frozen peer may wake up and finish its writes long after this rank has thrown.
+void ShmTransport::abort() noexcept {
+  for (std::shared_ptr<Segment>& segment : exposed_) {
+    if (segment) std::exchange(segment, nullptr)->make_private();
+  }
+}
+
+Task ShmTransport::exchange(Letter letter, std::span<const std::byte> payload) {
+  Letter& outgoing = board_.next().letter;
+  copy_bytes(reinterpret_cast<std::byte*>(&outgoing + 1), payload.data(), payload.size());
+  outgoing = letter;
+  co_await step();
+  for (int rank = 0; rank < roster().size(); ++rank) letters_[rank] = &board_.posted(rank).letter;
+}
+
+std::span<const std::byte> ShmTransport::announce(const Call& call) {
+  expose(kInput, call.input);
+  expose(kWeights, call.update != nullptr ? call.update->weights : View());
+  return std::as_bytes(std::span(places_)).first((call.update != nullptr ? 2 : 1) * sizeof(Place));
+}
+
+Task ShmTransport::transfer(const Call& call) {
+  using enum CollectiveKind;
+  if (!call.is_uneven() && find_peers(kInput)) return work_in_place(call);
+  exposed_ = {};
+  if (call.reduces()) return reduce_in_chunks(call);
+  if (call.kind == Broadcast || call.kind == AllGather || call.kind == AllGatherUneven)
+    return share_in_chunks(call);
+  return Transport::transfer(call);  // Each byte has one reader, so the rings copy no more.
+}
+
+}  // namespace tutti::detail

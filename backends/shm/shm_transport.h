@@ -1,0 +1,81 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "backends/shm/board.h"
+#include "backends/shm/rings.h"
+#include "backends/shm/segment.h"
+#include "core/comm/transport.h"
+
+namespace tutti::detail {
+
+/// Collectives among the ranks of one host, by three paths: tiny messages ride in their letters,
+/// ordinary buffers stream through cache-sized slots, and `allocate`d ones are used where they lie.
+class ShmTransport : public Transport {
+ public:
+  /// Collective over the whole group; the result serves the group's ranks on this host.
+  static std::unique_ptr<ShmTransport> create(const SetUp& set_up, std::size_t chunk_limit);
+
+  std::shared_ptr<void> allocate(std::size_t bytes) override;
+  std::uint64_t moves() const override { return Transport::moves() + board_.moves(); }
+  void abort() noexcept override;
+
+ private:
+  /// Where a view lies. Allocations count from 1; 0 stands for any other memory.
+  struct Place {
+    std::uint64_t allocation = 0;
+    std::uint64_t offset = 0;
+  };
+  struct Allocation {
+    std::uint64_t number;
+    std::span<std::byte> own_part;
+    std::weak_ptr<Segment> segment;
+  };
+  /// The views of a call that peers may use.
+  enum Role { kInput, kWeights, kRoles };
+
+  ShmTransport(SegmentSource source, const std::shared_ptr<Segment>& segment,
+               const TransportTuning& tuning, std::size_t part_bytes, std::size_t slot_bytes);
+
+  Task exchange(Letter letter, std::span<const std::byte> payload) override;
+  std::span<const std::byte> announce(const Call& call) override;
+  Task transfer(const Call& call) override;
+
+  /// Posts this rank's slot and waits for all others.
+  auto step() {
+    board_.post();
+    return until([this] { return board_.have_all_posted(); });
+  }
+
+  // In zero_copy.cpp.
+  void expose(Role role, ConstView view);
+  bool find_peers(Role role);
+  Task work_in_place(const Call& call);
+  void reduce_in_place(const Call& call);
+  void update_in_place(const Call& call);
+
+  // In chunked.cpp.
+  Task reduce_in_chunks(const Call& call);
+  Task share_in_chunks(const Call& call);
+
+  SegmentSource source_;
+  Board board_;
+  /// A slot holds one part for each rank.
+  std::size_t part_bytes_;
+
+  std::vector<Allocation> allocations_;
+  std::uint64_t allocations_made_ = 0;
+  std::array<Place, kRoles> places_;
+  /// What peers may be reading or writing right now.
+  std::array<std::shared_ptr<Segment>, kRoles> exposed_;
+  /// Each rank's view, as this process sees it.
+  std::array<std::vector<std::byte*>, kRoles> peer_views_;
+  std::vector<const std::byte*> sources_;
+  std::vector<std::byte*> targets_;
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,111 @@
+#include "backends/tcp/tcp_backend.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <optional>
+
+#include "core/support/fail.h"
+#include "core/support/stopwatch.h"
+
+namespace tutti::detail {
+namespace {
+
+constexpr int kLanes = 2;
+/// Small reads go through a buffer of this size, so that a header and its data cost one call.
+constexpr std::size_t kReadAheadBytes = 8192;
+/// When a rank dies or leaves, the control channel reports it, and with the better explanation.
+constexpr Seconds kTimeForControlChannel(3);
+
+class TcpBackend : public Backend {
+ public:
+  TcpBackend(Roster roster, std::vector<Descriptor> sockets)
+      : roster_(std::move(roster)), streams_(sockets.size()) {
+    for (std::size_t index = 0; index < sockets.size(); ++index)
+      streams_[index].socket = std::move(sockets[index]);
+  }
+
+  std::string name() const override { return "tcp"; }
+
+  std::size_t send(int peer, Lane lane, std::span<const std::byte> bytes) override {
+    Stream& stream = stream_to(peer, lane);
+    const ssize_t sent =
+        ::send(stream.socket.get(), bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+    return account(peer, stream, POLLOUT, sent);
+  }
+
+  std::size_t receive(int peer, Lane lane, std::span<std::byte> bytes) override {
+    Stream& stream = stream_to(peer, lane);
+    if (stream.unread.empty()) {
+      if (bytes.size() >= kReadAheadBytes) return read(peer, stream, bytes);
+      stream.read_ahead.resize(kReadAheadBytes);
+      stream.unread = std::span(stream.read_ahead).first(read(peer, stream, stream.read_ahead));
+    }
+    const std::size_t size = std::min(bytes.size(), stream.unread.size());
+    std::memcpy(bytes.data(), stream.unread.data(), size);
+    stream.unread = stream.unread.subspan(size);
+    return size;
+  }
+
+  void wait(std::chrono::nanoseconds limit) override {
+    watched_.clear();
+    for (const Stream& stream : streams_) {
+      if (stream.awaited != 0) watched_.push_back({stream.socket.get(), stream.awaited, 0});
+    }
+    const timespec timeout{limit.count() / 1'000'000'000, limit.count() % 1'000'000'000};
+    ppoll(watched_.data(), watched_.size(), &timeout, nullptr);
+  }
+
+ private:
+  struct Stream {
+    Descriptor socket;
+    short awaited = 0;  ///< The directions that have stalled, as events of `poll`.
+    std::optional<Stopwatch> broken_for;
+    std::vector<std::byte> read_ahead;
+    std::span<std::byte> unread;
+  };
+
+  Stream& stream_to(int peer, Lane lane) {
+    return streams_[peer * kLanes + static_cast<int>(lane)];
+  }
+
+  std::size_t read(int peer, Stream& stream, std::span<std::byte> bytes) {
+    return account(peer, stream, POLLIN,
+                   recv(stream.socket.get(), bytes.data(), bytes.size(), MSG_DONTWAIT));
+  }
+
+  /// Notes the outcome of a system call, and returns how many bytes it moved.
+  std::size_t account(int peer, Stream& stream, short direction, ssize_t moved) {
+    if (moved < 0 && (errno == EAGAIN || errno == EINTR)) {
+      stream.awaited |= direction;
+      return 0;
+    }
+    stream.awaited &= ~direction;
+    if (moved > 0) return moved;
+    if (!stream.broken_for) stream.broken_for.emplace();
+    if (stream.broken_for->elapsed() < kTimeForControlChannel) return 0;
+    const int other = roster_.members[peer];
+    throw Error(
+        ErrorKind::RankLost,
+        fmt::format("the connection from rank {} to rank {} broke. Check the network between them.",
+                    roster_.members[roster_.rank], other),
+        {other});
+  }
+
+  Roster roster_;
+  std::vector<Stream> streams_;
+  std::vector<pollfd> watched_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_tcp_backend(const SetUp& set_up, std::function<bool(int)> includes) {
+  return std::make_unique<TcpBackend>(
+      set_up.roster,
+      connect_mesh(set_up, {.connections_per_pair = kLanes, .includes = std::move(includes)}));
+}
+
+}  // namespace tutti::detail
