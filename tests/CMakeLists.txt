@@ -11,6 +11,13 @@ target_compile_definitions(tutti_test_support PUBLIC
   TUTTI_TEST_DATA_DIR="${CMAKE_CURRENT_SOURCE_DIR}/data"
   TUTTI_PROGRAM_DIR="${PROJECT_BINARY_DIR}")
 
+# How tests start the linked MPI library's launcher: also as root, and on few cores.
+if(TARGET tutti::mpi)
+  set(TUTTI_MPIRUN ${MPIEXEC_EXECUTABLE})
+  set(TUTTI_MPIRUN_ENVIRONMENT OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+      OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
+endif()
+
 # Defines a GoogleTest program. Each case runs in a process of its own, under a timeout.
 function(tutti_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
