@@ -8,6 +8,13 @@ target_compile_definitions(tutti_nn PRIVATE EIGEN_FAST_MATH=0 EIGEN_DONT_PARALLE
 target_compile_options(tutti_nn PRIVATE -fopenmp-simd -fno-trapping-math
   $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
 
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  # Only these two files assume more than SSE2, and they run only where the processor has it.
+  tutti_add_sources(tutti_nn cpu/x86)
+  set_source_files_properties(cpu/x86/avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mprfchw")
+  set_source_files_properties(cpu/x86/avx512.cpp PROPERTIES COMPILE_OPTIONS "-mavx512f;-mprfchw")
+endif()
+
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cuda/CMakeLists.txt)
   add_subdirectory(cuda)
 else()

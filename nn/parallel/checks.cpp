@@ -10,10 +10,6 @@
 #include "core/training/same_lines.h"
 #include "nn/modules/module_state.h"
 
-namespace tutti::detail {
-TUTTI_INTERNAL bool sums_in_tree_order(const Communicator& group, Device device);
-}
-
 namespace tutti::nn::detail {
 namespace {
 
