@@ -1,0 +1,11 @@
+add_library(tutti_nn_test_support STATIC support.cpp)
+tutti_set_defaults(tutti_nn_test_support)
+target_link_libraries(tutti_nn_test_support PUBLIC tutti_test_support tutti::nn)
+
+tutti_add_test(nn_test
+  SOURCES autograd_test.cpp cpu_test.cpp modules_test.cpp optim_test.cpp tensor_test.cpp
+  LIBRARIES tutti_nn_test_support)
+tutti_add_test(parallel_test
+  SOURCES ddp_test.cpp reducer_test.cpp shard_test.cpp
+  LIBRARIES tutti_nn_test_support)
+tutti_add_test(reference_test SOURCES reference_test.cpp LIBRARIES tutti_nn_test_support)

@@ -1,0 +1,208 @@
+// Every derivative against finite differences, and the rules of the backward pass.
+#include "tests/nn/support.h"
+
+namespace tutti::test {
+namespace {
+
+using namespace nn;
+using enum ErrorKind;
+using ::testing::ElementsAre;
+
+using Inputs = std::vector<Tensor>;
+
+struct Case {
+  const char* name;
+  std::vector<Shape> shapes;
+  std::function<Tensor(const Inputs&)> function;
+  bool needs_positive = false;
+};
+
+/// Values that are further from zero, and from each other, than a finite difference reaches.
+Tensor spaced_values(const Shape& shape, int seed, bool positive) {
+  Tensor result = empty(shape);
+  int index = seed * 5;
+  for (float& value : result.view().as<float>()) {
+    const float magnitude = 0.4F + 0.03F * static_cast<float>(++index * 17 % 41);
+    value = positive || index % 3 != 0 ? magnitude : -magnitude;
+  }
+  return result;
+}
+
+void check_against_finite_differences(const Case& op) {
+  constexpr float kStep = 0.005F;
+  Inputs inputs;
+  for (const Shape& shape : op.shapes) {
+    inputs.push_back(spaced_values(shape, static_cast<int>(inputs.size()), op.needs_positive));
+    inputs.back().set_requires_grad();
+  }
+  const Tensor output = op.function(inputs);
+  const Tensor weights = values(output.shape(), 9, 0.5F, 2);
+  output.backward(weights);
+
+  const NoGrad no_grad;
+  for (const Tensor& input : inputs) {
+    std::vector<float> slopes;
+    for (float& element : input.view().as<float>()) {
+      const float original = element;
+      element = original + kStep;
+      const Tensor above = op.function(inputs).clone();
+      element = original - kStep;
+      slopes.push_back(sum((above - op.function(inputs)) * weights).item() / (2 * kStep));
+      element = original;
+    }
+    EXPECT_TRUE(is_close(input.grad(), tensor(slopes, input.shape()), 2e-3F)) << op.name;
+  }
+}
+
+/// Runs a layer with `x[1]` and `x[2]` as its weight and bias.
+template <class Layer>
+Tensor through(Layer&& layer, const Inputs& x) {
+  layer.weight = x[1];
+  layer.bias = x[2];
+  return layer(x[0]);
+}
+
+TEST(Autograd, ElementwiseOperationsMatchFiniteDifferences) {
+  const Case cases[] = {
+      {"add", {{2, 3}, {3}}, [](auto& x) { return x[0] + x[1]; }},
+      {"subtract", {{2, 1}, {4, 1, 3}}, [](auto& x) { return x[0] - x[1]; }},
+      {"multiply", {{2, 3}, {}}, [](auto& x) { return x[0] * x[1]; }},
+      {"divide", {{2, 1}, {1, 3}}, [](auto& x) { return x[0] / x[1]; }},
+      {"scalars", {{5}}, [](auto& x) { return (2 - x[0] * 3) / 4 + 1; }},
+      {"reciprocal", {{5}}, [](auto& x) { return 2 / x[0]; }},
+      {"one input twice", {{5}}, [](auto& x) { return x[0] * x[0] + x[0]; }},
+      {"abs", {{5}}, [](auto& x) { return abs(x[0]); }},
+      {"exp", {{5}}, [](auto& x) { return exp(x[0]); }},
+      {"log", {{5}}, [](auto& x) { return log(x[0]); }, true},
+      {"sqrt", {{5}}, [](auto& x) { return sqrt(x[0]); }, true},
+      {"pow", {{5}}, [](auto& x) { return pow(x[0], 2.5F); }, true},
+      {"relu", {{5}}, [](auto& x) { return relu(x[0]); }},
+      {"gelu", {{5}}, [](auto& x) { return gelu(x[0]); }},
+      {"tanh", {{5}}, [](auto& x) { return tanh(x[0]); }},
+      {"sigmoid", {{5}}, [](auto& x) { return sigmoid(x[0]); }},
+      {"dropout", {{20}}, [](auto& x) { return manual_seed(1), dropout(x[0], 0.4F); }},
+  };
+  for (const Case& op : cases) check_against_finite_differences(op);
+}
+
+TEST(Autograd, ShapesAndReductionsMatchFiniteDifferences) {
+  const Case cases[] = {
+      {"clone", {{2, 3}}, [](auto& x) { return x[0].clone(); }},
+      {"transpose", {{2, 3, 4}}, [](auto& x) { return x[0].transpose(0, 2).contiguous(); }},
+      {"reshape", {{2, 3}}, [](auto& x) { return x[0].transpose(0, 1).reshape({-1}); }},
+      {"slice", {{3, 4}}, [](auto& x) { return x[0].slice(1, 1, 3); }},
+      {"select", {{3, 4}}, [](auto& x) { return x[0].select(1, 2); }},
+      {"expand", {{3, 1}}, [](auto& x) { return x[0].expand({2, 3, 4}); }},
+      {"cat", {{2, 3}, {2, 1}}, [](auto& x) { return cat({x[0], x[1], x[0]}, 1); }},
+      {"sum", {{2, 3}}, [](auto& x) { return sum(x[0]); }},
+      {"sum along", {{2, 3, 2}}, [](auto& x) { return sum(x[0], 1); }},
+      {"mean", {{2, 3}}, [](auto& x) { return mean(x[0]); }},
+      {"mean along", {{2, 3}}, [](auto& x) { return mean(x[0], -1, true); }},
+      {"max", {{2, 3}}, [](auto& x) { return max(x[0]); }},
+      {"max along", {{2, 3}}, [](auto& x) { return max(x[0], 0); }},
+      {"min", {{2, 3}}, [](auto& x) { return min(x[0]); }},
+      {"min along", {{2, 3}}, [](auto& x) { return min(x[0], 1); }},
+      {"softmax", {{3, 4}}, [](auto& x) { return softmax(x[0], 0); }},
+      {"log_softmax", {{3, 4}}, [](auto& x) { return log_softmax(x[0]); }},
+  };
+  for (const Case& op : cases) check_against_finite_differences(op);
+}
+
+TEST(Autograd, ProductsLossesAndLayersMatchFiniteDifferences) {
+  const Tensor classes = integers({2, 0, 3, 2}, {2, 2});
+  const Case cases[] = {
+      {"matmul", {{2, 3}, {3, 4}}, [](auto& x) { return matmul(x[0], x[1]); }},
+      {"matmul with itself", {{3, 3}}, [](auto& x) { return matmul(x[0], x[0]); }},
+      {"matmul of vectors", {{3}, {3}}, [](auto& x) { return matmul(x[0], x[1]); }},
+      {"matmul of rows", {{2, 2, 3}, {3, 2}}, [](auto& x) { return matmul(x[0], x[1]); }},
+      {"matmul of batches", {{2, 1, 2, 3}, {2, 3, 2}}, [](auto& x) { return matmul(x[0], x[1]); }},
+      {"linear", {{2, 2, 3}, {4, 3}, {4}}, [](auto& x) { return linear(x[0], x[1], x[2]); }},
+      {"linear twice", {{2, 3}, {3, 3}}, [](auto& x) { return linear(linear(x[0], x[1]), x[1]); }},
+      {"embedding", {{5, 3}}, [&](auto& x) { return embedding(classes, x[0]); }},
+      {"cross_entropy", {{2, 2, 4}}, [&](auto& x) { return cross_entropy(x[0], classes); }},
+      {"cross_entropy of each",
+       {{2, 2, 4}},
+       [&](auto& x) { return cross_entropy(x[0], classes, Reduction::None); }},
+      {"mse_loss", {{2, 3}, {2, 3}}, [](auto& x) { return mse_loss(x[0], x[1]); }},
+      {"LayerNorm", {{2, 5}, {5}, {5}}, [](auto& x) { return through(LayerNorm(5), x); }},
+      {"BatchNorm1d", {{4, 2, 2}, {2}, {2}}, [](auto& x) { return through(BatchNorm1d(2), x); }},
+  };
+  for (const Case& op : cases) check_against_finite_differences(op);
+}
+
+Tensor variable(float a, float b) { return tensor({a, b}, {2}).set_requires_grad(); }
+
+TEST(Autograd, AccumulatesUntilCleared) {
+  const Tensor w = tensor({1, 2}, {1, 2}).set_requires_grad();
+  EXPECT_FALSE(w.grad().defined());
+  for (int pass = 0; pass < 2; ++pass) linear(tensor({3, 4}, {1, 2}), w).backward();
+  EXPECT_THAT(w.grad().to_vector(), ElementsAre(6, 8));
+  w.zero_grad();
+  EXPECT_FALSE(w.grad().defined());
+  linear(tensor({5, 6}, {1, 2}), w).backward();
+  EXPECT_THAT(w.grad().to_vector(), ElementsAre(5, 6));
+}
+
+TEST(Autograd, HooksSeeTheCompleteGradientAndMayReplaceIt) {
+  const Tensor x = variable(1, 2);
+  std::vector<float> seen;
+  const int key = x.register_hook([&](const Tensor& gradient) {
+    seen = gradient.to_vector();
+    return Tensor();
+  });
+  const Tensor y = x * 3;
+  y.register_hook([](const Tensor& gradient) { return gradient * 10; });
+  sum(y + x).backward();
+  EXPECT_THAT(seen, ElementsAre(31, 31));
+  x.remove_hook(key);
+  sum(x).backward();
+  EXPECT_THAT(seen, ElementsAre(31, 31));
+  EXPECT_THAT(x.grad().to_vector(), ElementsAre(32, 32));
+}
+
+TEST(Autograd, RunsCustomFunctions) {
+  const Tensor x = variable(1, 2);
+  const Tensor ignored = variable(3, 4);
+  const auto reversed = [&](Backward backward) {
+    return sum(custom_function({x, ignored}, [&] { return x; }, std::move(backward)));
+  };
+  expect_error(InvalidArgument, {"1 gradients for 2 inputs"},
+               [&] { reversed([](auto& g) { return Inputs{g}; }).backward(); });
+  expect_error(InvalidArgument, {"float32[2]", "float32[]"},
+               [&] { reversed([](auto& g) { return Inputs{sum(g), g}; }).backward(); });
+  reversed([](auto& g) { return Inputs{-g, Tensor()}; }).backward();
+  EXPECT_THAT(x.grad().to_vector(), ElementsAre(-1, -1));
+  EXPECT_FALSE(ignored.grad().defined());
+}
+
+TEST(Autograd, RefusesWhatWouldGiveWrongGradients) {
+  const Tensor x = variable(1, 2);
+  expect_error(InvalidState, {"NoGrad"}, [&] { x.fill_(0); });
+  expect_error(InvalidState, {"detach()"}, [&] { zeros({2}).copy_(x); });
+  expect_error(InvalidArgument, {"scalar"}, [&] { (x * 2).backward(); });
+  expect_error(InvalidState, {"NoGrad"}, [&] {
+    const NoGrad no_grad;
+    sum(x).backward();
+  });
+
+  const Tensor loss = sum(x * x);
+  const Tensor stale = sum(x * x);
+  loss.backward();
+  expect_error(InvalidState, {"already run"}, [&] { loss.backward(); });
+  SGD({x}).step();
+  expect_error(InvalidState, {"changed in place"}, [&] { stale.backward(); });
+  EXPECT_THAT(x.grad().to_vector(), ElementsAre(2, 4));
+}
+
+TEST(Autograd, RunsAndFreesLongChainsWithoutRecursion) {
+  const Tensor x = variable(1, 2);
+  for (const bool runs : {true, false}) {
+    Tensor y = x;
+    for (int link = 0; link < 100000; ++link) y = y + 1;
+    if (runs) sum(y).backward();
+  }
+  EXPECT_THAT(x.grad().to_vector(), ElementsAre(1, 1));
+}
+
+}  // namespace
+}  // namespace tutti::test

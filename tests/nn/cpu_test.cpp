@@ -1,0 +1,148 @@
+// The CPU's kernels: products, threads, vector widths and memory.
+#include <filesystem>
+
+#include "core/support/threads.h"
+#include "nn/cpu/memory.h"
+#include "nn/cpu/vectors.h"
+#include "tests/nn/support.h"
+
+namespace tutti::test {
+namespace {
+
+using namespace nn;
+using nn::detail::limit_vector_set;
+using nn::detail::VectorSet;
+using tutti::detail::set_core_share;
+
+constexpr VectorSet kVectorSets[] = {VectorSet::Baseline, VectorSet::Avx2, VectorSet::Avx512};
+
+/// A matrix that starts off any alignment and has gaps between its rows, or columns.
+Tensor awkward_matrix(std::int64_t rows, std::int64_t columns, bool transposed, int seed) {
+  if (transposed) return awkward_matrix(columns, rows, false, seed).transpose(0, 1);
+  return values({rows, columns + 3}, seed).slice(1, 1, columns + 1);
+}
+
+TEST(Cpu, EveryProductMatchesPlainSums) {
+  const std::array<std::int64_t, 3> sizes[] = {{1, 1, 1},     {5, 3, 7},     {7, 17, 9},
+                                               {64, 10, 33},  {50, 70, 300}, {131, 49, 20},
+                                               {70, 2100, 9}, {3, 21, 4200}, {2, 1100, 260}};
+  for (const auto& [m, n, k] : sizes) {
+    for (const int layout : {0, 1, 2, 3}) {
+      const Tensor x = awkward_matrix(m, k, (layout & 1) != 0, 1);
+      const Tensor weight = awkward_matrix(n, k, (layout & 2) != 0, 2);
+      const Tensor bias = values({n}, 3);
+      const Tensor expected = sum(x.reshape({m, 1, k}) * weight, 2) + bias;
+      for (const VectorSet set : kVectorSets) {
+        limit_vector_set(set);
+        EXPECT_TRUE(is_close(linear(x, weight, bias), expected))
+            << m << " x " << n << " x " << k << ", layout " << layout << ", set " << int(set);
+      }
+    }
+  }
+}
+
+/// A few steps of a model that is large enough for every kernel to use threads.
+Snapshot train() {
+  manual_seed(3);
+  Sequential model;
+  model.add<Embedding>(50, 333);
+  model.add<Linear>(333, 401);
+  model.add<LayerNorm>(401);
+  model.add<GELU>();
+  model.add<Dropout>(0.1F);
+  model.add<Linear>(401, 259);
+  AdamW optimizer(model.parameters());
+  for (int step = 0; step < 2; ++step) {
+    optimizer.zero_grad();
+    cross_entropy(model(labels(301, step, 50)), labels(301, step + 9, 259)).backward();
+    clip_grad_norm(model.parameters(), 0.1F);
+    optimizer.step();
+  }
+  return snapshot(model, optimizer);
+}
+
+std::ptrdiff_t count_threads() {
+  return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
+}
+
+TEST(Cpu, ResultsDoNotDependOnTheNumberOfThreads) {
+  for (const VectorSet set : {VectorSet::Baseline, VectorSet::Avx512}) {
+    limit_vector_set(set);
+    set_core_share(1);
+    const Snapshot alone = train();
+    for (const int threads : {2, 3, 7}) {
+      set_core_share(threads);
+      EXPECT_TRUE(train() == alone) << threads << " threads";
+    }
+  }
+}
+
+TEST(Cpu, ResultsDoNotDependOnAlignmentOrVectorWidth) {
+  const auto run = [](std::int64_t offset) {
+    const Tensor x = empty({offset + 37 * 45}).slice(0, offset, offset + 37 * 45).reshape({37, 45});
+    x.copy_(values({37, 45}, 1));
+    return std::pair(bits(sum(sigmoid(x) * x / 3, 1) + sum(sum(x, 0))),
+                     bits(matmul(x, x.transpose(0, 1))));
+  };
+  const auto widest = run(0);
+  for (const VectorSet set : kVectorSets) {
+    limit_vector_set(set);
+    const auto aligned = run(0);
+    EXPECT_EQ(aligned.first, widest.first);
+    // Eigen's product rounds twice where the others fuse.
+    if (set != VectorSet::Baseline) {
+      EXPECT_EQ(aligned.second, widest.second);
+    }
+    for (const std::int64_t offset : {1, 2, 7}) EXPECT_EQ(run(offset), aligned);
+  }
+}
+
+TEST(Cpu, ThreadsStayWithinTheShareAndSurviveAFork) {
+  set_core_share(1);
+  train();
+  on_ranks(1, [](Communicator&) {
+    const std::ptrdiff_t before = count_threads();
+    set_core_share(1);
+    const Snapshot expected = train();
+    EXPECT_EQ(count_threads(), before);
+    set_core_share(3);
+    train();
+    EXPECT_EQ(count_threads(), before + 2);
+    on_ranks(1, [&](Communicator&) {
+      const std::ptrdiff_t inherited = count_threads();
+      set_core_share(2);
+      EXPECT_TRUE(train() == expected);
+      EXPECT_EQ(count_threads(), inherited + 1);
+    });
+  });
+}
+
+TEST(Cpu, ASteadyStepTakesNoNewMemoryForTensors) {
+  on_ranks(2, [](Communicator& world) {
+    set_core_share(1);
+    for (const DdpOptions& options : {DdpOptions{},
+                                      {.shard = Shard::Optimizer},
+                                      {.shard = Shard::Full},
+                                      {.virtual_ranks = 8},
+                                      {.compression = DType::BFloat16}}) {
+      DistributedDataParallel model(mlp({100, 600, 500, 10}), world, options);
+      AdamW optimizer(model.parameters());
+      const auto misses_in = [&](int steps) {
+        const std::uint64_t before = nn::detail::cache_misses();
+        for (int step = 0; step < steps; ++step) {
+          optimizer.zero_grad();
+          for (const int rank : model.local_ranks()) {
+            cross_entropy(model(values({32, 100}, rank)), labels(32, step, 10)).backward();
+          }
+          optimizer.step();
+        }
+        return nn::detail::cache_misses() - before;
+      };
+      EXPECT_GT(misses_in(2), 0);
+      EXPECT_EQ(misses_in(4), 0);
+    }
+  });
+}
+
+}  // namespace
+}  // namespace tutti::test
