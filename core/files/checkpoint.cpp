@@ -2,6 +2,7 @@
 #include <set>
 
 #include <tutti/checkpoint.h>
+#include <tutti/random.h>
 
 #include "core/files/chunks.h"
 #include "core/files/file.h"
@@ -17,11 +18,22 @@ using namespace detail;
 namespace {
 
 using Entries = std::vector<CheckpointEntry>;
-using Texts = std::map<std::string, std::string*>;
+
+struct Text {
+  std::function<std::string()> get;
+  std::function<void(const std::string&)> set;
+  /// Optional.
+  std::function<void(const std::string&)> check;
+};
+using Texts = std::map<std::string, Text>;
 
 CheckpointEntry entry_of(const std::string& name, View data,
                          const std::vector<std::int64_t>& shape) {
   return {.info = info_of(name, data, shape), .data = data};
+}
+
+[[noreturn]] void refuse_second(const std::string& name) {
+  refuse("the checkpoint has two things named \"{}\". Rename one.", name);
 }
 
 void validate(const CheckpointEntry& entry) {
@@ -129,14 +141,17 @@ class Loading {
     world_.broadcast(output, 0, call_);
   }
 
-  void fill(const Texts& texts) const {
+  /// Hands the file's value of each text to that text's `take`, on every rank.
+  void deliver(const Texts& texts, std::function<void(const std::string&)> Text::* take) {
     std::vector<std::string> pairs;
     for (const auto& [name, text] : texts) {
-      if (!file_ || !file_->metadata().contains(name)) continue;
+      if (!(text.*take) || !file_ || !file_->metadata().contains(name)) continue;
       pairs.insert(pairs.end(), {name, file_->metadata().at(name)});
     }
     pairs = broadcast_strings(world_, pairs, call_);
-    for (std::size_t at = 0; at + 1 < pairs.size(); at += 2) *texts.at(pairs[at]) = pairs[at + 1];
+    for (std::size_t at = 0; at + 1 < pairs.size(); at += 2) {
+      failure_.attempt([&] { (texts.at(pairs[at]).*take)(pairs[at + 1]); });
+    }
   }
 
   void share_failure() const { failure_.share(world_, call_); }
@@ -160,6 +175,10 @@ struct Checkpoint::State {
   std::vector<std::function<Entries()>> sources = {};
   Texts texts = {};
 
+  void add(const std::string& name, Text text) {
+    if (!texts.emplace(name, std::move(text)).second) refuse_second(name);
+  }
+
   /// Collective. What the added objects hold now, which all ranks agree on.
   Entries gather_entries(const CallOptions& call) const {
     meet(world, call);
@@ -171,9 +190,7 @@ struct Checkpoint::State {
       for (const auto& source : sources) {
         for (CheckpointEntry& entry : source()) {
           validate(entry);
-          if (!names.insert(entry.info.name).second) {
-            refuse("the checkpoint has two things named \"{}\". Rename one.", entry.info.name);
-          }
+          if (!names.insert(entry.info.name).second) refuse_second(entry.info.name);
           items.push_back(entry.info.name + ' ' + type_and_shape(entry.info));
           entries.push_back(std::move(entry));
         }
@@ -197,9 +214,16 @@ void Checkpoint::add(const std::string& name, View data, const std::vector<std::
 }
 
 void Checkpoint::add(const std::string& name, std::string& text) {
-  if (!state_->texts.emplace(name, &text).second) {
-    refuse("the checkpoint has two things named \"{}\". Rename one.", name);
-  }
+  state_->add(name, {[&text] { return text; }, [&text](const auto& value) { text = value; }, {}});
+}
+
+void Checkpoint::add_random_state() {
+  const auto try_out = [](const std::string& value) {
+    const std::string before = random_state();
+    set_random_state(value);
+    set_random_state(before);
+  };
+  state_->add("random_state", {random_state, set_random_state, try_out});
 }
 
 void Checkpoint::add_array(const std::string& name, std::function<View()> view) {
@@ -209,12 +233,12 @@ void Checkpoint::add_array(const std::string& name, std::function<View()> view) 
   });
 }
 
-void Checkpoint::add_entries(const std::string& prefix, std::function<Entries()> list) {
-  state_->sources.emplace_back([prefix, list = std::move(list)] {
+void Checkpoint::add_entries(const std::string& name, std::function<Entries()> list) {
+  state_->sources.emplace_back([name, list = std::move(list)] {
     Entries entries = list();
-    if (prefix.empty()) return entries;
+    if (name.empty()) return entries;
     for (CheckpointEntry& entry : entries) {
-      entry.info.name = entry.info.name.empty() ? prefix : prefix + '/' + entry.info.name;
+      entry.info.name = entry.info.name.empty() ? name : name + '/' + entry.info.name;
     }
     return entries;
   });
@@ -234,7 +258,7 @@ void Checkpoint::save(const std::string& path, const SaveOptions& options) const
     std::vector<TensorInfo> infos(entries.size());
     std::ranges::transform(entries, infos.begin(), &CheckpointEntry::info);
     Metadata metadata;
-    for (const auto& [name, text] : state_->texts) metadata[name] = *text;
+    for (const auto& [name, text] : state_->texts) metadata[name] = text.get();
     writer.emplace(path, infos, metadata, options.require_finite);
   });
   for (std::size_t index = 0; index < entries.size(); ++index) {
@@ -262,6 +286,7 @@ void Checkpoint::load(const std::string& path, const LoadOptions& options) const
   for (const CheckpointEntry& entry : entries) {
     if (entry.check) loading.deliver(entry.info, entry.check);
   }
+  loading.deliver(state_->texts, &Text::check);
   loading.share_failure();
 
   for (const CheckpointEntry& entry : entries) {
@@ -271,7 +296,7 @@ void Checkpoint::load(const std::string& path, const LoadOptions& options) const
       loading.fill(entry.info, entry.data);
     }
   }
-  loading.fill(state_->texts);
+  loading.deliver(state_->texts, &Text::set);
   loading.share_failure();
 }
 

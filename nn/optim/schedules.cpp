@@ -67,6 +67,12 @@ void Scheduler::step() {
   apply_schedule(*optimizer_);
 }
 
+void Scheduler::set_base_lr(double lr) {
+  if (!std::isfinite(lr) || lr < 0) refuse("the learning rate cannot be {}", lr);
+  for (ParameterGroup& group : optimizer_->groups) group.base_lr = lr;
+  apply_schedule(*optimizer_);
+}
+
 std::int64_t Scheduler::step_count() const { return optimizer_->schedule_step; }
 
 }  // namespace tutti::nn

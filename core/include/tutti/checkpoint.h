@@ -73,6 +73,11 @@ class TUTTI_API Checkpoint {
     }
   }
 
+  /// The entries that `list` gives at each save or load, named as above.
+  void add_entries(const std::string& name, std::function<std::vector<CheckpointEntry>()> list);
+  /// The streams of <tutti/random.h>, as the text "random_state".
+  void add_random_state();
+
   /// Collective. Replaces `path` in one step, holding one tensor at a time.
   void save(const std::string& path, const SaveOptions& options = {}) const;
   /// Collective. Changes nothing unless the file is whole and all names and shapes fit. Floats
@@ -84,7 +89,6 @@ class TUTTI_API Checkpoint {
   void check_writable(const std::string& path, CallSite site = {}) const;
 
  private:
-  void add_entries(const std::string& prefix, std::function<std::vector<CheckpointEntry>()> list);
   void add_array(const std::string& name, std::function<View()> view);
 
   struct State;

@@ -102,6 +102,8 @@ class TUTTI_API Scheduler {
   /// Call it after `Optimizer::step`, or after each epoch.
   void step();
   std::int64_t step_count() const;
+  /// Carries on as if all groups had begun with `lr`, as after loading a run that diverged.
+  void set_base_lr(double lr);
   /// "step" (int64) and "param_groups/G/base_lr" (float64).
   std::vector<StateEntry> state() const;
 

@@ -1,0 +1,71 @@
+#include <tutti/nn/autograd.h>
+#include <tutti/nn/checkpoint.h>
+
+namespace tutti::nn {
+namespace {
+
+std::vector<CheckpointEntry> entries_of(const std::vector<StateEntry>& state) {
+  std::vector<CheckpointEntry> entries;
+  entries.reserve(state.size());
+  for (const StateEntry& entry : state) {
+    const auto get = [read = entry.read](View output) {
+      const Tensor whole = read();  // Collective, though only rank 0 has use for it.
+      if (output.count() > 0) whole.copy_to(output);
+    };
+    const auto set = [write = entry.write, shape = entry.shape](ConstView value) {
+      // Borrowed, so that no copy as large as the tensor stays in the cache of tensors' memory.
+      write(borrow({const_cast<void*>(value.data()), value.count(), value.dtype()}, shape));
+    };
+    entries.push_back({.info = {entry.name, entry.dtype, entry.shape}, .get = get, .set = set});
+  }
+  return entries;
+}
+
+Checkpoint weights_of(const Communicator& world, const Module& model) {
+  Checkpoint checkpoint(world);
+  checkpoint.add("", model);
+  return checkpoint;
+}
+
+}  // namespace
+
+std::vector<CheckpointEntry> checkpoint_entries(const Module& model) {
+  return entries_of(model.state());
+}
+
+std::vector<CheckpointEntry> checkpoint_entries(const Scheduler& scheduler) {
+  return entries_of(scheduler.state());
+}
+
+std::vector<CheckpointEntry> checkpoint_entries(const Optimizer& optimizer, const Module& model) {
+  return entries_of(optimizer.state(model));
+}
+
+std::vector<CheckpointEntry> checkpoint_entries(const Tensor& tensor) {
+  const auto write = [tensor](const Tensor& value) {
+    const NoGrad no_grad;
+    tensor.copy_(value);
+  };
+  return entries_of(
+      {{"", tensor.dtype(), tensor.shape(), [tensor] { return tensor.whole(); }, write}});
+}
+
+Checkpoint make_checkpoint(const Communicator& world, Module& model, Optimizer& optimizer) {
+  Checkpoint checkpoint = weights_of(world, model);
+  checkpoint.add_entries("optimizer",
+                         [&optimizer, &model] { return checkpoint_entries(optimizer, model); });
+  checkpoint.add_random_state();
+  return checkpoint;
+}
+
+void save_weights(const Communicator& world, const Module& model, const std::string& path,
+                  const SaveOptions& options) {
+  weights_of(world, model).save(path, options);
+}
+
+void load_weights(const Communicator& world, Module& model, const std::string& path,
+                  const LoadOptions& options) {
+  weights_of(world, model).load(path, options);
+}
+
+}  // namespace tutti::nn
