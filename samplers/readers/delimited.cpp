@@ -15,9 +15,11 @@ std::string read_text(Input& input) {
   std::string text = decode_text(input.read_all());
   // Old programs end a file with Ctrl-Z, or pad it with zeros.
   text.erase(text.find_last_not_of(std::string_view("\x1A\0", 2)) + 1);
-  if (text.find('\0') != text.npos) {
-    fail(ErrorKind::BadData, "{} is neither text, nor an IDX or .npy file. Save it as CSV or .npy.",
-         input.path());
+  if (const std::size_t zero = text.find('\0'); zero != text.npos) {
+    fail(ErrorKind::BadData,
+         "{} is neither text (line {} holds a zero byte), nor an IDX or .npy file. Save it as CSV "
+         "or .npy.",
+         input.path(), count_line_ends(text.substr(0, zero)) + 1);
   }
   return text;
 }
@@ -39,12 +41,7 @@ class DelimitedReader {
       for (const Cell& cell : layout_.header->cells) names_.push_back(cell.unescaped());
       names_.resize(layout_.last);
     }
-    const std::optional<std::size_t> hinted = column_by_name(label_hint);
-    label_ = hinted ? *hinted : find_label(options.label);
-    for (std::size_t column = layout_.first; column < layout_.last; ++column) {
-      const bool names_rows = layout_.has_row_names && column == layout_.first;
-      if (column != label_ && !names_rows) features_.push_back(column);
-    }
+    choose_columns(options, label_hint);
     if (options.decimal == DecimalMark::Auto) {
       find_decimal_mark();
     } else {
@@ -86,6 +83,11 @@ class DelimitedReader {
       table.label_name = names_[label_];
     }
     notes.push_back(describe());
+    for (const std::string& name : table.feature_names) {
+      if (!is_one_of(lower_case(name), {"id", "index"})) continue;
+      notes.push_back(fmt::format("{}: {} is used as a feature. The ignore option leaves it out.",
+                                  path_, excerpt(name)));
+    }
     return table;
   }
 
@@ -131,12 +133,28 @@ class DelimitedReader {
     return {};
   }
 
-  std::size_t find_label(const std::string& label) const {
-    if (const auto column = column_by_name(label)) return *column;
-    if (const auto column = column_by_number(label, layout_.first, layout_.last)) return *column;
-    refuse("{} has no column {} for the labels. Give a number from {} to {}{}.", path_,
-           excerpt(label), layout_.first + 1, layout_.last,
+  std::size_t find_column(const std::string& name, std::string_view purpose) const {
+    if (const auto column = column_by_name(name)) return *column;
+    if (const auto column = column_by_number(name, layout_.first, layout_.last)) return *column;
+    refuse("{} has no column {} {}. Give a number from {} to {}{}.", path_, excerpt(name), purpose,
+           layout_.first + 1, layout_.last,
            layout_.header ? ", or one of " + list_some(names_) : "; it has no header");
+  }
+
+  void choose_columns(const ReadOptions& options, const std::string& label_hint) {
+    std::vector<bool> ignored(layout_.last);
+    for (const std::string& name : options.ignore) ignored[find_column(name, "to ignore")] = true;
+    if (const auto hinted = column_by_name(label_hint)) {
+      label_ = *hinted;
+    } else {
+      label_ = find_column(options.label, "for the labels");
+      while (options.label.empty() && label_ > layout_.first && ignored[label_]) --label_;
+    }
+    if (layout_.has_row_names) ignored[layout_.first] = true;
+    for (std::size_t column = layout_.first; column < layout_.last; ++column) {
+      if (column != label_ && !ignored[column]) features_.push_back(column);
+    }
+    if (features_.empty()) refuse("{} has no column left for features", path_);
   }
 
   /// The first number that reads in only one way decides for the whole file.
@@ -227,8 +245,8 @@ class DelimitedReader {
            excerpt(text), mark_ == '.' ? "point" : "comma", mark_reason_);
     }
     fail(ErrorKind::BadData,
-         "{}: {} is not a number. Correct it, remove the column, or choose it as the label.", where,
-         excerpt(text));
+         "{}: {} is not a number. Correct it, or name its column in the label or ignore option.",
+         where, excerpt(text));
   }
 
   /// A row that was taken for part of the header, but has one of the labels, is faulty data.

@@ -152,12 +152,18 @@ Layout find_layout(std::string_view text, const std::string& label) {
   Layout layout{.rows = choose_separator(text)};
   std::tie(layout.first, layout.last) = usual_extent(sample_of(layout.rows));
 
-  constexpr std::size_t kMostHeaderLines = 3;
+  constexpr std::size_t kMostHeaderLines = 4;
   std::size_t header_lines = 0;
+  RecordReader second_line = layout.rows;
   RecordReader reader = layout.rows;
   for (Record row; reader.next(row); layout.rows = reader) {
-    // More rows of words than a header has are data, and their faults must be reported.
-    if (layout.header && !row.is_comment && ++header_lines == kMostHeaderLines) break;
+    if (!row.is_comment && row.last == layout.last && could_be_header(row, layout, label)) {
+      if (++header_lines == 2) second_line = layout.rows;
+      if (header_lines > kMostHeaderLines) {
+        layout.rows = second_line;  // They are data after all, whose faults must be reported.
+        break;
+      }
+    }
     if (could_be_header(row, layout, label)) {
       if (!layout.header) {
         layout.header = row;

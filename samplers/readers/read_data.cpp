@@ -51,6 +51,8 @@ Table read_table(const std::string& path, const ReadOptions& options, const Tabl
     return read_delimited(input, options, train != nullptr ? train->label_name : "", notes);
   }
 
+  if (!options.ignore.empty())
+    refuse("{} is an array, and only a table's columns can be ignored", path);
   std::string label_path = train != nullptr              ? options.test_label
                            : names_a_file(options.label) ? options.label
                                                          : "";

@@ -58,6 +58,8 @@ struct ReadOptions {
   bool standardize = false;
   /// For a table whose numbers could be read both ways, such as 1,234.
   DecimalMark decimal = DecimalMark::Auto;
+  /// A table's columns that are no features, such as names and remarks, given like `label`.
+  std::vector<std::string> ignore = {};
 };
 
 struct DataSplits {
