@@ -1,0 +1,199 @@
+#include "examples/train_mlp/flags.h"
+
+#include <charconv>
+#include <filesystem>
+#include <string_view>
+
+#include <CLI/CLI.hpp>
+#include <fmt/core.h>
+
+namespace {
+
+constexpr std::int64_t kBillion = 1'000'000'000;
+
+template <class Number>
+Number parse_number(const std::string& flag, std::string_view text, Number least, Number most) {
+  Number value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error == std::errc() && end == text.data() + text.size() && value >= least && value <= most) {
+    return value;
+  }
+  throw CLI::ValidationError(flag,
+                             fmt::format("\"{}\" is not a {}number from {} to {}", text,
+                                         std::is_integral_v<Number> ? "whole " : "", least, most));
+}
+
+/// CLI11's own conversion would read 010 as 8, and let NaN through any range.
+template <class Target, class Number>
+CLI::Option* add_number(CLI::App& app, const std::string& flag, Target& target, Number least,
+                        Number most, const std::string& help) {
+  const auto store = [=, &target](const std::string& text) {
+    target = parse_number(flag, text, least, most);
+  };
+  return app.add_option_function<std::string>(flag, store, help)
+      ->type_name(std::is_integral_v<Number> ? "N" : "X");
+}
+
+CLI::Option* add_count(CLI::App& app, const std::string& flag, auto& target, std::int64_t least,
+                       std::int64_t most, const std::string& help) {
+  return add_number(app, flag, target, least, most, help);
+}
+
+CLI::Option* add_text(CLI::App& app, const std::string& flag, std::string& target,
+                      const std::string& type, const std::string& help) {
+  const auto is_given = [](const std::string& text) { return text.empty() ? "it is empty" : ""; };
+  return app.add_option(flag, target, help)->type_name(type)->check(is_given);
+}
+
+CLI::Option* add_choice(CLI::App& app, const std::string& flag, std::string& target,
+                        const std::vector<std::string>& choices, const std::string& help) {
+  const std::string listed = CLI::detail::join(choices, ", ");
+  const auto is_listed = [=](const std::string& text) {
+    if (std::ranges::find(choices, text) != choices.end()) return std::string();
+    return fmt::format("\"{}\" is not one of {}", text, listed);
+  };
+  return app.add_option(flag, target, fmt::format("{}: {}", help, listed))
+      ->type_name("NAME")
+      ->default_str(target)
+      ->check(is_listed);
+}
+
+std::vector<std::int64_t> parse_widths(const std::string& text) {
+  std::vector<std::int64_t> widths;
+  if (text.empty() || text == "none") return widths;
+  for (std::string& width : CLI::detail::split(text, ',')) {
+    widths.push_back(parse_number<std::int64_t>("--hidden", CLI::detail::trim(width), 1, 1 << 20));
+  }
+  return widths;
+}
+
+bool same_file(const std::string& first, const std::string& second) {
+  std::error_code error;
+  const auto resolve = [&](const std::string& path) {
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
+  };
+  return !first.empty() && !second.empty() && resolve(first) == resolve(second) && !error;
+}
+
+/// Refuses what would quietly lose a file or ignore a flag.
+void check_together(const Flags& flags) {
+  if (flags.momentum != 0 && flags.optimizer != "sgd") {
+    throw CLI::ValidationError("--momentum needs --optimizer sgd");
+  }
+  if (same_file(flags.output, flags.checkpoint)) {
+    throw CLI::ValidationError("--output and --checkpoint must be different files");
+  }
+  for (const std::string& input :
+       {flags.data, flags.reading.test_data, flags.reading.label, flags.reading.test_label}) {
+    if (same_file(input, flags.output) || same_file(input, flags.checkpoint)) {
+      throw CLI::ValidationError(input + " holds data, and would be overwritten");
+    }
+  }
+}
+
+}  // namespace
+
+Flags parse_flags(int argc, char** argv) {
+  Flags flags;
+  std::string hidden = "256,128";
+  std::string decimal = "auto";
+  CLI::App app("Trains a multilayer perceptron to classify, on all ranks of a job.", "train_mlp");
+  app.footer("Example: tutti-run -n 4 train_mlp --data iris.csv --standardize --epochs 50");
+  app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  app.get_formatter()->column_width(30);
+
+  app.option_defaults()->group("Data");
+  CLI::Option* data =
+      add_text(app, "--data", flags.data, "PATH",
+               "IDX folder, .npy array, or CSV or TSV table. Default: Fashion-MNIST");
+  add_text(app, "--label", flags.reading.label, "COLUMN",
+           "Name, number from 1, or .npy file. Default: the last column")
+      ->needs(data);
+  add_text(app, "--test-data", flags.reading.test_data, "PATH", "Evaluate on this after each epoch")
+      ->needs(data);
+  add_text(app, "--test-label", flags.reading.test_label, "FILE", "The .npy labels of --test-data")
+      ->needs(data);
+  app.add_option("--ignore", flags.reading.ignore,
+                 "A table's columns to leave out, such as id,name")
+      ->type_name("LIST")
+      ->delimiter(',')
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+      ->needs(data);
+  CLI::Option* standardize = app.add_flag("--standardize", flags.reading.standardize,
+                                          "Give each feature mean 0 and deviation 1");
+  add_choice(app, "--decimal", decimal, {"auto", "point", "comma"}, "A table's decimal mark");
+  app.add_flag("--generated-data", flags.generated_data,
+               "Train on generated data, as where Fashion-MNIST is missing")
+      ->excludes(data)
+      ->excludes(standardize);
+  add_count(app, "--workers", flags.workers, 0, 256, "Threads that make batches ahead")
+      ->default_str("0");
+
+  app.option_defaults()->group("Training");
+  app.add_option("--hidden", hidden, "Widths of the hidden layers, or none")
+      ->type_name("LIST")
+      ->default_str(hidden);
+  add_count(app, "--epochs", flags.epochs, 0, kBillion, "Passes over the data")->default_str("3");
+  add_count(app, "--batch-size", flags.batch_size, 1, kBillion, "Samples in a step, per rank")
+      ->default_str("64");
+  add_choice(app, "--optimizer", flags.optimizer, {"adamw", "adam", "sgd"},
+             "With PyTorch's defaults");
+  add_number(app, "--lr", flags.lr, 0.0, 1e38, "Learning rate")->default_str("0.001");
+  add_number(app, "--momentum", flags.momentum, 0.0, 1.0, "For sgd")->default_str("0");
+  add_number(app, "--weight-decay", flags.weight_decay, 0.0, 1e38,
+             "Default: 0.01 for adamw, else 0");
+  add_choice(app, "--schedule", flags.schedule, {"constant", "step", "cosine", "warmup"},
+             "Of the rate");
+  add_number(app, "--seed", flags.seed, std::uint64_t{0}, ~std::uint64_t{0},
+             "For the first weights and the order of samples")
+      ->default_str("0");
+
+  app.option_defaults()->group("Ranks");
+  add_choice(app, "--backend", flags.backend, {"auto", "shm", "tcp", "mpi", "nccl", "gloo"},
+             "Overrides TUTTI_BACKEND");
+  add_choice(app, "--device", flags.device, {"auto", "cpu", "cuda"}, "Where to compute");
+  add_choice(app, "--shard", flags.shard, {"auto", "none", "optimizer", "full"},
+             "What ranks split up");
+  add_count(app, "--virtual-ranks", flags.virtual_ranks, 1, 1 << 20,
+            "Give the bits of a run on this many ranks");
+
+  app.option_defaults()->group("Files and output");
+  add_text(app, "--init", flags.init, "FILE", "Start from these weights (safetensors)");
+  add_text(app, "--output", flags.output, "FILE", "Write the final weights (safetensors)");
+  CLI::Option* checkpoint = add_text(app, "--checkpoint", flags.checkpoint, "FILE",
+                                     "Save the whole run after each epoch, and on SIGTERM");
+  add_count(app, "--checkpoint-every", flags.checkpoint_every, 0, kBillion * kBillion,
+            "Also save every so many steps")
+      ->needs(checkpoint);
+  app.add_flag("--resume", flags.resume, "Carry on from --checkpoint, if it exists")
+      ->needs(checkpoint);
+  add_count(app, "--max-steps", flags.max_steps, 0, kBillion * kBillion,
+            "Save and stop at this step, counted across resumes");
+  app.add_flag("--json", flags.json, "Print one JSON object per epoch, and the rest as stderr");
+
+  try {
+    app.parse(argc, argv);
+    flags.hidden = parse_widths(hidden);
+    flags.lr_is_given = app.count("--lr") > 0;
+    check_together(flags);
+  } catch (const CLI::CallForHelp&) {
+    throw Usage{app.help(), 0};
+  } catch (const CLI::ParseError& error) {
+    throw Usage{fmt::format("train_mlp: {}. See --help.\n", error.what()), 2};
+  }
+  if (decimal == "point") flags.reading.decimal = tutti::DecimalMark::Point;
+  if (decimal == "comma") flags.reading.decimal = tutti::DecimalMark::Comma;
+  return flags;
+}
+
+std::string describe_settings(const Flags& flags, int world_size) {
+  std::string text =
+      fmt::format("--batch-size {} --optimizer {} --lr {} --schedule {} --seed {}",
+                  flags.batch_size, flags.optimizer, flags.lr, flags.schedule, flags.seed);
+  if (flags.schedule != "constant") text += fmt::format(" --epochs {}", flags.epochs);
+  if (flags.momentum != 0) text += fmt::format(" --momentum {}", flags.momentum);
+  if (flags.weight_decay) text += fmt::format(" --weight-decay {}", *flags.weight_decay);
+  if (flags.reading.standardize) text += " --standardize";
+  const int ranks = flags.virtual_ranks > 0 ? flags.virtual_ranks : world_size;
+  return text + fmt::format(" on {} rank{}", ranks, ranks == 1 ? "" : "s");
+}

@@ -1,0 +1,14 @@
+// How the program starts and ends, so that a mistake gives one message and not one for each rank.
+#pragma once
+
+#include <tutti/comm.h>
+
+#include "examples/train_mlp/flags.h"
+
+/// Reads the flags, joins the other ranks and runs `body`. Gives the exit status.
+int run_job(int argc, char** argv, int (*body)(const tutti::Communicator&, const Flags&));
+
+/// From now on SIGTERM only asks to stop.
+void defer_sigterm();
+/// Collective. Whether any rank has been asked.
+bool sigterm_arrived(const tutti::Communicator& world);
