@@ -1,0 +1,1 @@
+tutti_add_test(files_test SOURCES safetensors_test.cpp checkpoint_test.cpp helpers_test.cpp)
