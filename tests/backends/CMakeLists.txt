@@ -1,0 +1,27 @@
+find_package(rapidcheck REQUIRED)
+
+add_library(tutti_test_bare_job STATIC bare_job.cpp test_network.cpp)
+tutti_set_defaults(tutti_test_bare_job)
+target_link_libraries(tutti_test_bare_job PUBLIC tutti_test_support)
+
+tutti_add_test(backends_test
+  SOURCES hosts_test.cpp launchers_test.cpp lost_rank_test.cpp mismatch_test.cpp process_test.cpp
+          property_test.cpp start_up_test.cpp
+  LIBRARIES tutti_test_bare_job tutti_test_trial rapidcheck)
+
+foreach(program probe huge_counts)
+  add_executable(${program} ${program}.cpp)
+  tutti_set_defaults(${program})
+  target_link_libraries(${program} PRIVATE tutti::comm)
+endforeach()
+add_dependencies(backends_test probe conformance)
+
+if(TARGET tutti::mpi)
+  add_executable(mpi_host mpi_host.cpp)
+  tutti_set_defaults(mpi_host)
+  target_link_libraries(mpi_host PRIVATE tutti::mpi)
+  add_dependencies(backends_test mpi_host)
+  # The arguments of `env` that start the launcher.
+  string(JOIN "\",\"" words ${TUTTI_MPIRUN_ENVIRONMENT} ${TUTTI_MPIRUN})
+  target_compile_definitions(backends_test PRIVATE TUTTI_TEST_MPIRUN="${words}")
+endif()

@@ -1,0 +1,141 @@
+// Ranks that disagree.
+#include <gtest/gtest.h>
+
+#include "tests/backends/bare_job.h"
+#include "tests/support/errors.h"
+
+namespace tutti::test {
+namespace {
+
+class Mismatch : public testing::TestWithParam<const char*> {
+ protected:
+  /// Rank 1 of 3 makes the odd call. Small and large calls travel by different paths.
+  void expect_mismatch(const std::function<void(Communicator&, std::vector<float>&)>& usual,
+                       const std::function<void(Communicator&, std::vector<float>&)>& odd,
+                       std::initializer_list<std::string_view> words) {
+    for (const std::size_t count : {6, 600'000}) {
+      BareJob job(3, {.backend = GetParam()});
+      job.start_all([&](Communicator& world) {
+        std::vector<float> data(count);
+        (world.rank() == 1 ? odd : usual)(world, data);
+      });
+      for (int rank = 0; rank < 3; ++rank) job[rank].expect_error(ErrorKind::Mismatch, {1}, words);
+    }
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(, Mismatch, testing::Values("shm", "tcp"),
+                         [](const auto& test) { return test.param; });
+
+void sum(Communicator& world, std::vector<float>& data) { world.all_reduce(data); }
+
+TEST_P(Mismatch, ShowsBothCallsWithTheirSites) {
+  BareJob job(4, {.backend = GetParam()});
+  const int line = __LINE__;
+  job.start_all([](Communicator& world) {
+    std::vector<float> data(1024);
+    world.barrier();
+    if (world.rank() != 1) return world.all_reduce(data);
+    world.broadcast(data, 0, {.site = {"src/eval.cpp", 31}});
+  });
+  const std::string message =
+      "tutti: ranks disagree on collective 2\n"
+      "  ranks 0, 2-3  all_reduce(float32[1024], sum)  at mismatch_test.cpp:" +
+      std::to_string(line + 4) +
+      "\n  rank 1        broadcast(float32[1024], root 0)  at eval.cpp:31\n"
+      "Every rank must make the same collective calls in the same order.";
+  for (int rank = 0; rank < 4; ++rank) job[rank].expect_error(ErrorKind::Mismatch, {1}, {message});
+}
+
+TEST_P(Mismatch, InCollective) {
+  expect_mismatch(sum, [](auto& world, auto&) { world.barrier(); }, {"all_reduce(", "barrier()"});
+  expect_mismatch(sum, [](auto& world, auto&) { world.close(); }, {"close()"});
+  expect_mismatch(sum, [](auto& world, auto&) { world.split(0); }, {"split()"});
+}
+
+TEST_P(Mismatch, InCount) {
+  expect_mismatch(sum, [](auto& world, auto& data) { world.all_reduce(std::span(data).first(0)); },
+                  {"float32[0]", "float32[6"});
+  expect_mismatch([](auto& world, auto& data) { world.template allocate<float>(data.size()); },
+                  [](auto& world, auto&) { world.template allocate<float>(5); },
+                  {"allocate(float32[5])"});
+}
+
+TEST_P(Mismatch, InType) {
+  expect_mismatch(sum,
+                  [](auto& world, auto& data) {
+                    world.all_reduce(View(data.data(), data.size(), DType::Int32));
+                  },
+                  {"float32", "int32"});
+}
+
+TEST_P(Mismatch, InOperation) {
+  expect_mismatch(sum,
+                  [](auto& world, auto& data) { world.all_reduce_async(data, Op::Max).wait(); },
+                  {"sum", "max"});
+}
+
+TEST_P(Mismatch, InRoot) {
+  expect_mismatch([](auto& world, auto& data) { world.broadcast(data, 0); },
+                  [](auto& world, auto& data) { world.broadcast(data, 1); }, {"root 0", "root 1"});
+}
+
+TEST_P(Mismatch, InTag) {
+  expect_mismatch(sum, [](auto& world, auto& data) { world.all_reduce(data, Op::Sum, {.tag = 7}); },
+                  {"tag 7"});
+}
+
+TEST_P(Mismatch, InUnevenCounts) {
+  const auto gather = [](const std::vector<std::size_t>& counts) {
+    return [=](Communicator& world, std::vector<float>& data) {
+      std::vector<float> all(6);
+      world.all_gather_uneven(std::span(data).first(counts[world.rank()]), all, counts);
+    };
+  };
+  expect_mismatch(gather({1, 2, 3}), gather({3, 2, 1}), {"float32[1, 2, 3]", "float32[3, 2, 1]"});
+
+  BareJob job(3, {.backend = GetParam()});
+  job.start_all([](Communicator& world) {
+    const std::vector<std::size_t> sent = {1, 1, 1};
+    const std::vector<std::size_t> expected = {1, world.rank() == 2 ? 2U : 1U, 1};
+    std::vector<int> input(3);
+    std::vector<int> output(2 + expected[1]);
+    world.all_to_all_uneven(input, sent, output, expected);
+  });
+  for (int rank = 0; rank < 3; ++rank) {
+    job[rank].expect_error(ErrorKind::Mismatch, {1, 2},
+                           {"Rank 1 sends 1 elements to rank 2, which expects 2"});
+  }
+}
+
+TEST_P(Mismatch, BetweenASendAndItsReceive) {
+  BareJob job(3, {.backend = GetParam()});
+  job.start_all([](Communicator& world) {
+    std::vector<int> data(4 + world.rank());
+    if (world.rank() == 0) world.send(data, 2);
+    if (world.rank() == 2) world.receive(data, 0);
+    world.barrier();
+  });
+  for (int rank = 0; rank < 3; ++rank) {
+    job[rank].expect_error(
+        ErrorKind::Mismatch, {0, 2},
+        {"send(int32[4], to 2)  at mismatch_test.cpp", "receive(int32[6], from 0)"});
+  }
+}
+
+TEST_P(Mismatch, InASubGroupFailsTheJobAndLaterCalls) {
+  BareJob job(4, {.backend = GetParam()});
+  job.start_all([](Communicator& world) {
+    expect_error(ErrorKind::Mismatch, {"of a sub-group"}, [&] {
+      const Communicator pair = world.split(world.rank() / 2);
+      std::vector<int> data(world.rank() == 3 ? 2 : 1);
+      pair.all_reduce(data);
+      world.barrier();
+    });
+    world.barrier();
+  });
+  for (int rank = 0; rank < 4; ++rank) job[rank].expect_error(ErrorKind::Mismatch, {2, 3});
+}
+
+}  // namespace
+}  // namespace tutti::test
