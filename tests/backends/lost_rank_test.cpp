@@ -172,25 +172,24 @@ TEST(FrozenPeer, CannotWriteAfterTheCallHasThrown) {
   const auto reaches = [&](int wanted) {
     EXPECT_TRUE(eventually([&] { return *stage >= wanted; }));
   };
-  job.start_all(
-      [&](Communicator& world) {
-        Buffer<int> data = world.allocate<int>(100'000);
-        if (world.rank() == 1) {
-          std::fill(data.begin(), data.end(), 1);
+  job.start_all([&](Communicator& world) {
+    Buffer<int> data = world.allocate<int>(100'000);
+    if (world.rank() == 1) {
+      std::fill(data.begin(), data.end(), 1);
       Work work = world.all_reduce_async(data);
       *stage = 1;
-          raise(SIGSTOP);
-          work.wait();  // Finds rank 0's letter, and writes its slice to where rank 0's buffer was.
-          return;
-        }
-        reaches(1);
-        expect_error(ErrorKind::RankLost, {"rank 1"}, [&] { world.all_reduce(data); });
-        std::fill(data.begin(), data.end(), 7);
-        
-        *stage = 2;
-        reaches(3);
-        EXPECT_EQ(std::count(data.begin(), data.end(), 7), data.size());
-      });
+      raise(SIGSTOP);
+      work.wait();  // Finds rank 0's letter, and writes its slice to where rank 0's buffer was.
+      return;
+    }
+    reaches(1);
+    expect_error(ErrorKind::RankLost, {"rank 1"}, [&] { world.all_reduce(data); });
+    std::fill(data.begin(), data.end(), 7);
+
+    *stage = 2;
+    reaches(3);
+    EXPECT_EQ(std::count(data.begin(), data.end(), 7), data.size());
+  });
   reaches(2);
   kill(job[1].id(), SIGCONT);
   job[1].wait();
