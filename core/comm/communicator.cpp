@@ -102,7 +102,7 @@ void Communicator::abort(const std::string& reason) const {
 
 void Communicator::close(const CallOptions& options) const {
   detail::Group& group = *Access::group(*this);
-  group.close(CallMaker(group.roster(), options).barrier(Purpose::Close));
+  group.close(CallMaker(group.roster(), options).barrier(Purpose::Close), *this);
 }
 
 bool detail::sums_in_tree_order(const Communicator& group, Device device) {

@@ -6,6 +6,7 @@
 #include "core/comm/pacer.h"
 #include "core/support/fail.h"
 #include "core/support/threads.h"
+#include "core/trace/tracer.h"
 
 namespace tutti::detail {
 namespace {
@@ -66,7 +67,10 @@ void Group::connect() {
   job_->monitor().enter(standing_);
   try {
     connection_ = job_->settings().connect(*job_, roster());
-    job_->all_gather_in(roster())({});  // Nobody leaves before all can hear it.
+    // This is also a barrier: nobody leaves before all can hear it.
+    const auto wishes = job_->all_gather_in(roster())(Tracer::wish());
+    if (is_world()) job_->tracer() = Tracer::create(wishes, roster().rank, info_);
+    tracer_ = job_->tracer();
   } catch (...) {
     job_->monitor().fail(blame_self(roster(), "setting up its backend"));
     throw Error(job_->monitor().failure());
@@ -90,10 +94,11 @@ void Group::release(const char* how) noexcept {
   job_->monitor().leave(roster().id, how);
   connection_.device_path.reset();
   connection_.transport.reset();
+  tracer_.reset();
   job_.reset();
 }
 
-void Group::close(const Call& barrier) {
+void Group::close(const Call& barrier, const Communicator& handle) {
   if (!job_ || is_inherited()) return;
   try {
     {
@@ -101,6 +106,7 @@ void Group::close(const Call& barrier) {
       for (drain_inbox(); !busy_queues_.empty();) drive_until_done(*busy_queues_.front()->last);
     }
     run(barrier);
+    if (tracer_ && is_world()) tracer_->collect(handle);
   } catch (...) {
     release("closed its communicator");
     throw;
@@ -155,12 +161,14 @@ void Group::number(Pending& pending) {
   call.divisor = roster().size();
   call.sequence = made_[Standing::queue_of(call)]++;
   standing_->entered_collectives.store(collectives_made(), std::memory_order_relaxed);
+  if (tracer_) pending.traced_since = tracer_->enter(call);
 }
 
 void Group::run(const Call& call) {
   Pending pending(call);
   pending.call.is_blocking = true;
   number(pending);
+  const TracedWait traced(tracer_.get(), pending.call);
   {
     const std::unique_lock lock = take_over();
     drain_inbox();
@@ -192,6 +200,7 @@ void Group::start(Pending& pending) {
 void Group::wait(Pending& pending) {
   if (pending.is_running()) {
     if (is_inherited()) check_usable();
+    const TracedWait traced(tracer_.get(), pending.call);
     const std::unique_lock lock = take_over();
     drive_until_done(pending);
   }
@@ -313,6 +322,7 @@ void Group::advance(Queue& queue) {
     pending->task = {};
     queue.first = pending->next;
     ++calls_completed_;
+    if (tracer_) tracer_->finished(pending->call, pending->traced_since);
     standing_->completed[Standing::queue_of(pending->call)].store(pending->call.sequence + 1,
                                                                   std::memory_order_relaxed);
     pending->state.store(Pending::State::Done, std::memory_order_release);
@@ -365,6 +375,7 @@ void Group::collapse() {
     failure_ = job_->monitor().failure();
     connection_.transport->abort();
     if (connection_.device_path) connection_.device_path->abort();
+    if (tracer_) tracer_->job_failed(*failure_);
   }
   drain_inbox();
   for (Queue* queue : busy_queues_) {

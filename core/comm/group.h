@@ -42,7 +42,7 @@ class Group {
   void abort(const Error& error);
   /// In a `catch` block: aborts because of what went wrong in `activity`, and throws the failure.
   [[noreturn]] void abort_with_current_exception(const std::string& activity);
-  void close(const Call& barrier);
+  void close(const Call& barrier, const Communicator& handle);
   bool is_inherited() const { return process_.is_inherited(); }
 
  private:
@@ -53,6 +53,7 @@ class Group {
 
   Group(std::shared_ptr<Job> job, Roster roster);
   ~Group();
+  bool is_world() const { return roster().id == 0; }
   void connect();
   void release(const char* how) noexcept;
 
@@ -78,6 +79,7 @@ class Group {
   const std::shared_ptr<Standing> standing_;
   JobInfo info_;
   Connection connection_;
+  std::shared_ptr<Tracer> tracer_;
   std::vector<std::uint64_t> made_;  ///< Calls so far, for each queue.
 
   std::mutex driver_;

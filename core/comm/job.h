@@ -17,6 +17,7 @@
 namespace tutti::detail {
 
 class Job;
+class Tracer;
 
 /// Given ranks whose `host` is any label, numbers the hosts and the ranks on each.
 void number_hosts(JobInfo& info);
@@ -46,6 +47,8 @@ class Job {
 
   const JobSettings& settings() const { return settings_; }
   Monitor& monitor() { return monitor_; }
+  /// Null unless the job is traced.
+  std::shared_ptr<Tracer>& tracer() { return tracer_; }
 
   /// The set-up channel of a group. It must not outlive the job.
   AllGather all_gather_in(const Roster& roster);
@@ -59,6 +62,7 @@ class Job {
  private:
   JobSettings settings_;
   Monitor monitor_;
+  std::shared_ptr<Tracer> tracer_;
   std::mutex mutex_;
   std::vector<Group*> groups_;
   std::atomic<bool> has_several_groups_ = false;

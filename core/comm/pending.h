@@ -34,6 +34,7 @@ struct Pending {
   /// The driver's last write: after it the owner may free this.
   std::atomic<State> state = State::Running;
   std::unique_ptr<DeviceCall> device_call;
+  Clock::time_point traced_since;
 
   // The driver's.
   Task task;

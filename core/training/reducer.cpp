@@ -6,6 +6,7 @@
 
 #include "core/device/device.h"
 #include "core/support/fail.h"
+#include "core/trace/span.h"
 #include "core/training/compression.h"
 #include "core/training/layout.h"
 #include "core/training/same_lines.h"
@@ -132,6 +133,7 @@ struct GradientReducer::State {
 
   /// Buckets start in index order, whatever the order of their gradients: all ranks agree on that.
   void start_next() {
+    const detail::TraceSpan span("bucket", started);
     Bucket& bucket = buckets[started];
     if (options.comm_hook) {
       Exchange exchange = options.comm_hook({group, started, bucket.data, call(started)});

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/device/device.h"
+#include "core/trace/span.h"
 #include "nn/modules/module_state.h"
 #include "nn/tensor/launch.h"
 #include "nn/tensor/owner.h"
@@ -93,6 +94,7 @@ Tensor Module::operator()(const Tensor& input) {
 }
 
 Tensor Module::call(const std::function<Tensor()>& body) {
+  const tutti::detail::TraceSpan span("forward");
   if (!state_->around_forward || state_->is_inside) return body();
   state_->is_inside = true;
   const std::unique_ptr<bool, void (*)(bool*)> leave(&state_->is_inside,

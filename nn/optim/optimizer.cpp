@@ -6,6 +6,7 @@
 
 #include <tutti/random.h>
 
+#include "core/trace/span.h"
 #include "nn/optim/optimizer_state.h"
 #include "nn/tensor/launch.h"
 
@@ -84,6 +85,7 @@ Optimizer::Optimizer() : state_(std::make_shared<OptimizerState>()) {}
 Optimizer::~Optimizer() = default;
 
 void Optimizer::step() {
+  const tutti::detail::TraceSpan span("optimizer");
   OptimizerState& state = *Access::state(*this);
   // In the order of the parameters, which is the same on all ranks. Null stands for no owner.
   std::vector<ParameterOwner*> owners;

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <utility>
 
+#include "core/trace/span.h"
 #include "nn/tensor/launch.h"
 #include "nn/tensor/owner.h"
 
@@ -256,6 +257,7 @@ void Tensor::backward(const Tensor& gradient) const {
   } else if (numel() != 1) {
     refuse("backward takes a scalar, not {}. Reduce it, or pass its gradient.", to_string(*this));
   }
+  const tutti::detail::TraceSpan span("backward");
   const NoGrad no_grad;
   Pass().run(*this, gradient.defined() ? gradient : ones(shape(), DType::Float32, device()));
 }

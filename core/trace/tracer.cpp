@@ -1,0 +1,222 @@
+#include "core/trace/tracer.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <system_error>
+
+#include "core/files/file.h"
+#include "core/support/environment.h"
+#include "core/support/fail.h"
+#include "core/support/log.h"
+#include "core/support/wire.h"
+#include "core/trace/span.h"
+
+namespace tutti::detail {
+
+std::atomic<bool> is_tracing = false;
+
+namespace {
+
+/// The most recent are kept, so that a long run's memory and file stay bounded.
+constexpr std::size_t kMostEvents = 200000;
+constexpr std::size_t kLastCalls = 16;
+
+/// The tracers that write timelines. Spans know no job, so they go to all.
+struct Registry {
+  std::mutex mutex;
+  std::vector<Tracer*> tracers;
+};
+
+/// Never freed, so that it outlasts communicators in static objects.
+Registry& registry() {
+  static Registry* const instance = [] {
+    std::atexit([] {
+      const std::lock_guard lock(registry().mutex);
+      for (Tracer* tracer : registry().tracers) tracer->write_own_part();
+    });
+    return new Registry;
+  }();
+  return *instance;
+}
+
+std::uint64_t calendar_now() {
+  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+thread_local const char* innermost_span = nullptr;
+
+int this_thread() {
+  thread_local const int number = ::gettid();
+  return number;
+}
+
+std::string label(const Call& call) {
+  return fmt::format("{:>6}  {}", call.sequence, describe(call));
+}
+
+}  // namespace
+
+void TraceSpan::begin(const char* name, std::int64_t index) noexcept {
+  if (name == innermost_span) return;
+  name_ = name;
+  outer_name_ = std::exchange(innermost_span, name);
+  index_ = index;
+  start_ = Clock::now();
+}
+
+void TraceSpan::record() const noexcept {
+  innermost_span = outer_name_;
+  const std::lock_guard lock(registry().mutex);
+  for (Tracer* tracer : registry().tracers) {
+    tracer->add_span(name_, start_, index_ < 0 ? "" : std::to_string(index_));
+  }
+}
+
+std::string Tracer::wish() { return pack(env_text("TUTTI_TRACE").value_or(""), calendar_now()); }
+
+std::shared_ptr<Tracer> Tracer::create(const std::vector<std::string>& wishes, int rank,
+                                       const JobInfo& job) {
+  std::string path;
+  std::uint64_t birth = UINT64_MAX;
+  for (const std::string& wish : wishes) {
+    WireReader reader(wish);
+    const auto wished = reader.next<std::string>();
+    if (path.empty()) path = wished;
+    birth = std::min(birth, reader.next<std::uint64_t>());
+  }
+  if (path.empty() && log_threshold() > Severity::Info) return nullptr;
+  return std::make_shared<Tracer>(path, birth, rank, job);
+}
+
+Tracer::Tracer(std::string path, std::uint64_t birth, int rank, JobInfo job)
+    : path_(std::move(path)),
+      birth_(birth),
+      origin_(Clock::now() - std::chrono::nanoseconds(calendar_now() - birth)),
+      rank_(rank),
+      job_(std::move(job)),
+      is_recording_(!path_.empty()) {
+  if (!is_recording_) return;
+  // Better to learn of a bad path now than after the run.
+  if (rank_ == 0 && !FileHandle(::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666))) {
+    log(Severity::Warning, fmt::format("cannot write the trace to {} (TUTTI_TRACE): {}", path_,
+                                       std::generic_category().message(errno)));
+  }
+  const std::lock_guard lock(registry().mutex);
+  registry().tracers.push_back(this);
+  is_tracing = true;
+}
+
+Tracer::~Tracer() {
+  write_own_part();
+  const std::lock_guard lock(registry().mutex);
+  std::erase(registry().tracers, this);
+  is_tracing = !registry().tracers.empty();
+}
+
+Clock::time_point Tracer::enter(const Call& call) {
+  const std::lock_guard lock(mutex_);
+  if (last_calls_.size() == kLastCalls) last_calls_.pop_front();
+  last_calls_.push_back(label(call));
+  return Clock::now();
+}
+
+void Tracer::finished(const Call& call, Clock::time_point start) {
+  if (!call.is_blocking) add(name_of(call), start, 0, describe(call));
+}
+
+void Tracer::waited(const Call& call, Clock::time_point start) {
+  add(call.is_blocking ? name_of(call) : "wait", start, this_thread(), describe(call));
+  const std::lock_guard lock(mutex_);
+  waiting_ += Clock::now() - start;
+}
+
+void Tracer::add_span(const char* name, Clock::time_point start, std::string detail) {
+  add(name, start, this_thread(), std::move(detail));
+}
+
+void Tracer::add(const char* name, Clock::time_point start, int thread, std::string detail) {
+  const Clock::time_point end = Clock::now();
+  if (process_.is_inherited()) return;
+  const std::lock_guard lock(mutex_);
+  if (!is_recording_) return;
+  if (events_.size() == kMostEvents) {
+    events_.pop_front();
+    ++dropped_;
+  }
+  events_.push_back({name, start - origin_, end - start, thread, std::move(detail)});
+}
+
+void Tracer::job_failed(const Error& error) noexcept {
+  std::string text;
+  {
+    const std::lock_guard lock(mutex_);
+    for (const std::string& call : std::exchange(last_calls_, {})) text += '\n' + call;
+  }
+  if (!text.empty()) {
+    write_line(STDERR_FILENO, fmt::format("tutti: the last calls of rank {}:{}", rank_, text));
+  }
+  add_span("failure", Clock::now(), error.what());
+  write_own_part();
+}
+
+std::optional<TracePart> Tracer::take_part() {
+  if (process_.is_inherited()) return std::nullopt;
+  const std::lock_guard lock(mutex_);
+  if (!std::exchange(is_recording_, false)) return std::nullopt;
+  std::string host = job_.ranks[rank_].host_name;
+  if (dropped_ > 0) host += fmt::format(" (without its first {} events)", dropped_);
+  return TracePart{rank_, waiting_.count(), Seconds(Clock::now() - began_).count(),
+                   format_events(rank_, host, std::exchange(events_, {}))};
+}
+
+void Tracer::collect(const Communicator& world) {
+  std::optional<TracePart> own = take_part();
+  if (!own) return;
+  const std::array<double, 3> mine = {own->waiting_seconds, own->total_seconds,
+                                      static_cast<double>(own->events.size())};
+  std::vector<double> all(mine.size() * world.size());
+  world.gather(mine, all, 0);
+  if (!world.is_main()) return world.send(own->events, 0);
+
+  std::vector<TracePart> parts = {*std::move(own)};
+  for (int rank = 1; rank < world.size(); ++rank) {
+    const double* figures = &all[mine.size() * rank];
+    parts.push_back({rank, figures[0], figures[1], std::string(std::size_t(figures[2]), '\0')});
+    world.receive(parts.back().events, rank);
+  }
+  write(parts);
+}
+
+void Tracer::write_own_part() noexcept {
+  if (std::optional<TracePart> own = take_part()) write({*std::move(own)});
+}
+
+void Tracer::write(const std::vector<TracePart>& parts) const noexcept {
+  try {
+    const std::vector<TracePart> present = merge_into_file(path_, birth_, parts);
+    const auto is_neighbour = [&](const RankInfo& rank) {
+      return rank.host == job_.ranks[rank_].host;
+    };
+    const auto neighbours_present = std::count_if(
+        present.begin(), present.end(),
+        [&](const TracePart& part) { return is_neighbour(job_.ranks.at(part.rank)); });
+    // The host's last rank to write speaks for all.
+    if (neighbours_present < std::count_if(job_.ranks.begin(), job_.ranks.end(), is_neighbour))
+      return;
+    const bool is_whole = present.size() == job_.ranks.size();
+    write_line(
+        STDERR_FILENO,
+        fmt::format("tutti: wrote the timeline of {} of {} ranks to {}{}\n{}", present.size(),
+                    job_.ranks.size(), path_,
+                    is_whole ? "" : ". For all hosts in one file, call close() on the world.",
+                    summarise(present)));
+  } catch (const std::exception& error) {
+    log(Severity::Warning, cause_of(error));
+  }
+}
+
+}  // namespace tutti::detail
