@@ -1,0 +1,58 @@
+// What all of the C functions share: handles, checks of arguments, and the catching of exceptions.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <string>
+#include <string_view>
+
+#include <tutti/comm.h>
+#include <tutti/tutti.h>
+
+#include "core/support/fail.h"
+
+struct tutti_communicator {
+  tutti::Communicator group;
+  std::string backend;
+};
+
+namespace tutti::detail::c_api {
+
+/// Inside a catch block: keeps the exception's text for `tutti_last_error`.
+tutti_status status_of_current_exception() noexcept;
+
+template <class Action>
+tutti_status guarded(const Action& action) noexcept {
+  try {
+    action();
+    return TUTTI_OK;
+  } catch (...) {
+    return status_of_current_exception();
+  }
+}
+
+template <class T>
+T& required(T* pointer, std::string_view name) {
+  if (pointer == nullptr) refuse("`{}` is NULL.", name);
+  return *pointer;
+}
+
+/// A caller that was compiled against an older header has a shorter struct.
+template <class Options>
+Options read_options(const Options* given) {
+  Options options{};
+  if (given == nullptr) return options;
+  if (given->struct_size < sizeof given->struct_size) {
+    refuse("the options' struct_size is not set. Start them from their TUTTI_..._OPTIONS value.");
+  }
+  std::memcpy(&options, given, std::min(given->struct_size, sizeof options));
+  return options;
+}
+
+std::size_t checked_product(std::size_t count, std::size_t factor);
+DType to_dtype(tutti_dtype dtype);
+Op to_op(tutti_op op);
+Device to_device(const Communicator& group, int on_gpu);
+CallOptions to_call_options(const tutti_call_options& options);
+
+}  // namespace tutti::detail::c_api

@@ -1,0 +1,56 @@
+#include <utility>
+#include <vector>
+
+#include <tutti/reducer.h>
+
+#include "core/c_api/boundary.h"
+
+using namespace tutti;
+using namespace tutti::detail::c_api;
+
+struct tutti_reducer {
+  GradientReducer reducer;
+};
+
+tutti_status tutti_reducer_create(tutti_communicator* group, const tutti_gradient_info* gradients,
+                                  size_t count, const tutti_reducer_options* options,
+                                  tutti_reducer** reducer) {
+  return guarded([&] {
+    required(reducer, "reducer") = nullptr;
+    const Communicator& ranks = required(group, "group").group;
+    if (count > 0) required(gradients, "gradients");
+    std::vector<GradientInfo> list;
+    for (const tutti_gradient_info& info : std::span(gradients, count)) {
+      list.push_back({info.name != nullptr ? info.name : "", info.count, to_dtype(info.dtype)});
+    }
+    const tutti_reducer_options given = read_options(options);
+    ReducerOptions chosen{.find_unused_parameters = given.require_all == 0,
+                          .static_graph = given.static_graph != 0,
+                          .device = to_device(ranks, given.on_gpu),
+                          .stream = given.stream};
+    if (given.bucket_bytes != 0) chosen.bucket_bytes = given.bucket_bytes;
+    if (given.compress != 0) chosen.compression = to_dtype(given.compression);
+    *reducer = new tutti_reducer{{ranks, std::move(list), chosen, to_call_options({}).site}};
+  });
+}
+
+tutti_status tutti_reducer_gradient(tutti_reducer* reducer, size_t index, void** data) {
+  return guarded([&] {
+    required(data, "data") = required(reducer, "reducer").reducer.gradient(index).data();
+  });
+}
+
+tutti_status tutti_reducer_mark_ready(tutti_reducer* reducer, size_t index) {
+  return guarded([&] { required(reducer, "reducer").reducer.mark_ready(index); });
+}
+
+tutti_status tutti_reducer_wait(tutti_reducer* reducer) {
+  return guarded([&] { required(reducer, "reducer").reducer.wait(); });
+}
+
+tutti_status tutti_reducer_used(tutti_reducer* reducer, size_t index, int* used) {
+  return guarded(
+      [&] { required(used, "used") = required(reducer, "reducer").reducer.used(index) ? 1 : 0; });
+}
+
+void tutti_reducer_free(tutti_reducer* reducer) { delete reducer; }
