@@ -1,0 +1,193 @@
+#include "tools/run/attempt.h"
+
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+
+#include "tools/run/pipe.h"
+
+namespace tutti::run {
+namespace {
+
+using namespace std::chrono_literals;
+using detail::FileHandle;
+
+/// After a failure the other ranks notice it and say so themselves, if they are left the time.
+constexpr auto kTimeToReport = 1s;
+/// A broken job cannot save, so it does not get the whole grace.
+constexpr Seconds kGraceAfterFailure = 3s;
+constexpr auto kTimeToFlush = 2s;
+
+std::vector<char*> as_pointers(std::vector<std::string>& texts) {
+  std::vector<char*> pointers(texts.size() + 1);
+  std::transform(texts.begin(), texts.end(), pointers.begin(),
+                 [](std::string& text) { return text.data(); });
+  return pointers;
+}
+
+/// Outside the foreground group, reading the controlling terminal would stop a rank.
+void leave_controlling_terminal() {
+  const int terminal = ::open("/dev/tty", O_RDONLY | O_CLOEXEC);
+  if (terminal >= 0) ::ioctl(terminal, TIOCNOTTY);
+}
+
+}  // namespace
+
+Attempt::Attempt(const Job& job, int number) : job_(job) {
+  try {
+    for (int rank = 0; rank < job.options.ranks && !outcome_.failed(); ++rank) {
+      start_rank(rank, number);
+    }
+  } catch (const Error& error) {
+    fail({1, detail::cause_of(error), true});
+  }
+  output_.start();
+}
+
+Attempt::~Attempt() {
+  if (is_running()) job_.guardian.kill_descendants();
+}
+
+void Attempt::start_rank(int local_rank, int attempt) {
+  const int rank = job_.environment.rank_of(local_rank);
+  const std::string prefix = job_.options.prefix ? fmt::format("[{}] ", rank) : "";
+  const FileHandle out = output_.add_stream(STDOUT_FILENO, prefix);
+  const FileHandle err = output_.add_stream(STDERR_FILENO, prefix);
+  std::vector<std::string> command = job_.options.command;
+  std::vector<std::string> variables = job_.environment.variables(local_rank, attempt);
+  const std::vector<char*> argv = as_pointers(command);
+  const std::vector<char*> envp = as_pointers(variables);
+  Pipe exec_error = open_pipe();
+
+  const pid_t launcher = ::getpid();
+  const pid_t process = ::fork();
+  if (process < 0) detail::fail_errno(fmt::format("start rank {}", rank));
+  if (process == 0) {
+    // A group, not a session: the scheduler would stop treating ranks that yield as one another's.
+    ::setpgid(0, 0);
+    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (::getppid() != launcher) ::_exit(1);
+    job_.guardian.watch(::getpid());
+    leave_controlling_terminal();
+    if (rank != 0) ::dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    ::dup2(out.get(), STDOUT_FILENO);
+    ::dup2(err.get(), STDERR_FILENO);
+    job_.signals.restore();
+    ::execvpe(argv[0], argv.data(), envp.data());
+    const int code = errno;
+    ::_exit(::write(exec_error.writer.get(), &code, sizeof code) > 0 ? 127 : 1);
+  }
+  running_[process] = rank;
+  groups_.push_back(process);
+
+  exec_error.writer = detail::FileHandle();
+  int code = 0;
+  if (::read(exec_error.reader.get(), &code, sizeof code) > 0) {
+    const bool is_here = code == ENOENT && command[0].find('/') == std::string::npos &&
+                         ::access(command[0].c_str(), X_OK) == 0;
+    fail({code == ENOENT ? 127 : 126,
+          fmt::format("cannot run {}: {}{}", command[0], std::generic_category().message(code),
+                      is_here ? ". Write ./" + command[0] : ""),
+          true});
+  }
+}
+
+void Attempt::advance() {
+  if (const auto signal = job_.signals.wait(100ms)) handle(*signal);
+  while (reap(-1)) {
+  }
+  const auto now = Clock::now();
+  if (terminate_at_ && now >= *terminate_at_) {
+    ask_to_stop(SIGTERM, std::min(job_.options.grace, kGraceAfterFailure));
+  }
+  if (kill_at_ && now >= *kill_at_) signal_ranks(SIGKILL);
+}
+
+void Attempt::handle(const siginfo_t& signal) {
+  const int number = signal.si_signo;
+  if (number == SIGCHLD) {
+    // Of several deaths the signal tells of the first, while waitpid goes by the order of birth.
+    reap(signal.si_pid);
+  } else if (number == SIGTSTP) {
+    signal_ranks(SIGSTOP);
+    ::raise(SIGSTOP);
+    signal_ranks(SIGCONT);
+  } else if (!is_stop_request(number)) {
+    signal_ranks(number);
+  } else if (!interrupted_) {
+    interrupted_ = true;
+    fail({128 + number, "stopped by " + describe_signal(number), true});
+    ask_to_stop(number, job_.options.grace);
+  } else if (number == SIGINT && signal.si_code == SI_KERNEL) {
+    // Only a second Ctrl-C is impatience: `timeout` and Slurm send one request twice.
+    kill_at_ = Clock::now();
+  }
+}
+
+bool Attempt::reap(pid_t process) {
+  int status = 0;
+  process = ::waitpid(process, &status, WNOHANG);
+  if (process <= 0) return false;
+  const auto ended = running_.extract(process);
+  if (ended.empty() || status == 0) return true;
+
+  const int rank = ended.mapped();
+  Outcome outcome{WEXITSTATUS(status),
+                  fmt::format("rank {} exited with code {}", rank, WEXITSTATUS(status))};
+  if (WIFSIGNALED(status)) {
+    outcome = {128 + WTERMSIG(status),
+               fmt::format("rank {} was killed by {}", rank, describe_signal(WTERMSIG(status)))};
+  }
+  // A killed rank's sockets close before it can be reaped, so a survivor may end first. Survivors
+  // end by an exit code, or by the SIGABRT of an uncaught exception.
+  const bool may_be_survivor = !WIFSIGNALED(status) || WTERMSIG(status) == SIGABRT;
+  if (!outcome_.failed() || (cause_is_doubtful_ && !may_be_survivor)) {
+    fail(outcome);
+    outcome_ = outcome;
+    cause_is_doubtful_ = may_be_survivor;
+  }
+  return true;
+}
+
+void Attempt::fail(const Outcome& outcome) {
+  outcome_.is_final |= outcome.is_final;
+  if (outcome_.failed()) return;
+  outcome_ = outcome;
+  terminate_at_ = Clock::now() + kTimeToReport;
+}
+
+void Attempt::ask_to_stop(int signal, Seconds grace) {
+  cause_is_doubtful_ = false;
+  terminate_at_.reset();
+  if (!kill_at_) kill_at_ = Clock::now() + std::chrono::duration_cast<Clock::duration>(grace);
+  signal_ranks(signal);
+  signal_ranks(SIGCONT);
+}
+
+void Attempt::signal_ranks(int signal) const {
+  for (const auto& [process, rank] : running_) ::kill(-process, signal);
+}
+
+void Attempt::finish() {
+  // A wrapper script dies of the signal at once, while the program under it is still saving.
+  const auto has_members = [](pid_t group) { return ::kill(-group, 0) == 0; };
+  while (interrupted_ && Clock::now() < *kill_at_ &&
+         std::any_of(groups_.begin(), groups_.end(), has_members)) {
+    advance();
+  }
+  job_.guardian.kill_descendants();
+
+  const auto deadline = Clock::now() + kTimeToFlush;
+  while (!output_.wait_briefly()) {
+    advance();
+    // The reader has stalled, and the thread that writes to it cannot be joined.
+    if (interrupted_ && Clock::now() > deadline) ::_exit(outcome_.code);
+  }
+  if (!output_.failure().empty() && !outcome_.failed()) fail({1, output_.failure(), true});
+}
+
+}  // namespace tutti::run

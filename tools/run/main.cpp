@@ -1,0 +1,75 @@
+// tutti-run: starts the ranks of a job, passes their output on, and ends or restarts them together.
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "core/support/fail.h"
+#include "core/support/log.h"
+#include "tools/run/attempt.h"
+#include "tools/run/nodes.h"
+
+namespace tutti::run {
+namespace {
+
+void report(std::string_view text) {
+  detail::write_line(STDERR_FILENO, fmt::format("tutti-run: {}", text));
+}
+
+void prepare_descriptors(int ranks) {
+  // If a standard one is closed, a pipe would take its number.
+  while (true) {
+    const int spare = ::open("/dev/null", O_RDWR);
+    if (spare >= 0 && spare <= STDERR_FILENO) continue;
+    ::close(spare);
+    break;
+  }
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = std::clamp<rlim_t>(2 * ranks + 256, limit.rlim_cur, limit.rlim_max);
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+Outcome supervise(Attempt& attempt, std::optional<Nodes>& nodes) {
+  std::optional<Outcome> agreed;
+  while (nodes ? !(agreed = nodes->exchange(attempt)) : attempt.is_running()) attempt.advance();
+  attempt.finish();
+  Outcome outcome = agreed && agreed->failed() ? *agreed : attempt.outcome();
+  outcome.is_final |= attempt.outcome().is_final;
+  return outcome;
+}
+
+int launch(const Options& options) {
+  prepare_descriptors(options.ranks);
+  const Guardian guardian;
+  std::optional<Nodes> nodes;
+  if (options.nodes > 1 && options.max_restarts > 0) nodes.emplace(options);
+  const JobEnvironment environment(options);
+  const Signals signals;
+
+  for (int number = 0;; ++number) {
+    Attempt attempt({options, environment, guardian, signals}, number);
+    const Outcome outcome = supervise(attempt, nodes);
+    if (!outcome.failed()) return 0;
+    if (outcome.is_final || number == options.max_restarts) {
+      report(outcome.cause);
+      return outcome.code;
+    }
+    report(
+        fmt::format("{}; restarting ({} of {})", outcome.cause, number + 1, options.max_restarts));
+  }
+}
+
+}  // namespace
+}  // namespace tutti::run
+
+int main(int argc, char** argv) try {
+  const auto options = tutti::run::parse_options(argc, argv);
+  return options ? tutti::run::launch(*options) : 0;
+} catch (const std::exception& error) {
+  tutti::run::report(tutti::detail::cause_of(error));
+  const auto* own = dynamic_cast<const tutti::Error*>(&error);
+  return own != nullptr && own->kind() == tutti::ErrorKind::InvalidArgument ? 2 : 1;
+}

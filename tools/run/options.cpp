@@ -1,0 +1,88 @@
+#include "tools/run/options.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include <CLI/CLI.hpp>
+
+#include "core/support/fail.h"
+
+namespace tutti::run {
+namespace {
+
+using detail::refuse;
+
+constexpr int kMaxRanks = 4096;
+constexpr int kMaxNodes = 65536;
+
+void parse_master(const std::string& text, Options& options) {
+  const std::size_t colon = text.rfind(':');
+  const char* end = text.data() + text.size();
+  std::string host = text.substr(0, colon);
+  const bool bracketed = host.starts_with('[') && host.ends_with(']');
+  if (bracketed) host = host.substr(1, host.size() - 2);
+  if (colon == text.npos || host.empty() || (!bracketed && host.find(':') != host.npos) ||
+      std::from_chars(text.data() + colon + 1, end, options.master_port).ptr != end ||
+      options.master_port < 1 || options.master_port > 65535) {
+    refuse("--master is \"{}\". Give HOST:PORT, such as node0:29500 or [fd00::1]:29500.", text);
+  }
+  options.master_host = host;
+}
+
+}  // namespace
+
+std::optional<Options> parse_options(int argc, char** argv) {
+  Options options;
+  std::string master;
+  double grace = options.grace.count();
+
+  CLI::App app("Starts the ranks of a job: tutti-run -n N [OPTIONS] PROGRAM [ARG...]", "tutti-run");
+  app.set_version_flag("--version", TUTTI_VERSION);
+  app.add_option("-n,--nproc-per-node", options.ranks, "Ranks on this node")
+      ->required()
+      ->check(CLI::Range(1, kMaxRanks));
+  app.add_option("--max-restarts", options.max_restarts, "Start all ranks again after a failure")
+      ->check(CLI::Range(0, 1000000));
+  app.add_option("--nnodes", options.nodes, "Nodes in the job; start tutti-run on each")
+      ->check(CLI::Range(1, kMaxNodes));
+  app.add_option("--node-rank", options.node_rank, "This node's number, from 0")
+      ->check(CLI::Range(0, kMaxNodes));
+  app.add_option("--master", master, "Where node 0 listens at start-up")->type_name("HOST:PORT");
+  app.add_flag("--prefix", options.prefix, "Put [RANK] before each line of output");
+  app.add_option("--grace", grace, "Seconds that ranks get to save after a signal (15)")
+      ->check(CLI::Range(0.0, 86400.0));
+  app.footer("On several nodes, set TUTTI_TOKEN to the same secret on all of them.");
+
+  // Everything from PROGRAM on belongs to it, whatever it looks like.
+  int own = 1;
+  while (own < argc && argv[own][0] == '-' && std::string_view(argv[own]) != "--") {
+    const CLI::Option* option = app.get_option_no_throw(argv[own]);
+    own += option != nullptr && option->get_expected_min() > 0 ? 2 : 1;
+  }
+  own = std::min(own, argc);
+  try {
+    app.parse(own, argv);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    refuse("{}. See tutti-run --help.", error.what());
+  }
+  if (own < argc && std::string_view(argv[own]) == "--") ++own;
+  options.command.assign(argv + own, argv + argc);
+  options.grace = Seconds(grace);
+
+  if (options.command.empty()) refuse("no program is named. Try: tutti-run -n 4 ./train_mlp");
+  if (options.node_rank >= options.nodes) {
+    refuse("--node-rank is {}. With --nnodes {}, it must be from 0 to {}.", options.node_rank,
+           options.nodes, options.nodes - 1);
+  }
+  if (options.nodes > 1 && (master.empty() || app.count("--node-rank") == 0)) {
+    refuse("--nnodes {} needs --node-rank, and --master HOST:PORT with node 0's address.",
+           options.nodes);
+  }
+  if (app.count("--master") > 0) parse_master(master, options);
+  return options;
+}
+
+}  // namespace tutti::run

@@ -1,0 +1,139 @@
+#include "tools/run/output.h"
+
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <termios.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdlib>
+#include <system_error>
+
+#include "tools/run/pipe.h"
+
+namespace tutti::run {
+namespace {
+
+/// A longer line is broken, so that memory stays bounded.
+constexpr std::size_t kLongestLine = std::size_t{16} << 20;
+constexpr std::size_t kLongestPreview = 1024;
+constexpr std::string_view kEraseLine = "\r\x1b[K";
+
+/// A pseudo-terminal of the size of `model`, or a pipe where the system has none left.
+Pipe open_terminal_like(int model) {
+  Pipe ends{detail::FileHandle(::posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC)),
+            detail::FileHandle()};
+  if (!ends.reader || ::unlockpt(ends.reader.get()) != 0) return open_pipe();
+  ends.writer =
+      detail::FileHandle(::open(::ptsname(ends.reader.get()), O_RDWR | O_NOCTTY | O_CLOEXEC));
+  termios mode{};
+  if (::tcgetattr(ends.writer.get(), &mode) != 0) return open_pipe();
+  ::cfmakeraw(&mode);
+  ::tcsetattr(ends.writer.get(), TCSANOW, &mode);
+  winsize size{};
+  if (::ioctl(model, TIOCGWINSZ, &size) == 0) ::ioctl(ends.writer.get(), TIOCSWINSZ, &size);
+  return ends;
+}
+
+/// What a terminal shows of a line that was redrawn from its start.
+std::string_view last_drawing(std::string_view line) {
+  const std::size_t last = line.find_last_not_of('\r');
+  if (last == line.npos) return {};
+  const std::size_t first = line.rfind('\r', last) + 1;
+  return line.substr(first, last + 1 - first);
+}
+
+}  // namespace
+
+detail::FileHandle Output::add_stream(int destination, std::string prefix) {
+  const bool on_terminal = ::isatty(destination) != 0;
+  Pipe ends = on_terminal ? open_terminal_like(destination) : open_pipe();
+  streams_.push_back({std::move(ends.reader), destination, on_terminal, std::move(prefix), {}});
+  return std::move(ends.writer);
+}
+
+void Output::start() { pump_ = std::async(std::launch::async, &Output::pump, this); }
+
+bool Output::wait_briefly() const {
+  return pump_.wait_for(std::chrono::milliseconds(50)) == std::future_status::ready;
+}
+
+void Output::pump() {
+  std::vector<pollfd> polled(streams_.size());
+  const auto is_open = [](const Stream& stream) { return static_cast<bool>(stream.source); };
+  while (std::any_of(streams_.begin(), streams_.end(), is_open)) {
+    for (std::size_t index = 0; index < streams_.size(); ++index) {
+      polled[index] = {streams_[index].source.get(), POLLIN, 0};
+    }
+    ::poll(polled.data(), polled.size(), -1);
+    for (std::size_t index = 0; index < streams_.size(); ++index) {
+      if (polled[index].revents != 0 && is_open(streams_[index])) take(streams_[index]);
+    }
+  }
+}
+
+void Output::take(Stream& stream) {
+  std::array<char, 65536> chunk;
+  const ssize_t count = ::read(stream.source.get(), chunk.data(), chunk.size());
+  std::string& pending = stream.unfinished;
+  const std::size_t searched = pending.size();
+  if (count > 0) {
+    pending.append(chunk.data(), count);
+  } else {
+    stream.source = detail::FileHandle();
+  }
+  const bool must_end = count <= 0 || pending.size() > kLongestLine;
+  if (must_end && !pending.empty() && pending.back() != '\n') pending += '\n';
+
+  std::string text;
+  const auto show = [&](std::string_view line) {
+    text.append(stream.prefix).append(stream.on_terminal ? last_drawing(line) : line);
+  };
+  std::size_t start = 0;
+  for (std::size_t end = pending.find('\n', searched); end != pending.npos;
+       end = pending.find('\n', start)) {
+    show(std::string_view(pending).substr(start, end - start));
+    text += '\n';
+    start = end + 1;
+  }
+  pending.erase(0, start);
+
+  // A terminal shows a prompt or a progress bar at once, and gives it up when other text comes.
+  if (stream.on_terminal && (count > 0 || !text.empty())) {
+    if (previewing_) text.insert(0, kEraseLine);
+    previewing_ = false;
+    if (const std::string_view drawing = last_drawing(pending); !drawing.empty()) {
+      pending.erase(0, drawing.data() - pending.data());
+      if (pending.size() <= kLongestPreview) {
+        show(pending);
+        previewing_ = true;
+      }
+    }
+  }
+  write(stream.destination, text);
+}
+
+void Output::write(int destination, std::string_view text) {
+  while (!text.empty()) {
+    const ssize_t written = ::write(destination, text.data(), text.size());
+    if (written >= 0) {
+      text.remove_prefix(written);
+    } else if (errno == EAGAIN) {
+      pollfd polled{destination, POLLOUT, 0};
+      ::poll(&polled, 1, -1);
+    } else if (errno == EPIPE) {
+      // The reader left, as `head` does. The ranks learn of it as they would without a launcher.
+      for (Stream& stream : streams_) {
+        if (stream.destination == destination) stream.source = detail::FileHandle();
+      }
+      return;
+    } else {
+      // A full disk is no reason to lose the training too.
+      failure_ = "some output was lost: " + std::generic_category().message(errno);
+      return;
+    }
+  }
+}
+
+}  // namespace tutti::run

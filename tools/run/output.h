@@ -1,0 +1,45 @@
+// Passing the ranks' output on in whole lines.
+#pragma once
+
+#include <future>
+#include <string>
+#include <vector>
+
+#include "core/files/file.h"
+
+namespace tutti::run {
+
+class Output {
+ public:
+  /// Returns the end that a rank writes to; its lines go to `destination`, behind `prefix`. It is
+  /// a terminal if `destination` is one, so that the rank can tell, and draw a progress bar.
+  detail::FileHandle add_stream(int destination, std::string prefix);
+
+  /// Starts a thread, so that a slow reader holds up the ranks but never the handling of signals.
+  void start();
+  /// Waits a moment for all streams to end and be passed on. True once they are.
+  bool wait_briefly() const;
+  /// Why output was lost, or empty. Only after `wait_briefly` gave true.
+  const std::string& failure() const { return failure_; }
+
+ private:
+  struct Stream {
+    detail::FileHandle source;
+    int destination;
+    bool on_terminal;
+    std::string prefix;
+    std::string unfinished;
+  };
+
+  void pump();
+  void take(Stream& stream);
+  void write(int destination, std::string_view text);
+
+  std::vector<Stream> streams_;
+  /// Whether the terminal shows an unfinished line.
+  bool previewing_ = false;
+  std::string failure_;
+  std::future<void> pump_;
+};
+
+}  // namespace tutti::run
