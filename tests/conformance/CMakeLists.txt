@@ -12,6 +12,12 @@ add_executable(conformance main.cpp)
 tutti_set_defaults(conformance)
 target_link_libraries(conformance PRIVATE tutti_conformance_suite)
 
+add_executable(conformance_outside outside.cpp)
+tutti_set_defaults(conformance_outside)
+target_link_libraries(conformance_outside PRIVATE tutti_conformance_suite socket_backend)
+add_test(NAME conformance.outside.3_ranks COMMAND conformance_outside spawn 3 socket)
+set_tests_properties(conformance.outside.3_ranks PROPERTIES TIMEOUT 600)
+
 # Further arguments are variables to set.
 function(add_conformance_test backend ranks variant)
   set(name conformance.${backend}.${ranks}_ranks${variant})

@@ -1,0 +1,43 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+add_library(tutti_bench_cases STATIC collectives/cases.cpp collectives/values.cpp)
+tutti_set_defaults(tutti_bench_cases)
+target_link_libraries(tutti_bench_cases PUBLIC tutti::comm)
+
+tutti_add_program(tutti-bench collectives/doctor.cpp collectives/main.cpp collectives/measure.cpp
+                  collectives/options.cpp collectives/report.cpp)
+target_link_libraries(tutti-bench PRIVATE
+  tutti_bench_cases CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+set(built [["shm", "tcp"]])
+if(TUTTI_HAS_NCCL)
+  string(APPEND built [[, "nccl"]])
+endif()
+if(TARGET tutti::mpi)
+  string(APPEND built [[, "mpi"]])
+  target_link_libraries(tutti-bench PRIVATE tutti::mpi)
+  target_sources(tutti-bench PRIVATE collectives/baseline/mpi.cpp)
+else()
+  target_sources(tutti-bench PRIVATE collectives/baseline/without_mpi.cpp)
+endif()
+set_source_files_properties(collectives/doctor.cpp PROPERTIES
+  COMPILE_DEFINITIONS "TUTTI_BUILT_BACKENDS=${built}")
+
+if(NOT TUTTI_BUILD_BENCHMARKS)
+  return()
+endif()
+
+find_package(benchmark QUIET)
+if(NOT benchmark_FOUND)
+  message(STATUS "Tutti: Google Benchmark was not found, so its suites are left out")
+endif()
+
+tutti_add_executable(bench_traffic experiments/traffic.cpp tutti_bench_cases socket_backend fmt::fmt)
+if(benchmark_FOUND)
+  tutti_add_executable(bench_comm parts/comm.cpp tutti::data benchmark::benchmark_main)
+endif()
+if(TARGET tutti::nn)
+  tutti_add_executable(bench_overlap experiments/overlap.cpp tutti::nn)
+  if(benchmark_FOUND)
+    tutti_add_executable(bench_nn parts/nn.cpp tutti::nn benchmark::benchmark)
+  endif()
+endif()

@@ -1,0 +1,111 @@
+// tutti-bench: measures and verifies collectives, with nccl-tests' flags and columns.
+
+#include <unistd.h>
+
+#include <optional>
+
+#include "bench/collectives/baseline.h"
+#include "bench/collectives/doctor.h"
+#include "bench/collectives/report.h"
+#include "core/device/device.h"
+#include "core/support/fail.h"
+#include "core/support/log.h"
+
+namespace tutti::bench {
+namespace {
+
+bool is_defined(Op op, DType dtype) {
+  const bool is_bitwise = op == Op::And || op == Op::Or || op == Op::Xor;
+  return is_float(dtype) ? !is_bitwise : op != Op::Mean;
+}
+
+std::vector<Case> cases_of(const Communicator& world, const Options& options, Kind kind) {
+  std::vector<Case> cases;
+  const auto add = [&](std::size_t bytes, DType dtype, Op op) {
+    Case call = make_case(kind, bytes, dtype, op, options.root, world.rank(), world.size());
+    // Small sizes may round to the same count.
+    if (bytes == options.sizes[0] || call.count != cases.back().count) cases.push_back(call);
+  };
+  for (const DType dtype : options.dtypes) {
+    for (const Op op : is_reduction(kind) ? options.ops : std::vector{Op::Sum}) {
+      if (!is_defined(op, dtype)) continue;
+      for (const std::size_t bytes : options.sizes) add(bytes, dtype, op);
+    }
+    if (kind == Kind::Barrier) break;
+  }
+  if (cases.empty()) {
+    detail::refuse("there is no {} of {}. A mean takes floats; and, or and xor take integers.",
+                   to_string(options.ops[0]), to_string(options.dtypes[0]));
+  }
+  return cases;
+}
+
+/// Returns the number of wrong elements.
+std::uint64_t run_benchmarks(const Communicator& world, Options& options) {
+  if (options.root >= world.size()) {
+    detail::refuse("-r {} is not one of the job's {} rank(s).", options.root, world.size());
+  }
+  if (options.on_gpu) {
+    options.method.device = world.device().is_cpu() ? Device::cuda() : world.device();
+    detail::require_device(options.method.device);
+  }
+  Report report(world, options, options.method.baseline ? check_mpi(world) : "");
+  std::uint64_t wrong = 0;
+  for (const Kind kind : options.kinds) {
+    const std::vector<Case> cases = cases_of(world, options, kind);
+    report.begin_table(kind);
+    for (const Case& call : cases) {
+      const Measurement result = measure(world, call, options.method);
+      report.add_row(call, result);
+      wrong += result.tutti.wrong.value_or(0);
+    }
+    report.end_table();
+  }
+  return wrong;
+}
+
+/// All ranks find the same fault in the command line. One says so, before the others' exit makes
+/// the launcher end it.
+int refuse_once(const Communicator& world, const Error& error) {
+  if (world.is_main()) detail::write_line(STDERR_FILENO, error.what());
+  world.close();
+  return 2;
+}
+
+int run(int argc, char** argv) {
+  Options options;
+  try {
+    options = parse_options(argc, argv);
+  } catch (const Error& error) {
+    return refuse_once(init(), error);
+  }
+  if (options.method.baseline) start_mpi();
+  const Communicator world = init({.backend = options.backend});
+
+  int status = 0;
+  try {
+    if (!options.help.empty()) {
+      if (world.is_main()) detail::write_line(STDOUT_FILENO, options.help);
+    } else if (options.doctor) {
+      run_doctor(world, options.json);
+    } else if (const std::uint64_t wrong = run_benchmarks(world, options); wrong > 0) {
+      detail::fail(ErrorKind::BadData, "{} elements of the results are wrong.", wrong);
+    }
+    world.close();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::InvalidArgument) throw;
+    status = refuse_once(world, error);
+  }
+  if (options.method.baseline) finish_mpi();
+  return status;
+}
+
+}  // namespace
+}  // namespace tutti::bench
+
+int main(int argc, char** argv) try {
+  return tutti::bench::run(argc, argv);
+} catch (const std::exception& error) {
+  tutti::detail::write_line(STDERR_FILENO, "tutti: " + tutti::detail::cause_of(error));
+  return 1;
+}

@@ -1,0 +1,29 @@
+// Printing results, as a table with nccl-tests' columns or as lines of JSON.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "bench/collectives/options.h"
+
+namespace tutti::bench {
+
+class Report {
+ public:
+  /// `baseline` names the MPI library, if there is one.
+  Report(const Communicator& world, const Options& options, std::string baseline);
+
+  void begin_table(Kind kind);
+  void add_row(const Case& call, const Measurement& result);
+  void end_table();
+
+ private:
+  void print(const std::string& line) const;
+
+  Communicator world_;
+  const Options& options_;
+  std::string baseline_;
+  std::vector<double> ratios_;
+};
+
+}  // namespace tutti::bench

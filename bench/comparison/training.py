@@ -1,0 +1,204 @@
+"""train_mlp beside PyTorch's DistributedDataParallel: speed, start-up and memory."""
+
+import contextlib
+import gzip
+import re
+import struct
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+from .common import (
+    Command,
+    Missing,
+    Section,
+    Setup,
+    at_least,
+    cores,
+    figure,
+    output_of,
+    rows_in,
+    share,
+    started,
+    table,
+)
+
+WIDE = ["--hidden", "2048,2048", "--batch-size", "128"]
+MIB = 1 << 20
+
+
+def full_data(setup: Setup) -> Path:
+    if not setup.data.is_dir():
+        raise Missing(f"there is no Fashion-MNIST in {setup.data}; name its folder with --data")
+    return setup.data
+
+
+@contextlib.contextmanager
+def first_samples(setup: Setup, count: int) -> Iterator[Path]:
+    """A data set with shorter epochs, for models that are slow."""
+    with tempfile.TemporaryDirectory() as folder:
+        for source in full_data(setup).glob("*-ubyte.gz"):
+            header_size, sample_size = (16, 784) if "images" in source.name else (8, 1)
+            kept = count if source.name.startswith("train") else min(count, 256)
+            with gzip.open(source) as file:
+                header = bytearray(file.read(header_size))
+                header[4:8] = struct.pack(">I", kept)
+                packed = gzip.compress(header + file.read(kept * sample_size), compresslevel=1)
+            Path(folder, source.name).write_bytes(packed)
+        yield Path(folder)
+
+
+def steady_rate(output: str) -> float:
+    """The first epoch is both sides' warm-up."""
+    return median(row["samples_per_s"] for row in rows_in(output)[1:])
+
+
+def train_mlp(setup: Setup, ranks: int, *flags: str | int | Path) -> Command:
+    return [*setup.tutti_run(ranks, "train_mlp"), "--device", "cpu", "--json", *flags]
+
+
+def against_pytorch(setup: Setup) -> Section:
+    lines, goals, data = [], [], {}
+    with first_samples(setup, 512 if setup.quick else 5120) as short:
+        whole = short if setup.quick else full_data(setup)
+        for name, ranks, folder, model, goal, rounds in (
+            ("default, 2 ranks", 2, whole, [], 4.5, 3),
+            ("default, 4 ranks", 4, whole, [], 4.5, 2),
+            ("2048,2048, batch 128, 2 ranks", 2, short, WIDE, 1.4, 2),
+        ):
+            flags: Command = ["--data", folder, "--epochs", 2, *model]
+            peer = [*setup.torchrun(ranks), setup.peer("torch_mlp.py"), *flags]
+            pairs = [
+                [steady_rate(output_of(job)) for job in (train_mlp(setup, ranks, *flags), peer)]
+                for _ in range(setup.rounds(rounds))
+            ]
+            own, torch = (median(side) for side in zip(*pairs, strict=True))
+            data[name] = {"tutti": own, "pytorch": torch, "runs": pairs}
+            lines.append([name, figure(own), figure(torch), f"**{own / torch:.2f}×**"])
+            goals.append(at_least(f"`train_mlp`, {name}, against PyTorch", goal, own / torch))
+    text = "Samples per second.\n\n" + table(["Model", "Tutti", "PyTorch DDP", "Ratio"], lines)
+    return Section(title="Training against PyTorch", text=text, goals=goals, data=data)
+
+
+def against_independent_runs(setup: Setup) -> Section:
+    if len(cores()) < 2:
+        raise Missing("it needs two cores")
+    first, second = cores()[:2]
+    flags: Command = ["--data", full_data(setup), "--epochs", 2 if setup.quick else 4]
+    together, apart = [], []
+    for _ in range(setup.rounds(3)):
+        job = ["taskset", "-c", f"{first},{second}", *train_mlp(setup, 2, *flags)]
+        together.append(steady_rate(output_of(job)))
+        with (
+            started(["taskset", "-c", first, *train_mlp(setup, 1, *flags)]) as one,
+            started(["taskset", "-c", second, *train_mlp(setup, 1, *flags)]) as other,
+        ):
+            outputs = [one.output.read(), other.output.read()]
+        apart.append(sum(map(steady_rate, outputs)))
+    rates = {"one job of 2 ranks": median(together), "two one-rank runs at once": median(apart)}
+    work = "`train_mlp` on 2 ranks, as a share of two independent runs"
+    return Section(
+        title="The cost of training together",
+        text=table(["", "Samples per second"], [[k, figure(v)] for k, v in rates.items()]),
+        goals=[share(work, "at least", 0.9, median(together) / median(apart))],
+        data=rates,
+    )
+
+
+def memory_of_tree(root: int) -> int:
+    """The proportional set size of a process and its descendants, so shared pages count once."""
+    children: dict[int, list[int]] = {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError, IndexError):
+            parent = int(stat.read_text().rpartition(")")[2].split()[1])
+            children.setdefault(parent, []).append(int(stat.parent.name))
+    total, left = 0, [root]
+    while left:
+        process = left.pop()
+        left += children.get(process, [])
+        with contextlib.suppress(OSError):
+            text = Path(f"/proc/{process}/smaps_rollup").read_text()
+            total += sum(int(kib) << 10 for kib in re.findall(r"^Pss: +(\d+)", text, re.M))
+    return total
+
+
+def until_first_line(command: Command) -> tuple[float, int]:
+    """The seconds until a job prints, and its memory at that moment."""
+    start = time.monotonic()
+    with started(command, stop_early=True) as job:
+        line = job.output.readline()
+        result = time.monotonic() - start, memory_of_tree(job.pid)
+    if not line:
+        raise RuntimeError(f"no output from {command}")
+    return result
+
+
+def start_up(setup: Setup) -> Section:
+    data: Command = ["--data", full_data(setup)]
+    wrapper = Path(__file__).with_name("torch_first_step.py")
+    peer = [*setup.torchrun(4), wrapper, setup.peer("torch_mlp.py"), *data]
+    runs = []
+    for _ in range(setup.rounds(3)):
+        # Both of Tutti's figures include more than PyTorch's: the job's exit, and a whole epoch.
+        start = time.monotonic()
+        output_of(train_mlp(setup, 4, *data, "--max-steps", 1))
+        seconds = time.monotonic() - start
+        _, memory = until_first_line(train_mlp(setup, 4, *data, "--epochs", 100))
+        runs.append((seconds, memory, *until_first_line(peer)))
+    own_s, own_bytes, torch_s, torch_bytes = (median(column) for column in zip(*runs, strict=True))
+    lines = [
+        ["tutti-run", f"{own_s:.2f} s", f"{own_bytes / MIB:.0f} MiB"],
+        ["torchrun", f"{torch_s:.2f} s", f"{torch_bytes / MIB:.0f} MiB"],
+    ]
+    return Section(
+        title="Start to first step, 4 ranks",
+        text=table(["", "Time", "Memory of all processes"], lines),
+        goals=[
+            share("time to the first step, of torchrun's", "at most", 0.1, own_s / torch_s),
+            share("memory at the start, of torchrun's", "at most", 0.25, own_bytes / torch_bytes),
+        ],
+        data={"runs": runs},
+    )
+
+
+def peak_memory_of(command: Command) -> int:
+    samples = [0]
+    done = threading.Event()
+    with started(command) as job:
+
+        def sample() -> None:
+            while not done.wait(0.02):
+                samples.append(memory_of_tree(job.pid))
+
+        sampler = threading.Thread(target=sample)
+        sampler.start()
+        job.output.read()
+        done.set()
+        sampler.join()
+    return max(samples)
+
+
+def sharding(setup: Setup) -> Section:
+    hidden = ",".join(["256" if setup.quick else "2048"] * 8)
+    memory, rate = {}, {}
+    with first_samples(setup, 512) as folder:
+        for mode in ("none", "optimizer", "full"):
+            job = train_mlp(setup, 4, "--data", folder, "--hidden", hidden, "--shard", mode)
+            # Reading the memory maps slows the ranks, so speed has a run of its own.
+            memory[mode] = peak_memory_of([*job, "--epochs", 2]) / 4
+            rate[mode] = steady_rate(output_of([*job, "--epochs", 4]))
+    lines = [[f"`{mode}`", f"{memory[mode] / MIB:.0f} MiB", figure(rate[mode])] for mode in memory]
+    return Section(
+        title="Sharding: 8 hidden layers of 2048, AdamW, 4 ranks",
+        text=table(["`--shard`", "Peak memory per rank", "Samples per second"], lines),
+        goals=[
+            share(
+                f"memory of `{mode}`, of `none`'s", "at most", goal, memory[mode] / memory["none"]
+            )
+            for mode, goal in (("optimizer", 0.7), ("full", 0.45))
+        ],
+        data={"memory": memory, "rate": rate},
+    )

@@ -1,0 +1,55 @@
+#include <string>
+#include <vector>
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "tests/support/scratch.h"
+#include "tests/tools/launch.h"
+
+namespace tutti::test {
+namespace {
+
+std::string output_of(Words command, const std::string& example, const Words& arguments = {}) {
+  command.push_back(program_path("examples/" + example));
+  const Finished job = run_under(command, arguments);
+  EXPECT_EQ(job.status, 0) << job.err;
+  return job.out;
+}
+
+double last_loss(const std::string& output) { return std::stod(output.substr(output.rfind(' '))); }
+
+TEST(Examples, TheCProgramFitsItsLine) {
+  EXPECT_EQ(output_of(tutti_run(3), "c_api"), "3 ranks found y = 3.00x + 1.00\n");
+}
+
+TEST(Examples, TheOutsideBackendCarriesAJob) {
+  EXPECT_EQ(output_of(tutti_run(3), "own_backend"), "socket summed to 6\n");
+}
+
+TEST(Examples, TheCustomModuleLearnsWhatNoLinearModelCan) {
+  const std::string output = output_of(tutti_run(2), "custom_module");
+  EXPECT_THAT(output, ::testing::StartsWith("2 ranks"));
+  EXPECT_LT(last_loss(output), 0.01);  // A linear one stays near 1/9.
+}
+
+TEST(Examples, TheEigenTrainerMatchesOneRankAndResumes) {
+  const Scratch folder;
+  const std::string whole = output_of(tutti_run(3), "eigen_trainer", {folder.path("whole"), "4"});
+  const std::string alone = output_of({}, "eigen_trainer", {folder.path("alone"), "4"});
+  EXPECT_LT(last_loss(whole), last_loss(lines_of(whole).at(0)) * 0.7);
+  EXPECT_NEAR(last_loss(whole), last_loss(alone), 1e-4);
+
+  const std::string begun = output_of(tutti_run(3), "eigen_trainer", {folder.path("halves"), "2"});
+  EXPECT_EQ(begun + output_of(tutti_run(3), "eigen_trainer", {folder.path("halves"), "4"}), whole);
+}
+
+#ifdef TUTTI_MPIEXEC
+TEST(Examples, TheMpiProgramHandsOverItsHalves) {
+  EXPECT_EQ(output_of({TUTTI_MPIEXEC, "-n", "4"}, "mpi_handover"),
+            "even ranks sum to 2, odd to 4\n");
+}
+#endif
+
+}  // namespace
+}  // namespace tutti::test
