@@ -1,5 +1,6 @@
 # Settings for Tutti's own targets. Nothing here is global, so a parent project keeps its flags.
 
+include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 
@@ -31,9 +32,35 @@ function(tutti_add_library name)
   target_link_libraries(tutti_${name} PRIVATE fmt::fmt Threads::Threads)
   set_target_properties(tutti_${name} PROPERTIES
     EXPORT_NAME ${name}
+    VERSION ${PROJECT_VERSION}
+    SOVERSION ${PROJECT_VERSION_MAJOR}
     POSITION_INDEPENDENT_CODE ON
     CXX_VISIBILITY_PRESET hidden
     VISIBILITY_INLINES_HIDDEN ON)
+  if(BUILD_SHARED_LIBS)
+    set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+    target_link_options(tutti_${name} PRIVATE LINKER:--version-script=${exports})
+    set_property(TARGET tutti_${name} APPEND PROPERTY LINK_DEPENDS ${exports})
+  endif()
+endfunction()
+
+# Links the target `imported`. The installed package names its library files, which follow, so
+# that users get the very library that Tutti was compiled for and need not find it again.
+function(tutti_link_external target scope imported)
+  target_link_libraries(${target} ${scope} $<BUILD_INTERFACE:${imported}>)
+  foreach(library ${ARGN})
+    target_link_libraries(${target} ${scope} $<INSTALL_INTERFACE:${library}>)
+  endforeach()
+  if(scope STREQUAL PRIVATE)
+    set_property(GLOBAL APPEND PROPERTY TUTTI_EXTERNAL_LIBRARIES ${ARGN})
+  endif()
+endfunction()
+
+# Defines a program of one source file, linked with the libraries that follow.
+function(tutti_add_executable name source)
+  add_executable(${name} ${source})
+  tutti_set_defaults(${name})
+  target_link_libraries(${name} PRIVATE ${ARGN})
 endfunction()
 
 # Defines a program at the top of the build folder.

@@ -27,6 +27,7 @@ build() {
   local preset=$1
   shift
   choose_build_tools
-  cmake --preset "$preset" --log-level=WARNING ${CI:+-DTUTTI_WERROR=ON}
+  # CI has no GPU, so kernels for one architecture show all that compiling can.
+  cmake --preset "$preset" --log-level=WARNING ${CI:+-DTUTTI_WERROR=ON -DTUTTI_CUDA_ARCHITECTURES=75}
   cmake --build --preset "$preset" ${1:+--target} "$@"
 }
