@@ -7,8 +7,9 @@
 namespace tutti::detail {
 namespace {
 
-/// Gradients, weights and optimizer state of this many elements fit the first-level cache.
-constexpr std::size_t kUpdateTile = 1024;
+/// Long enough for the prefetcher to hide a far core's latency; a tile's sums stay in the
+/// first-level cache.
+constexpr std::size_t kUpdateTile = 4096;
 
 }  // namespace
 
