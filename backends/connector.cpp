@@ -35,9 +35,6 @@ void check_backend(const std::string& name, const Launch& launch, int hosts) {
          "auto.",
          mpi_launcher(), launch.launcher);
   }
-  if (name == "nccl")
-    fail(ErrorKind::Unavailable,
-         "this build of Tutti has no NCCL. The backend auto would run on the CPU.");
 }
 
 int count_hosts(const SetUp& set_up) {
@@ -49,8 +46,11 @@ int count_hosts(const SetUp& set_up) {
 }  // namespace
 
 Connector::Connector(const Launch& launch, const InitOptions& options, Settings settings,
-                     const Census& census, std::shared_ptr<MpiWorld> mpi)
-    : settings_(std::move(settings)), network_(census.network), mpi_(std::move(mpi)) {
+                     const Census& census, GpuPlan gpus, std::shared_ptr<MpiWorld> mpi)
+    : settings_(std::move(settings)),
+      network_(census.network),
+      gpus_(std::move(gpus)),
+      mpi_(std::move(mpi)) {
   const std::string& name = settings_.backend;
   if (const auto outside = options.backends.find(name); outside != options.backends.end()) {
     factory_ = outside->second;
@@ -66,8 +66,10 @@ Connection Connector::operator()(Job& job, const Roster& roster) {
   const auto check = [&monitor] {
     if (monitor.has_failed()) throw Error(monitor.failure());
   };
-  return connect_host_memory(
-      {network_, roster, job.all_gather_in(roster), check, settings_.timeout});
+  Connection connection =
+      connect_host_memory({network_, roster, job.all_gather_in(roster), check, settings_.timeout});
+  gpus_.complete(connection, job, roster);
+  return connection;
 }
 
 Connection Connector::connect_host_memory(const SetUp& set_up) {

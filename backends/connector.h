@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "backends/gpu/gpu_plan.h"
 #include "backends/launch/census.h"
 #include "backends/mpi/mpi_world.h"
 #include "core/comm/job.h"
@@ -13,7 +14,7 @@ class Connector {
  public:
   /// Throws if the job cannot have the backend that `settings` name.
   Connector(const Launch& launch, const InitOptions& options, Settings settings,
-            const Census& census, std::shared_ptr<MpiWorld> mpi);
+            const Census& census, GpuPlan gpus, std::shared_ptr<MpiWorld> mpi);
 
   Connection operator()(Job& job, const Roster& roster);
 
@@ -27,6 +28,7 @@ class Connector {
 
   Settings settings_;
   Network network_;
+  GpuPlan gpus_;
   BackendFactory factory_;
   bool uses_mpi_ = false;
   std::shared_ptr<MpiWorld> mpi_;

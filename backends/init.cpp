@@ -41,8 +41,9 @@ Communicator start_job(const Launch& launch, const InitOptions& options,
   std::iota(roster.members.begin(), roster.members.end(), 0);
 
   Bootstrap bootstrap = meet(launch, options, settings, mpi);
-  const Census census = take_census(launch, settings, bootstrap);
-  const Connector connector(launch, options, settings, census, std::move(mpi));
+  Census census = take_census(launch, settings, bootstrap);
+  const GpuPlan gpus(settings, options, launch.rank, census.info, bootstrap.all_gather);
+  const Connector connector(launch, options, settings, census, gpus, std::move(mpi));
   const SetUp set_up{census.network, roster, bootstrap.all_gather, bootstrap.check,
                      settings.timeout};
   std::vector<Descriptor> sockets = connect_mesh(set_up, {.prefers_unix = true});

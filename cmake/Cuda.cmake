@@ -88,6 +88,10 @@ function(tutti_add_kernels target source symbol)
 asm(".pushsection .rodata\n.balign 16\n.globl @symbol@\n.hidden @symbol@\n"
     "@symbol@: .incbin \"@image@\"\n.popsection");
 ]])
-  set_source_files_properties(${wrapper} PROPERTIES OBJECT_DEPENDS ${image})
-  target_sources(${target} PRIVATE ${wrapper} ${image})
+  set_source_files_properties(${wrapper} TARGET_DIRECTORY ${target}
+                              PROPERTIES OBJECT_DEPENDS ${image})
+  target_sources(${target} PRIVATE ${wrapper})
+  # The target may belong to another folder, which would not see the command.
+  add_custom_target(${symbol} DEPENDS ${image})
+  add_dependencies(${target} ${symbol})
 endfunction()

@@ -8,6 +8,7 @@
 #include "core/comm/arguments.h"
 #include "core/comm/fused_update.h"
 #include "core/comm/group.h"
+#include "core/device/device.h"
 #include "core/support/fail.h"
 
 namespace tutti {
@@ -75,6 +76,7 @@ std::shared_ptr<void> Communicator::allocate_memory(std::size_t count, DType dty
     detail::refuse("no memory holds {} elements on each rank. Check the count.", count);
   }
   const detail::Connection& connection = group.connection();
+  detail::require_device(device);
   if (!device.is_cpu() && !connection.device_path) {
     detail::fail(ErrorKind::Unavailable, "cannot allocate on {}: this rank has no GPU.",
                  to_string(device));

@@ -13,8 +13,8 @@ namespace tutti::detail {
 class DeviceCall {
  public:
   virtual ~DeviceCall() = default;
-  /// Runs in the call's turn, on any thread. It must give `host` exactly one call to perform, with
-  /// this call's signature: either on CPU copies of the data, or with `agrees_only`.
+  /// Runs in the call's turn, on any thread. Ranks agree by giving `host` one call with this call's
+  /// signature: either on CPU copies of the data, or with `agrees_only`.
   virtual Task perform(Transport& host) = 0;
   /// On the caller's thread, once `perform` has succeeded.
   virtual void finish() = 0;
@@ -30,6 +30,8 @@ class DevicePath {
   virtual std::shared_ptr<void> allocate(std::size_t bytes, Device device) = 0;
   /// Whether data goes through the host's transport, or is summed in the same order as there.
   virtual bool sums_in_tree_order() const = 0;
+  /// Waits until the GPU has run the calls that have returned, or the job has failed.
+  virtual void flush() = 0;
   /// The job has failed.
   virtual void abort() noexcept = 0;
 };

@@ -4,6 +4,7 @@
 
 #include "core/comm/deadline.h"
 #include "core/comm/pacer.h"
+#include "core/device/device.h"
 #include "core/support/fail.h"
 #include "core/support/threads.h"
 #include "core/trace/tracer.h"
@@ -105,6 +106,7 @@ void Group::close(const Call& barrier, const Communicator& handle) {
       const std::unique_lock lock = take_over();
       for (drain_inbox(); !busy_queues_.empty();) drive_until_done(*busy_queues_.front()->last);
     }
+    if (connection_.device_path) connection_.device_path->flush();
     run(barrier);
     if (tracer_ && is_world()) tracer_->collect(handle);
   } catch (...) {
@@ -151,15 +153,16 @@ const Connection& Group::connection() {
 void Group::number(Pending& pending) {
   check_usable();
   Call& call = pending.call;
+  call.divisor = roster().size();
+  call.sequence = made_[Standing::queue_of(call)];
   if (!call.is_on_cpu()) {
     if (!connection_.device_path) {
-      fail(ErrorKind::Unavailable, "{} was given GPU memory, but this rank has no GPU.",
-           name_of(call));
+      fail(ErrorKind::Unavailable, "{} was given GPU memory, but this rank has no GPU: {}.",
+           name_of(call), why_no_gpu());
     }
     pending.device_call = connection_.device_path->begin(call);
   }
-  call.divisor = roster().size();
-  call.sequence = made_[Standing::queue_of(call)]++;
+  ++made_[Standing::queue_of(call)];
   standing_->entered_collectives.store(collectives_made(), std::memory_order_relaxed);
   if (tracer_) pending.traced_since = tracer_->enter(call);
 }

@@ -4,33 +4,15 @@
 #include <immintrin.h>
 #endif
 
-#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <functional>
 #include <type_traits>
 
+#include "core/reduce/operators.h"
+
 namespace tutti::detail {
 namespace {
-
-// NaN wins from either side: a comparison with it is false, which picks `right`.
-struct Min {
-  template <class T>
-  T operator()(T left, T right) const {
-    const T least = left < right ? left : right;
-    if constexpr (std::is_floating_point_v<T>) return std::isnan(left) ? left : least;
-    return least;
-  }
-};
-
-struct Max {
-  template <class T>
-  T operator()(T left, T right) const {
-    const T most = left > right ? left : right;
-    if constexpr (std::is_floating_point_v<T>) return std::isnan(left) ? left : most;
-    return most;
-  }
-};
 
 template <class T>
 [[gnu::always_inline]] inline T load(const std::byte* elements, std::size_t index) {

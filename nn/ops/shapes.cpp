@@ -14,8 +14,11 @@ using namespace detail;
 namespace {
 
 Tensor copy_of(const Tensor& source, DType dtype, Device device) {
-  Tensor copy = empty(source.shape(), dtype, device);
-  copy_into(copy, source);
+  const bool uploads = source.device().is_cpu() && !device.is_cpu();
+  Tensor copy = uploads
+                    ? tensor(dense(source, dtype, source.device()).view(), source.shape(), device)
+                    : empty(source.shape(), dtype, device);
+  if (!uploads) copy_into(copy, source);
   return record(copy, {source}, [origin = source.device()](const Tensor& gradient) {
     return std::vector{gradient.to(origin)};
   });

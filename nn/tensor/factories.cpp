@@ -65,6 +65,11 @@ Tensor full(Shape shape, double value, DType dtype, Device device) {
 
 Tensor tensor(ConstView values, Shape shape, Device device) {
   check_count(values, shape);
+  if (values.device().is_cpu() && !device.is_cpu()) {
+    Tensor uploaded = without_memory(std::move(shape), values.dtype(), device);
+    state_of(uploaded).storage->memory = tutti::detail::upload(values, device);
+    return uploaded;
+  }
   Tensor result = empty(std::move(shape), values.dtype(), device);
   tutti::detail::copy(values, result.view());
   return result;

@@ -1,5 +1,7 @@
 #include "core/device/cuda/driver.h"
 
+#include <pthread.h>
+
 #include <cstdlib>
 #include <optional>
 
@@ -60,8 +62,17 @@ struct Machine {
   }
 };
 
-const Machine& machine() {
-  static const Machine& found = *new Machine;
+Machine& machine() {
+  static Machine& found = []() -> Machine& {
+    auto* made = new Machine;
+    if (made->count == 0) return *made;
+    pthread_atfork(nullptr, nullptr, [] {
+      machine().count = 0;
+      machine().missing =
+          "this process was forked from one that had started CUDA (call spawn first)";
+    });
+    return *made;
+  }();
   return found;
 }
 
@@ -98,8 +109,6 @@ void check(CUresult result, std::string_view action) {
              result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION) {
     kind = ErrorKind::Unavailable;
     remedy = ". Build with this GPU's compute capability in TUTTI_CUDA_ARCHITECTURES.";
-  } else if (result == CUDA_ERROR_NOT_INITIALIZED) {
-    remedy = ". A forked child cannot use CUDA once its parent has: call spawn() first.";
   }
   fail(kind, "cannot {}: {}{}", action, describe(driver(), result), remedy);
 }

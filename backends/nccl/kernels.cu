@@ -1,0 +1,1 @@
+#include "backends/nccl/kernels.h"

@@ -1,0 +1,1 @@
+#include "nn/cuda/kernels.h"

@@ -1,0 +1,39 @@
+// The host's build of the very kernels that nvcc compiles.
+#include <cstring>
+#include <map>
+
+#include "tests/gpu/simulator/machine.h"
+
+namespace tutti::simulator {
+namespace {
+
+std::map<std::string_view, KernelBody>& bodies() {
+  static auto& by_entry = *new std::map<std::string_view, KernelBody>;
+  return by_entry;
+}
+
+template <class Kernel>
+bool add_kernel(std::string_view entry) {
+  const auto run = [](const void* arguments) {
+    Kernel kernel;
+    std::memcpy(&kernel, arguments, sizeof kernel);
+    // Backwards, so that a kernel that counts on the CPU's order shows itself.
+    for (std::int64_t i = kernel.count; i-- > 0;) kernel(i);
+  };
+  return bodies().emplace(entry, KernelBody{sizeof(Kernel), run}).second;
+}
+
+}  // namespace
+
+const KernelBody* find_kernel(std::string_view entry) {
+  const auto found = bodies().find(entry);
+  return found == bodies().end() ? nullptr : &found->second;
+}
+
+}  // namespace tutti::simulator
+
+#define TUTTI_KERNEL(Name) \
+  [[maybe_unused]] const bool k##Name##Added = tutti::simulator::add_kernel<Name>("tutti_" #Name);
+
+#include "backends/nccl/kernels.h"
+#include "nn/cuda/kernels.h"

@@ -1,0 +1,387 @@
+// libnccl, between processes, through mailboxes in shared memory. As with the real one, a call
+// whose peer is lost or makes another call never ends, and sums are not in the order of the ranks.
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdio>
+#include <cstring>
+#include <memory>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include <nccl.h>
+
+#include "tests/gpu/simulator/machine.h"
+
+using namespace tutti::simulator;
+
+namespace {
+
+constexpr int kMostRanks = 8;
+
+/// Carries one rank's messages to another, one at a time.
+struct Mailbox {
+  std::atomic<std::uint64_t> posted, taken;
+  std::size_t label, bytes;
+  char data[std::size_t{1} << 28];
+};
+
+/// Mostly untouched, and so taking no memory.
+struct Network {
+  std::atomic<int> cards[kMostRanks];  // One more than the card; 0 until the rank joins.
+  Mailbox mail[kMostRanks][kMostRanks];
+};
+
+/// One message of a call. Its ends must agree on the label and the length.
+struct Transfer {
+  Mailbox* box;
+  std::uint64_t number;
+  std::size_t label, bytes;
+  const void* source;  // Null when receiving.
+  void* target;
+
+  bool advance() const {
+    if (source && box->posted == number && box->taken == number) {
+      box->label = label;
+      box->bytes = bytes;
+      std::memcpy(box->data, source, bytes);
+      ++box->posted;
+    }
+    if (!source && box->posted > number && box->taken == number && box->label == label &&
+        box->bytes == bytes) {
+      std::memcpy(target, box->data, bytes);
+      ++box->taken;
+    }
+    return box->taken > number;
+  }
+};
+
+/// The calls of one group, which make progress together.
+struct Launch {
+  ncclComm_t comm = nullptr;
+  CUstream stream = nullptr;
+  std::vector<Transfer> transfers;
+  std::vector<std::function<void()>> afterwards;
+};
+
+thread_local int group_depth = 0;
+thread_local Launch group;
+
+}  // namespace
+
+struct ncclComm {
+  Network* network;
+  int rank, size, card;
+  ncclResult_t state = ncclInProgress;
+  enum { Joining, Open, Finalizing, Gone } stage = Joining;
+  std::uint64_t sent[kMostRanks] = {}, received[kMostRanks] = {};
+  /// A non-blocking call reaches its stream only after it has been polled for.
+  Launch unlaunched = {};
+  int polls_to_launch = 0;
+  int launches = 0;
+  Point last = {};
+  std::thread::id caller = std::this_thread::get_id();
+};
+
+namespace {
+
+std::deque<ncclComm>& communicators = *new std::deque<ncclComm>;
+
+std::unique_lock<std::mutex> enter(ncclComm_t comm) {
+  auto held = lock();
+  require(comm && comm->stage != ncclComm::Gone, "the communicator was destroyed or aborted");
+  require(comm->caller == std::this_thread::get_id(), "a communicator takes one thread at a time");
+  return held;
+}
+
+template <class Visitor>
+auto visit_type(ncclDataType_t type, Visitor visit) {
+  switch (type) {
+    case ncclInt8:
+      return visit(std::int8_t{});
+    case ncclUint8:
+      return visit(std::uint8_t{});
+    case ncclInt32:
+      return visit(std::int32_t{});
+    case ncclUint32:
+      return visit(std::uint32_t{});
+    case ncclInt64:
+      return visit(std::int64_t{});
+    case ncclUint64:
+      return visit(std::uint64_t{});
+    case ncclFloat32:
+      return visit(float{});
+    case ncclFloat64:
+      return visit(double{});
+    default:
+      violation("16-bit floats are not simulated: NCCL rounds them at every step");
+  }
+}
+
+std::size_t bytes_of(std::size_t count, ncclDataType_t type) {
+  return count * visit_type(type, [](auto zero) { return sizeof zero; });
+}
+
+template <class T>
+T combine(T a, T b, ncclRedOp_t op) {
+  using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
+  if (op == ncclSum) return static_cast<T>(static_cast<Wrapping>(a) + static_cast<Wrapping>(b));
+  if (op == ncclProd) return static_cast<T>(static_cast<Wrapping>(a) * static_cast<Wrapping>(b));
+  return op == ncclMin ? std::min(a, b) : std::max(a, b);  // These may lose a NaN.
+}
+
+/// Adds one call to this thread's group.
+class Call {
+ public:
+  Call(const char* name, ncclComm_t comm, cudaStream_t stream, std::size_t count,
+       ncclDataType_t type, int op = 0, int root = 0)
+      : held_(enter(comm)),
+        comm_(comm),
+        bytes_(bytes_of(count, type)),
+        label_(std::hash<std::string>()(name + std::to_string((root * 16 + op) * 16 + type))) {
+    require(comm->stage == ncclComm::Open && comm->state == ncclSuccess,
+            "poll ncclCommGetAsyncError until it gives ncclSuccess before the next call");
+    require(comm->card == current_card(), "the communicator belongs to another GPU");
+    require(root >= 0 && root < comm->size, "no such root");
+    require(op != ncclAvg, "ncclAvg drops trailing elements on one rank before NCCL 2.29.7");
+    require(!group.comm || (group.comm == comm && group.stream == resolve(stream)),
+            "groups over several communicators or streams are not simulated");
+    group.comm = comm;
+    group.stream = resolve(stream);
+  }
+
+  const char* block(const void* data, int index) const {
+    return static_cast<const char*>(data) + index * bytes_;
+  }
+
+  /// `part` is one block and `whole` has `blocks`: they lie apart, or `part` is block `own`.
+  void check_buffers(const void* part, const void* whole, int blocks, int own) const {
+    require_on_gpu(part, bytes_);
+    require_on_gpu(whole, blocks * bytes_);
+    require(part == block(whole, own) || block(part, 1) <= whole || block(whole, blocks) <= part,
+            "buffers overlap, but not as an in-place call's must");
+  }
+
+  void send(const void* data, int peer) const {
+    require(peer >= 0 && peer < comm_->size && bytes_ <= sizeof Mailbox::data, "no such message");
+    require_on_gpu(data, bytes_);
+    group.transfers.push_back({&comm_->network->mail[comm_->rank][peer], comm_->sent[peer]++,
+                               label_, bytes_, data, nullptr});
+  }
+
+  void receive(const void* data, int peer) const {
+    require(peer >= 0 && peer < comm_->size, "no such peer");
+    group.transfers.push_back({&comm_->network->mail[peer][comm_->rank], comm_->received[peer]++,
+                               label_, bytes_, nullptr, const_cast<void*>(data)});
+  }
+
+  /// Receives a block from every rank, and combines them from the last rank to the first.
+  void receive_combined(void* output, ncclDataType_t type, ncclRedOp_t op) const {
+    const auto blocks = std::make_shared<std::vector<char>>(comm_->size * bytes_);
+    for (int peer = 0; peer < comm_->size; ++peer) receive(block(blocks->data(), peer), peer);
+    group.afterwards.emplace_back([=, bytes = bytes_, size = comm_->size] {
+      visit_type(type, [&]<class T>(T) {
+        const std::size_t count = bytes / sizeof(T);
+        const auto* values = reinterpret_cast<const T*>(blocks->data());
+        auto* totals = static_cast<T*>(output);
+        std::copy_n(values + (size - 1) * count, count, totals);
+        for (int peer = size - 2; peer >= 0; --peer) {
+          for (std::size_t i = 0; i < count; ++i) {
+            totals[i] = combine(totals[i], values[peer * count + i], op);
+          }
+        }
+      });
+    });
+  }
+
+ private:
+  std::unique_lock<std::mutex> held_;
+  ncclComm_t comm_;
+  std::size_t bytes_, label_;
+};
+
+/// Under the lock.
+ncclResult_t end_call() {
+  if (group_depth > 0 || !group.comm) return ncclSuccess;
+  ncclComm_t comm = group.comm;
+  comm->unlaunched = std::exchange(group, {});
+  comm->polls_to_launch = 2;
+  return comm->state = ncclInProgress;
+}
+
+void launch(ncclComm_t comm) {
+  const Launch calls = std::exchange(comm->unlaunched, {});
+  if (++comm->launches == setting("TUTTI_SIMULATOR_FAILING_LAUNCH", 0)) {
+    comm->state = ncclRemoteError;
+    return;
+  }
+  enqueue(calls.stream, {.after = comm->last, .run = [calls] {
+                           if (calls.comm->stage == ncclComm::Gone) return true;
+                           bool done = true;
+                           for (const Transfer& one : calls.transfers) done = one.advance() && done;
+                           if (!done) return false;
+                           for (const auto& finish : calls.afterwards) finish();
+                           return true;
+                         }});
+  comm->last = end_of(calls.stream);
+  comm->state = ncclSuccess;
+}
+
+ncclResult_t poll_joining(ncclComm_t comm) {
+  const std::vector<int> cards(comm->network->cards, comm->network->cards + comm->size);
+  if (std::ranges::count(cards, 0) > 0) return ncclInProgress;
+  if (std::ranges::count(cards, comm->card + 1) > 1) return ncclInvalidUsage;
+  comm->stage = ncclComm::Open;
+  return ncclSuccess;
+}
+
+}  // namespace
+
+const char* ncclGetErrorString(ncclResult_t result) {
+  return result == ncclRemoteError ? "remote process exited or there was a network error"
+                                   : "invalid usage";
+}
+
+const char* ncclGetLastError(ncclComm_t /*comm*/) { return ""; }
+
+ncclResult_t ncclGetVersion(int* version) {
+  *version = setting("TUTTI_SIMULATOR_NCCL_VERSION", NCCL_VERSION_CODE);
+  return ncclSuccess;
+}
+
+// As with the real one, the id is good only while the process that made it lives.
+ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
+  const int file = memfd_create("simulated-nccl", MFD_CLOEXEC);
+  if (ftruncate(file, sizeof(Network)) != 0) return ncclSystemError;
+  std::snprintf(id->internal, sizeof id->internal, "/proc/%d/fd/%d", getpid(), file);
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id, int rank,
+                                    ncclConfig_t* config) {
+  const auto held = lock();
+  require(config && config->magic == 0xcafebeef && config->blocking == 0,
+          "only a non-blocking communicator can be aborted safely");
+  require(group_depth == 0 && rank >= 0 && rank < size && size <= kMostRanks, "cannot join so");
+  const int file = open(id.internal, O_RDWR | O_CLOEXEC);
+  void* network = mmap(nullptr, sizeof(Network), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  close(file);
+  if (network == MAP_FAILED) return ncclSystemError;
+  communicators.push_back({static_cast<Network*>(network), rank, size, current_card()});
+  *comm = &communicators.back();
+  require((*comm)->network->cards[rank].exchange(current_card() + 1) == 0,
+          "the id was used before");
+  return ncclInProgress;
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
+  const auto held = enter(comm);
+  if (comm->stage == ncclComm::Joining) comm->state = poll_joining(comm);
+  if (comm->unlaunched.comm && --comm->polls_to_launch == 0) launch(comm);
+  if (comm->stage == ncclComm::Finalizing && advance_to(comm->last)) comm->state = ncclSuccess;
+  *state = comm->state;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommFinalize(ncclComm_t comm) {
+  const auto held = enter(comm);
+  require(comm->stage == ncclComm::Open && comm->state == ncclSuccess, "cannot finalize now");
+  comm->stage = ncclComm::Finalizing;
+  return comm->state = ncclInProgress;
+}
+
+ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  {
+    const auto held = enter(comm);
+    require(comm->stage == ncclComm::Finalizing && comm->state == ncclSuccess,
+            "ncclCommDestroy may block unless ncclCommFinalize has finished");
+  }
+  return ncclCommAbort(comm);
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t comm) {
+  const auto held = enter(comm);
+  comm->stage = ncclComm::Gone;
+  advance_to(comm->last);
+  munmap(comm->network, sizeof(Network));
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGroupStart() {
+  ++group_depth;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGroupEnd() {
+  const auto held = lock();
+  require(group_depth-- > 0, "no group was started");
+  return end_call();
+}
+
+ncclResult_t ncclSend(const void* input, std::size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t comm, cudaStream_t stream) {
+  const Call call("send", comm, stream, count, type);
+  call.send(input, peer);
+  return end_call();
+}
+
+ncclResult_t ncclRecv(void* output, std::size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t comm, cudaStream_t stream) {
+  const Call call("send", comm, stream, count, type);
+  require_on_gpu(output, bytes_of(count, type));
+  call.receive(output, peer);
+  return end_call();
+}
+
+ncclResult_t ncclAllReduce(const void* input, void* output, std::size_t count, ncclDataType_t type,
+                           ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
+  const Call call("all-reduce", comm, stream, count, type, op);
+  call.check_buffers(input, output, 1, 0);
+  for (int peer = 0; peer < comm->size; ++peer) call.send(input, peer);
+  call.receive_combined(output, type, op);
+  return end_call();
+}
+
+ncclResult_t ncclReduce(const void* input, void* output, std::size_t count, ncclDataType_t type,
+                        ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream) {
+  const Call call("reduce", comm, stream, count, type, op, root);
+  call.send(input, root);
+  if (comm->rank == root) {
+    call.check_buffers(input, output, 1, 0);
+    call.receive_combined(output, type, op);
+  }
+  return end_call();
+}
+
+ncclResult_t ncclReduceScatter(const void* input, void* output, std::size_t count,
+                               ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm,
+                               cudaStream_t stream) {
+  const Call call("reduce-scatter", comm, stream, count, type, op);
+  call.check_buffers(output, input, comm->size, comm->rank);
+  for (int peer = 0; peer < comm->size; ++peer) call.send(call.block(input, peer), peer);
+  call.receive_combined(output, type, op);
+  return end_call();
+}
+
+ncclResult_t ncclBroadcast(const void* input, void* output, std::size_t count, ncclDataType_t type,
+                           int root, ncclComm_t comm, cudaStream_t stream) {
+  const Call call("broadcast", comm, stream, count, type, 0, root);
+  call.check_buffers(comm->rank == root ? input : output, output, 1, 0);
+  for (int peer = 0; peer < comm->size && comm->rank == root; ++peer) call.send(input, peer);
+  call.receive(output, root);
+  return end_call();
+}
+
+ncclResult_t ncclAllGather(const void* input, void* output, std::size_t count, ncclDataType_t type,
+                           ncclComm_t comm, cudaStream_t stream) {
+  const Call call("all-gather", comm, stream, count, type);
+  call.check_buffers(input, output, comm->size, comm->rank);
+  for (int peer = 0; peer < comm->size; ++peer) call.send(input, peer);
+  for (int peer = 0; peer < comm->size; ++peer) call.receive(call.block(output, peer), peer);
+  return end_call();
+}
