@@ -33,7 +33,8 @@ Device choose_device(const Communicator& world, const Flags& flags) {
 nn::Shard choose_shard(const Communicator& world, const Flags& flags, Device device) {
   if (flags.shard == "full") return nn::Shard::Full;
   // In shared memory, each rank sums and updates its slice of the weights in a single pass.
-  const bool pays = world.size() > 1 && world.backend() == "shm" && device.is_cpu();
+  const bool shares_memory = world.backend() == "shm" || world.backend() == "shm+nccl";
+  const bool pays = world.size() > 1 && shares_memory && device.is_cpu();
   const bool shards = flags.shard == "optimizer" || (flags.shard == "auto" && pays);
   return shards ? nn::Shard::Optimizer : nn::Shard::None;
 }

@@ -19,14 +19,50 @@ foreach(name libcuda.so.1 libcublas.so.${CUDAToolkit_VERSION_MAJOR} libnccl.so.2
 endforeach()
 
 # Its cases run twice: as gpu_test.*, on real GPUs or skipped, and as simulated_gpu.*.
+find_package(nlohmann_json REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-tutti_add_test(gpu_test SOURCES ${sources} LIBRARIES tutti::nn ${CMAKE_DL_LIBS})
+tutti_add_test(gpu_test SOURCES ${sources} 
+               LIBRARIES tutti_nn_test_support nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 tutti_use_cuda_headers(gpu_test)
 find_library(TUTTI_DRIVER_STUB cuda HINTS ${CUDAToolkit_LIBRARY_DIR}/stubs REQUIRED)
 find_library(TUTTI_NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${TUTTI_NCCL_INCLUDE_DIR}/../lib REQUIRED)
 set_property(SOURCE device_test.cpp PROPERTY COMPILE_DEFINITIONS
   TUTTI_DRIVER_STUB="${TUTTI_DRIVER_STUB}" TUTTI_CUBLAS_LIBRARY="${CUDA_cublas_LIBRARY}"
   TUTTI_NCCL_LIBRARY="${TUTTI_NCCL_LIBRARY}")
-add_dependencies(gpu_test gpu_simulator)
+add_dependencies(gpu_test gpu_simulator train_mlp tutti-run)
 gtest_discover_tests(gpu_test TEST_PREFIX simulated_gpu. NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST
   DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 180 ENVIRONMENT LD_LIBRARY_PATH=${simulator_folder})
+
+# Runs another suite with its data on simulated GPUs. tools/gpu-check.sh does so on real ones.
+function(add_simulated_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "COMMAND;WITH")
+  add_test(NAME simulated_gpu.${name} COMMAND ${arg_COMMAND})
+  set(variables LD_LIBRARY_PATH=${simulator_folder} TUTTI_TEST_DEVICE=cuda TUTTI_TIMEOUT=120)
+  set_tests_properties(simulated_gpu.${name} PROPERTIES TIMEOUT 600
+                       FAIL_REGULAR_EXPRESSION "Running 0 tests"
+                       ENVIRONMENT "${variables};${arg_WITH}")
+endfunction()
+
+set(most GTEST_FILTER=-*EveryType*:*InPlace*)
+set(one_card TUTTI_SIMULATOR_GPUS=1)
+add_simulated_test(conformance.nccl.1_rank COMMAND conformance spawn 1 nccl WITH TUTTI_BACKEND=nccl)
+add_simulated_test(conformance.nccl.3_ranks COMMAND conformance spawn 3 nccl WITH TUTTI_BACKEND=nccl)
+add_simulated_test(conformance.nccl.4_ranks_reproducible_shuffled COMMAND conformance spawn 4 nccl
+  WITH TUTTI_BACKEND=nccl TUTTI_REPRODUCIBLE=1 TUTTI_SIMULATOR_SEED=1 GTEST_FILTER=-*InPlace*)
+add_simulated_test(conformance.shm.2_ranks_on_one_card COMMAND conformance spawn 2 shm
+  WITH TUTTI_BACKEND=shm ${one_card})
+add_simulated_test(conformance.tcp.3_ranks_shuffled COMMAND conformance spawn 3 tcp
+  WITH TUTTI_BACKEND=tcp TUTTI_SIMULATOR_SEED=2 ${most})
+if(TARGET tutti::mpi)
+  add_simulated_test(conformance.mpi.2_ranks
+    COMMAND ${TUTTI_MPIRUN} -np 2 $<TARGET_FILE:conformance> launched 2 mpi
+    WITH TUTTI_BACKEND=mpi ${most} ${TUTTI_MPIRUN_ENVIRONMENT})
+endif()
+
+add_simulated_test(reference.nccl COMMAND reference_test WITH TUTTI_BACKEND=nccl)
+add_simulated_test(reference.nccl_shuffled COMMAND reference_test
+  WITH TUTTI_BACKEND=nccl TUTTI_SIMULATOR_SEED=3)
+add_simulated_test(reference.one_card COMMAND reference_test WITH ${one_card})
+add_simulated_test(ddp_and_sharding COMMAND parallel_test WITH TUTTI_REPRODUCIBLE=1
+  GTEST_FILTER=Ddp.Matches*:Ddp.JoinLeaves*:*GiveTheSameBits/shm3:VirtualRanks.Give*:VirtualRanks.State*)
+add_simulated_test(synchronised_batch_norm COMMAND nn_test WITH GTEST_FILTER=*SynchronisedBatchNorm*)
