@@ -34,20 +34,35 @@ const std::byte* row_bytes(const Matrix& matrix, std::size_t row) {
          row * matrix.columns * size_of(matrix.dtype);
 }
 
-void read_row(const Matrix& matrix, std::size_t row, float* __restrict output) {
+[[gnu::always_inline]] inline void scale(const std::uint8_t* bytes, std::size_t count,
+                                         float* __restrict output) {
+  for (std::size_t index = 0; index < count; ++index) output[index] = scaled(bytes[index]);
+}
+
+#ifdef __x86_64__
+[[gnu::target("avx2")]] void scale_with_avx2(const std::uint8_t* bytes, std::size_t count,
+                                             float* __restrict output) {
+  scale(bytes, count, output);
+}
+#endif
+
+void read_row(const Matrix& matrix, std::size_t row, float* output) {
   const void* input = row_bytes(matrix, row);
   if (matrix.dtype == DType::Float32) {
     std::copy_n(static_cast<const float*>(input), matrix.columns, output);
     return;
   }
   const auto* bytes = static_cast<const std::uint8_t*>(input);
-  for (std::size_t column = 0; column < matrix.columns; ++column) {
-    output[column] = scaled(bytes[column]);
-  }
+
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) return scale_with_avx2(bytes, matrix.columns, output);
+#endif
+  scale(bytes, matrix.columns, output);
 }
 
 /// Shuffled rows are too short and too scattered for the processor to fetch ahead by itself.
-void prefetch_row(const Matrix& matrix, std::size_t row) {
+/// GCC finds that a call to this has no effect, and drops it unless it is inlined first.
+[[gnu::always_inline]] inline void prefetch_row(const Matrix& matrix, std::size_t row) {
   const std::size_t bytes = std::min<std::size_t>(matrix.columns * size_of(matrix.dtype), 1024);
   const std::byte* start = row_bytes(matrix, row);
   for (std::size_t offset = 0; offset < bytes; offset += 64) __builtin_prefetch(start + offset);
@@ -148,7 +163,7 @@ void LabelledData::get_batch(std::span<const std::size_t> indices,
     if (indices[row] >= matrix.rows) refuse("there is no sample {} of {}", indices[row], size());
     targets[row] = labels[indices[row]];
   }
-  constexpr std::size_t kRowsAhead = 2;
+  constexpr std::size_t kRowsAhead = 3;
   float* output = batch[0].as<float>().data();
   for (std::size_t row = 0; row < indices.size(); ++row, output += matrix.columns) {
     if (row + kRowsAhead < indices.size()) prefetch_row(matrix, indices[row + kRowsAhead]);

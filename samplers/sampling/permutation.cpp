@@ -22,10 +22,11 @@ std::vector<std::uint32_t> shuffled_table(std::size_t size, std::uint32_t seed) 
     }
     return table;
   }
-  // From this size on the remainder of 32 bits is visibly biased, so PyTorch draws 64.
-  for (std::size_t place = 0; place + 1 < size; ++place) {
+  // From this size on the remainder of 32 bits is visibly biased. PyTorch then draws 64, and
+  // swaps with an earlier place.
+  for (std::size_t place = 0; place < size; ++place) {
     const std::uint64_t high = draw();
-    std::swap(table[place], table[place + (high << 32 | draw()) % (size - place)]);
+    std::swap(table[place], table[(high << 32 | draw()) % (place + 1)]);
   }
   return table;
 }

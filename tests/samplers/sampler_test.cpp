@@ -61,6 +61,12 @@ TEST(Sampler, MatchesPyTorchs_reference) {
   }
 }
 
+// It takes 820 MiB and several seconds: run it with --gtest_also_run_disabled_tests.
+TEST(Sampler, DISABLED_MatchesPyTorchWhereItDraws64Bits) {
+  DistributedSampler sampler(0, 1, 214'748'364, {.seed = 5});
+  EXPECT_EQ(take(sampler, 4, 1), (Indices{91'252'029, 200'188'117, 89'143'689, 193'777'243}));
+}
+
 TEST(Sampler, MovesToTheNextEpochByItself) {
   DistributedSampler sampler(0, 1, 10, {.seed = 41});
   const Indices first = take(sampler, 3);
