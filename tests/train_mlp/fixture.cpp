@@ -1,0 +1,85 @@
+#include "tests/train_mlp/fixture.h"
+
+#include <sstream>
+
+#include <fmt/core.h>
+
+#include <tutti/safetensors.h>
+
+#include "tests/support/paths.h"
+
+namespace tutti::test {
+
+TrainMlp::TrainMlp() {
+  std::string table = "a,b,c,kind\n";
+  for (int row = 0; row < 50; ++row) {
+    table += fmt::format("{},{},{},{:c}\n", row % 3 + row * 7 % 11 / 16.0, row * 5 % 13 / 8.0,
+                         row % 3 == 1 ? -1.5 : row / 64.0, "xyz"[row % 3]);
+  }
+  scratch.write("table.csv", table);
+}
+
+Words TrainMlp::words(const std::string& text) const {
+  Words result;
+  std::istringstream stream(text);
+  for (std::string word; stream >> word;) {
+    result.push_back(word.starts_with('@') ? scratch.path(word.substr(1)) : word);
+  }
+  return result;
+}
+
+Words TrainMlp::command(Words launcher, const std::string& flags) const {
+  const Words rest = words("--data @table.csv --hidden 7,5 --batch-size 4 --device cpu " + flags);
+  launcher.push_back(program_path("train_mlp"));
+  launcher.insert(launcher.end(), rest.begin(), rest.end());
+  return launcher;
+}
+
+Words TrainMlp::tutti_run(int ranks) {
+  return {program_path("tutti-run"), "-n", std::to_string(ranks)};
+}
+
+Words TrainMlp::mpirun(int ranks) {
+  // Also as root, and on few cores.
+  return {"env",
+          "OMPI_ALLOW_RUN_AS_ROOT=1",
+          "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
+          "OMPI_MCA_rmaps_base_oversubscribe=1",
+          "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe",
+          "mpirun",
+          "-np",
+          std::to_string(ranks)};
+}
+
+Finished TrainMlp::train(int ranks, const std::string& flags) const {
+  Finished finished = run(command(ranks == 1 ? Words{} : tutti_run(ranks), flags));
+  EXPECT_EQ(finished.status, 0) << flags << '\n' << finished.err;
+  EXPECT_EQ(count_of(finished.out + finished.err, fmt::format("\n{} rank", ranks)), 1U);
+  return finished;
+}
+
+std::string TrainMlp::weights(int ranks, const std::string& flags) const {
+  scratch.write("weights", "");
+  train(ranks, "--output @weights " + flags);
+  const SafetensorsFile file(scratch.path("weights"));
+  file.verify();
+  return read_file(scratch.path("weights"));
+}
+
+std::int64_t TrainMlp::step_in(const std::string& checkpoint) const {
+  return SafetensorsFile(scratch.path(checkpoint)).read<std::int64_t>("step").front();
+}
+
+std::string json_field(const std::string& line, const std::string& name) {
+  const std::string key = fmt::format("\"{}\": ", name);
+  const std::string rest = line.substr(line.find(key)).substr(key.size());
+  return rest.substr(0, rest.find_first_of(",}"));
+}
+
+std::size_t count_of(const std::string& text, const std::string& part) {
+  std::size_t count = 0;
+  for (std::size_t at = 0; (at = text.find(part, at)) != text.npos; ++at) ++count;
+  return count;
+}
+
+}  // namespace tutti::test

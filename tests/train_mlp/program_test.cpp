@@ -1,0 +1,143 @@
+#include <cstdlib>
+
+#include <fmt/core.h>
+
+#include <tutti/safetensors.h>
+
+#include "tests/support/paths.h"
+#include "tests/train_mlp/fixture.h"
+
+namespace tutti::test {
+namespace {
+
+// The program ends by comparing all ranks' weights, so success means that they are identical.
+TEST_F(TrainMlp, ReachesItsAccuracyOnFashionMnistUnderMpirun) {
+  Words line = mpirun(4);
+  line.insert(line.end(), {program_path("train_mlp"), "--json", "--device", "cpu"});
+  const Finished finished = run(line);
+  ASSERT_EQ(finished.status, 0) << finished.err;
+  EXPECT_EQ(count_of(finished.err, "Training on Fashion-MNIST: 60000 samples"), 1U) << finished.err;
+  const Words epochs = lines_of(finished.out);
+  ASSERT_EQ(epochs.size(), 3U);
+  EXPECT_EQ(json_field(epochs[2], "epoch"), "2");
+  EXPECT_EQ(json_field(epochs[2], "world_size"), "4");
+  EXPECT_EQ(json_field(epochs[2], "backend"), "\"shm\"");
+  EXPECT_GE(std::stod(json_field(epochs[2], "test_accuracy")), 0.85);
+}
+
+TEST_F(TrainMlp, SaysThatItsDataIsGeneratedAndLearnsIt) {
+  const Finished finished = run({program_path("train_mlp"), "--generated-data", "--hidden", "16"});
+  const Words lines = lines_of(finished.out);
+  ASSERT_EQ(lines.size(), 5U) << finished.err;
+  EXPECT_TRUE(lines[0].starts_with("Training on generated data"));
+  EXPECT_TRUE(lines[4].starts_with("epoch 3/3"));
+  EXPECT_GT(std::stod(lines[4].substr(lines[4].find("accuracy") + 8)), 80);
+}
+
+TEST_F(TrainMlp, JsonHasOneObjectPerEpochAndNothingElse) {
+  const Words epochs = lines_of(train(2, "--json --epochs 2 --backend tcp").out);
+  ASSERT_EQ(epochs.size(), 2U);
+  const std::string loss = json_field(epochs[0], "loss");
+  const std::string rate = json_field(epochs[0], "samples_per_s");
+  EXPECT_EQ(epochs[0], fmt::format(R"({{"epoch": 0, "loss": {}, "test_accuracy": null, )"
+                                   R"("samples_per_s": {}, "world_size": 2, "backend": "tcp"}})",
+                                   loss, rate));
+  EXPECT_NEAR(std::stod(loss), 1.1, 0.15) << "near the logarithm of 3 classes";
+  EXPECT_GT(std::stod(rate), 0);
+}
+
+TEST_F(TrainMlp, ManyRanksMatchOneAtTheSameGlobalBatch) {
+  const std::string flags = "--optimizer sgd --lr 0.1 --momentum 0.9 ";
+  train(1, flags + "--batch-size 10 --output @one");
+  train(2, flags + "--batch-size 5 --workers 2 --output @two");
+  const SafetensorsFile one(scratch.path("one"));
+  const SafetensorsFile two(scratch.path("two"));
+  ASSERT_EQ(one.tensors().size(), 6U);
+  for (const TensorInfo& info : one.tensors()) {
+    const std::vector<float> expected = one.read<float>(info.name);
+    const std::vector<float> got = two.read<float>(info.name);
+    for (std::size_t at = 0; at < got.size(); ++at) EXPECT_NEAR(got[at], expected[at], 1e-5);
+  }
+}
+
+TEST_F(TrainMlp, AccuracyCountsEachSampleOnceInEveryMode) {
+  scratch.write("test.csv", "0.1,1,0.3,x\n1.2,1,-1.5,y\n0.1,1,0.3,z\n");
+  for (const std::string shard : {"none", "optimizer", "full"}) {
+    const std::string flags = "--json --epochs 30 --lr 0.03 --test-data @test.csv --shard ";
+    const std::string last = lines_of(train(4, flags + shard).out).at(29);
+    EXPECT_DOUBLE_EQ(std::stod(json_field(last, "test_accuracy")), 2.0 / 3) << shard;
+  }
+}
+
+TEST_F(TrainMlp, AMistakeGivesOneMessage) {
+  scratch.write("bad.csv", "1,2,0\n3,four,1\n");
+  scratch.write("junk", "junk");
+  const std::vector<std::pair<std::string, std::string>> mistakes = {
+      {"--no-such-flag", "--no-such-flag"},
+      {"--lr nan", "--lr: \"nan\""},
+      {"--hidden 8,,4", "--hidden"},
+      {"--batch-size 0", "--batch-size"},
+      {"--backend smh", "\"smh\" is not one of"},
+      {"--resume", "--checkpoint"},
+      {"--output @table.csv", "would be overwritten"},
+      {"--data @none.csv", "No such file"},
+      {"--data @bad.csv", "bad.csv, line 2, column 2"},
+      {"--output @no/weights", "does not exist"},
+      {"--init @junk", "cut short"},
+      {"--checkpoint @junk --resume", "cut short"},
+      {"--virtual-ranks 4", "4 virtual ranks"}};
+  for (const auto& [flags, cause] : mistakes) {
+    const Finished finished = run(command(tutti_run(3), flags));
+    EXPECT_NE(finished.status, 0) << flags;
+    EXPECT_EQ(count_of(finished.err, cause), 1U) << finished.err;
+    EXPECT_EQ(finished.out, "") << "it is found before training";
+  }
+  EXPECT_EQ(read_file(scratch.path("junk")), "junk");
+  const Finished help = run(command(tutti_run(3), "--help"));
+  EXPECT_EQ(help.status, 0);
+  EXPECT_EQ(count_of(help.out, "Usage:"), 1U);
+  EXPECT_EQ(count_of(run(command(mpirun(3), "--lr x")).err, "--lr: \"x\""), 1U);
+}
+
+TEST_F(TrainMlp, DrawsABarOnlyOnATerminal) {
+  for (const Words& launcher : {tutti_run(2), mpirun(2)}) {
+    const Words line = command(launcher, "--epochs 1");
+    const Finished plain = run(line);
+    EXPECT_EQ(count_of(plain.out, "epoch 1/1"), 1U);
+    EXPECT_EQ(plain.out.find_first_of("\r\x1B"), std::string::npos) << plain.out;
+  }
+  std::string shell_line;
+  for (const std::string& word : command({}, "--epochs 1"))
+    shell_line += fmt::format("'{}' ", word);
+  const Finished shown = run({"script", "-qec", shell_line, "/dev/null"}, {{"TERM", "xterm"}});
+  EXPECT_GE(count_of(shown.out, "\repoch 1/1 [="), 1U) << shown.out;
+  EXPECT_GE(count_of(shown.out, " left"), 1U);
+}
+
+TEST_F(TrainMlp, ALossThatIsNotFiniteEndsTheRunAndKeepsTheCheckpoint) {
+  const std::string flags = "--optimizer sgd --checkpoint @saved --resume ";
+  train(2, flags + "--max-steps 3");
+  const std::string good = read_file(scratch.path("saved"));
+  const Finished finished = run(command(tutti_run(2), flags + "--lr 1e30 --output @out"));
+  EXPECT_EQ(finished.status, 1);
+  EXPECT_EQ(count_of(finished.err, "the loss is not finite at step 5"), 1U) << finished.err;
+  EXPECT_TRUE(read_file(scratch.path("saved")) == good);
+  EXPECT_EQ(scratch.names(), (Words{"saved", "table.csv"}));
+}
+
+TEST_F(TrainMlp, TrainsAsPyTorchDoesAndSharesItsFiles) {
+  const char* python = std::getenv("TUTTI_PYTHON");
+  if (python == nullptr || *python == '\0') GTEST_SKIP() << "TUTTI_PYTHON names no PyTorch";
+  train(1, "--seed 3 --epochs 2 --lr 0.01 --standardize --output @weights --checkpoint @saved");
+  const Finished finished = run({python, data_path("../train_mlp/peer.py"), scratch.path()});
+  ASSERT_EQ(finished.status, 0) << finished.err;
+
+  for (const std::string type : {"float16", "bfloat16"}) {
+    train(2, fmt::format("--init @{} --epochs 0 --shard full --output @loaded", type));
+    EXPECT_EQ(SafetensorsFile(scratch.path("loaded")).read<float>("2.weight"),
+              SafetensorsFile(scratch.path(type)).read<float>("2.weight"));
+  }
+}
+
+}  // namespace
+}  // namespace tutti::test
