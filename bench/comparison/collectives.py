@@ -1,5 +1,6 @@
 """Collectives beside Open MPI, MPICH and Gloo."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -143,7 +144,8 @@ def against_gloo(setup: Setup) -> Section:
     for _ in range(setup.rounds(2)):
         rows = bench(setup, setup.tutti_run(2, "tutti-bench"), sizes, "all_reduce", "--backend=tcp")
         ours.append([row["time_us"] for row in rows])
-        theirs.append([float(line.split()[1]) for line in output_of(peer).splitlines()])
+        # Gloo prints lines of its own.
+        theirs.append(list(map(float, re.findall(r"^\d+ (-?[\d.]+)$", output_of(peer), re.M))))
     rows = []
     for index, size in enumerate(sizes):
         own, gloo = (median(run[index] for run in runs) for runs in (ours, theirs))

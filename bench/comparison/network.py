@@ -45,13 +45,13 @@ def two_hosts() -> Iterator[list[str]]:
         yield hosts
 
 
-def time_backward(setup: Setup, hosts: list[str], rounds: int) -> Row:
+def time_backward(setup: Setup, hosts: list[str], batch: int, rounds: int) -> Row:
     token = f"TUTTI_TOKEN={secrets.token_hex()}"
 
     def node(index: int) -> Command:
         place: Command = ["ip", "netns", "exec", hosts[index], "taskset", "-c", cores()[index]]
         flags: Command = ["--nnodes", 2, "--node-rank", index, "--master", f"{ADDRESSES[0]}:29500"]
-        program: Command = [setup.program("bench/bench_overlap"), rounds]
+        program: Command = [setup.program("bench/bench_overlap"), batch, rounds]
         return [*place, "env", token, setup.program("tutti-run"), "-n", 1, *flags, *program]
 
     with started(node(1)):
@@ -59,31 +59,46 @@ def time_backward(setup: Setup, hosts: list[str], rounds: int) -> Row:
     return rows_in(output)[0]
 
 
-def overlap(setup: Setup) -> Section:
+def on_matched_link(setup: Setup, batch: int) -> Row:
+    """Limits the link so that the exchange takes as long as backward."""
     with two_hosts() as hosts:
         # On two ranks each sends as many bytes as there are gradients.
-        unlimited = time_backward(setup, hosts, setup.rounds(2))
+        unlimited = time_backward(setup, hosts, batch, setup.rounds(3))
         megabits = round(unlimited["gradient_bytes"] * 8 / unlimited["no_exchange"] / 1e6)
         for host in hosts:
             limit = ["tbf", "rate", f"{megabits}mbit", "burst", "128kb", "latency", "100ms"]
             output_of(["tc", "-n", host, "qdisc", "add", "dev", "eth0", "root", *limit])
-        seconds = time_backward(setup, hosts, setup.rounds(7))
+        limited = time_backward(setup, hosts, batch, setup.rounds(7))
+    return {"batch": batch, "megabits": megabits, **limited}
 
-    exchange = seconds["one_bucket"] - seconds["no_exchange"]
+
+def hidden(run: Row, mode: str) -> float:
+    return float((run["one_bucket"] - run[mode]) / (run["one_bucket"] - run["no_exchange"]))
+
+
+def overlap(setup: Setup) -> Section:
+    # TCP takes processor time, which nothing can hide. Its share falls as the batch grows.
+    runs = [on_matched_link(setup, batch) for batch in (1024, 2048)]
     labels = {
+        "no_exchange": "no exchange",
         "one_bucket": "one bucket, sent after backward",
         "buckets": "a bucket for each layer",
         "buckets_bfloat16": "a bucket for each layer, as bfloat16",
     }
-    hidden = {mode: (seconds["one_bucket"] - seconds[mode]) / exchange for mode in labels}
-    lines = [["no exchange", f"{seconds['no_exchange'] * 1e3:.0f} ms", ""]]
-    lines += [[labels[m], f"{seconds[m] * 1e3:.0f} ms", f"{hidden[m]:.0%}"] for m in labels]
-    link = f"{size_label(seconds['gradient_bytes'])} of gradients over {megabits} Mbit/s.\n\n"
+
+    def cell(run: Row, mode: str) -> str:
+        part = f" (**{hidden(run, mode):.0%}** hidden)" if mode.startswith("buckets") else ""
+        return f"{run[mode] * 1e3:.0f} ms{part}"
+
+    header = ["", *(f"batch {run['batch']}, {run['megabits']} Mbit/s" for run in runs)]
+    lines = [[label, *(cell(run, mode) for run in runs)] for mode, label in labels.items()]
+    size = size_label(runs[0]["gradient_bytes"])
+    work = "exchange hidden behind backward, batch {batch}"
     return Section(
         title="Overlap on a slow link",
-        text=link + table(["", "Backward and exchange", "Exchange hidden"], lines),
-        goals=[share("exchange hidden behind backward", "at least", 0.7, hidden["buckets"])],
-        data={"megabits": megabits, **seconds},
+        text=f"Backward with the exchange of {size} of gradients.\n\n" + table(header, lines),
+        goals=[share(work.format(**run), "at least", 0.7, hidden(run, "buckets")) for run in runs],
+        data={"runs": runs},
     )
 
 

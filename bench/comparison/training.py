@@ -125,14 +125,14 @@ def memory_of_tree(root: int) -> int:
     return total
 
 
-def until_first_line(command: Command) -> tuple[float, int]:
-    """The seconds until a job prints, and its memory at that moment."""
+def until_it_prints(command: Command, marker: str) -> tuple[float, int]:
+    """The seconds until a job prints `marker`, and its memory at that moment."""
     start = time.monotonic()
     with started(command, stop_early=True) as job:
-        line = job.output.readline()
+        was_seen = any(marker in line for line in job.output)
         result = time.monotonic() - start, memory_of_tree(job.pid)
-    if not line:
-        raise RuntimeError(f"no output from {command}")
+    if not was_seen:
+        raise RuntimeError(f"{command} never printed {marker}")
     return result
 
 
@@ -146,8 +146,8 @@ def start_up(setup: Setup) -> Section:
         start = time.monotonic()
         output_of(train_mlp(setup, 4, *data, "--max-steps", 1))
         seconds = time.monotonic() - start
-        _, memory = until_first_line(train_mlp(setup, 4, *data, "--epochs", 100))
-        runs.append((seconds, memory, *until_first_line(peer)))
+        _, memory = until_it_prints(train_mlp(setup, 4, *data, "--epochs", 100), "samples_per_s")
+        runs.append((seconds, memory, *until_it_prints(peer, "first step")))
     own_s, own_bytes, torch_s, torch_bytes = (median(column) for column in zip(*runs, strict=True))
     lines = [
         ["tutti-run", f"{own_s:.2f} s", f"{own_bytes / MIB:.0f} MiB"],

@@ -1,7 +1,7 @@
 // How much of the gradients' exchange hides behind the backward pass. Prints one JSON object with
 // the median seconds of a backward pass in each mode. bench/compare.py runs it over a slow link.
 //
-//   bench_overlap [ROUNDS]
+//   bench_overlap BATCH ROUNDS
 
 #include <algorithm>
 #include <array>
@@ -19,10 +19,8 @@
 namespace tutti::bench {
 namespace {
 
-// Sending takes processor time, which nothing can hide. A large batch keeps its share small.
 constexpr int kWidth = 512;
 constexpr int kLayers = 16;
-constexpr int kBatch = 1024;
 constexpr std::size_t kLayerBytes = std::size_t{kWidth} * (kWidth + 1) * sizeof(float);
 
 class Mode {
@@ -55,14 +53,14 @@ class Mode {
   std::vector<double> seconds_;
 };
 
-void run(int rounds) {
+void run(int batch_size, int rounds) {
   const Communicator world = init({.backend = "tcp"});
   const nn::DdpOptions whole = {.bucket_bytes = 2 * kLayers * kLayerBytes};
   const nn::DdpOptions by_layer = {.bucket_bytes = kLayerBytes};
   const nn::DdpOptions halved = {.bucket_bytes = kLayerBytes, .compression = DType::BFloat16};
   std::array modes = {Mode("no_exchange", world, std::nullopt), Mode("one_bucket", world, whole),
                       Mode("buckets", world, by_layer), Mode("buckets_bfloat16", world, halved)};
-  const nn::Tensor batch = nn::normal({kBatch, kWidth});
+  const nn::Tensor batch = nn::normal({batch_size, kWidth});
   for (int round = 0; round <= rounds; ++round) {
     for (Mode& mode : modes) mode.time_backward(world, batch);
   }
@@ -76,7 +74,11 @@ void run(int rounds) {
 }  // namespace tutti::bench
 
 int main(int argc, char** argv) try {
-  tutti::bench::run(argc > 1 ? std::max(1, std::stoi(argv[1])) : 7);
+  if (argc != 3) {
+    std::cerr << "usage: bench_overlap BATCH ROUNDS\n";
+    return 2;
+  }
+  tutti::bench::run(std::stoi(argv[1]), std::max(1, std::stoi(argv[2])));
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;
