@@ -10,6 +10,7 @@
 #include "core/training/compression.h"
 #include "core/training/layout.h"
 #include "core/training/same_lines.h"
+#include "core/training/tags.h"
 #include "core/training/usage.h"
 
 namespace tutti {
@@ -92,9 +93,10 @@ struct GradientReducer::State {
   std::vector<View> copies = std::vector<View>(gradients.size());
   std::vector<Bucket> buckets = {};
   std::size_t started = 0;
+  std::uint64_t first_tag = detail::reserve_tags(group, site);
 
   CallOptions call(std::size_t tag) const {
-    return {.stream = options.stream, .tag = tag, .site = site};
+    return {.stream = options.stream, .tag = first_tag + tag, .site = site};
   }
 
   void check_index(std::size_t index) const {

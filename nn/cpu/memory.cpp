@@ -13,6 +13,14 @@
 
 #include "core/support/fail.h"
 
+// These do nothing unless AddressSanitizer is on, which then sees through the cache.
+#if __has_include(<sanitizer/asan_interface.h>)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size) static_cast<void>(size)
+#define ASAN_UNPOISON_MEMORY_REGION(start, size) static_cast<void>(size)
+#endif
+
 namespace tutti::nn::detail {
 namespace {
 
@@ -35,6 +43,7 @@ void* from_system(std::size_t size) {
 }
 
 void to_system(void* block, std::size_t size) {
+  ASAN_UNPOISON_MEMORY_REGION(block, size);
   if (size < kMapped) {
     std::free(block);
   } else {
@@ -64,8 +73,13 @@ Cache& cache() {
 }  // namespace
 
 std::shared_ptr<void> allocate_cached(std::size_t bytes) {
-  const std::size_t size = size_class(bytes);
+  std::size_t size = size_class(bytes);
   std::unique_lock lock(cache().mutex);
+  // A large block that is idle and a little too big is better than one more.
+  if (size >= kMapped && cache().idle[size] == nullptr &&
+      cache().idle[size_class(size + 1)] != nullptr) {
+    size = size_class(size + 1);
+  }
   void*& first = cache().idle[size];
   void* block = first != nullptr ? std::exchange(first, next_of(first)) : nullptr;
   lock.unlock();
@@ -84,7 +98,11 @@ std::shared_ptr<void> allocate_cached(std::size_t bytes) {
                         "shard it over more ranks.",
                         bytes);
   }
-  return {block, [&first](void* returned) {
+  ASAN_POISON_MEMORY_REGION(block, size);
+  ASAN_UNPOISON_MEMORY_REGION(block, bytes);
+  return {block, [&first, size](void* returned) {
+            ASAN_POISON_MEMORY_REGION(returned, size);
+            ASAN_UNPOISON_MEMORY_REGION(returned, sizeof(void*));
             const std::lock_guard guard(cache().mutex);
             next_of(returned) = std::exchange(first, returned);
           }};

@@ -10,7 +10,12 @@ namespace tutti::nn::detail {
 
 /// Where the gradient stays zero, a running average decays into subnormal numbers and never leaves
 /// them. Many processors take a hundred times as long over those.
-TUTTI_HOST_DEVICE float flush_tiny(float x) { return fabsf(x) < 0x1p-100F ? 0.0F : x; }
+TUTTI_HOST_DEVICE float flush_below(float least, float x) { return fabsf(x) < least ? 0.0F : x; }
+
+/// A mean gradient is multiplied by the learning rate, and must stay normal even then. A mean
+/// square is a divisor, and is kept for as long as can be.
+inline constexpr float kLeastMean = 0x1p-100F;
+inline constexpr float kLeastSquare = 0x1p-126F;
 
 struct SgdUpdate {
   std::int64_t count = 0;
@@ -28,7 +33,8 @@ struct SgdUpdate {
   TUTTI_HOST_DEVICE void operator()(std::int64_t i) const {
     float direction = gradients[i] + weight_decay * weights[i];
     if (velocities != nullptr) {
-      const float velocity = flush_tiny(momentum * velocities[i] + gradient_share * direction);
+      const float velocity =
+          flush_below(kLeastMean, momentum * velocities[i] + gradient_share * direction);
       velocities[i] = velocity;
       direction = nesterov ? direction + momentum * velocity : velocity;
     }
@@ -57,8 +63,9 @@ struct AdamUpdate {
   TUTTI_HOST_DEVICE void operator()(std::int64_t i) const {
     const float weight = weights[i];
     const float gradient = gradients[i] + gradient_decay * weight;
-    const float mean = flush_tiny(means[i] + mean_share * (gradient - means[i]));
-    const float square = flush_tiny(beta2 * squares[i] + square_share * gradient * gradient);
+    const float mean = flush_below(kLeastMean, means[i] + mean_share * (gradient - means[i]));
+    const float square =
+        flush_below(kLeastSquare, beta2 * squares[i] + square_share * gradient * gradient);
     means[i] = mean;
     squares[i] = square;
     weights[i] =

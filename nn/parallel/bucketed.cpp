@@ -13,8 +13,7 @@ BucketedReplica::BucketedReplica(std::shared_ptr<Module> module, const Communica
     : Replica(std::move(module), group, options, site),
       shards_(options.shard != Shard::None && group.size() > 1),
       // Over a network it is better to start the reduce-scatter during the backward pass.
-      fuses_(shards_ && !hook_ && device_.is_cpu() &&
-             (group.backend() == "shm" || group.backend() == "shm+nccl")),
+      fuses_(shards_ && !hook_ && in_shared_memory()),
       reducer_indices_(parameters_.size()),
       marked_(parameters_.size()) {
   make_buckets();

@@ -314,6 +314,7 @@ class FullyShardedReplica final : public Replica {
               : Exchange{group().reduce_scatter_async(flat.gradients, flat.gradient_shard,
                                                       mean_op(), call(unit))};
     reducing_ = unit;
+    if (in_shared_memory()) finish_reduction();
   }
 
   void finish_reduction() {

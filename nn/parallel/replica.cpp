@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/training/random_rank.h"
+#include "core/training/tags.h"
 #include "nn/tensor/graph.h"
 
 namespace tutti::nn::detail {
@@ -19,10 +20,29 @@ CommHook compression_hook(DType type) {
   };
 }
 
-std::uint64_t sum_versions(const std::vector<NamedTensor>& tensors) {
-  std::uint64_t sum = 0;
-  for (const NamedTensor& named : tensors) sum += state_of(named.tensor).storage->version;
-  return sum;
+/// Changes when a buffer is written or replaced. It holds their storages, so no address recurs.
+using BufferVersions = std::vector<std::pair<std::shared_ptr<Storage>, std::uint64_t>>;
+
+BufferVersions buffer_versions(const Module& module) {
+  BufferVersions versions;
+  for (const NamedTensor& buffer : module.named_buffers()) {
+    const std::shared_ptr<Storage>& storage = state_of(buffer.tensor).storage;
+    versions.emplace_back(storage, storage->version);
+  }
+  return versions;
+}
+
+void check_all_belong(const Module& module, const ParameterOwner* owner) {
+  const ModuleState& state = Access::state(module);
+  for (const auto& [name, tensor] : state.parameters) {
+    if (tensor.defined() && state_of(tensor).owner != owner) {
+      fail(ErrorKind::InvalidState,
+           "the parameter \"{}\", {}, came into the model after it was wrapped, so its gradient "
+           "would not be averaged. Complete the model first.",
+           name, to_string(tensor));
+    }
+  }
+  for (const ModuleState::Child& child : state.children) check_all_belong(*child.module, owner);
 }
 
 }  // namespace
@@ -38,7 +58,10 @@ Replica::Replica(std::shared_ptr<Module> module, const Communicator& group, DdpO
       group_(group),
       options_(std::move(options)),
       site_(site),
-      buffers_(module_->named_buffers()),
+      first_tag_(tutti::detail::reserve_tags(group, site)),
+      has_buffers_(!module_->named_buffers().empty()),
+      in_shared_memory_(device_.is_cpu() &&
+                        (group.backend() == "shm" || group.backend() == "shm+nccl")),
       virtual_block_(std::max(1, options_.virtual_ranks / group.size())),
       virtual_used_(parameters_.size()) {}
 
@@ -93,13 +116,15 @@ void Replica::intercept(Module& module, std::function<Tensor(const Forward&)> ar
 
 Tensor Replica::run_forward(const Forward& body) {
   if (!is_grad_enabled()) return body();
-  if (options_.broadcast_buffers && module_->is_training() && !buffers_.empty() &&
+  check_all_belong(*module_, this);
+  if (options_.broadcast_buffers && module_->is_training() && has_buffers_ &&
       std::exchange(buffers_due_, false)) {
     broadcast_buffers(buffer_source());
   }
-  const std::uint64_t versions = sum_versions(buffers_);
+  const bool watches_buffers = options_.virtual_ranks > 0 && has_buffers_;
+  const auto versions = watches_buffers ? buffer_versions(*module_) : BufferVersions();
   Tensor output = body();
-  if (options_.virtual_ranks > 0 && sum_versions(buffers_) != versions) {
+  if (watches_buffers && buffer_versions(*module_) != versions) {
     fail(ErrorKind::InvalidState,
          "the forward pass changed a buffer, so its results would depend on how virtual ranks are "
          "spread over processes. Train this model without virtual ranks.");
@@ -127,8 +152,7 @@ Tensor Replica::mark(const Tensor& output, std::function<void()> announce,
 void Replica::broadcast_buffers(int source) {
   if (group_.size() == 1) return;
   std::vector<Work> pending;
-  pending.reserve(buffers_.size());
-  for (const NamedTensor& buffer : buffers_) {
+  for (const NamedTensor& buffer : module_->named_buffers()) {
     pending.push_back(group_.broadcast_async(buffer.tensor, source, call(pending.size())));
   }
   for (Work& work : pending) work.wait();

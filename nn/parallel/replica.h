@@ -86,11 +86,13 @@ class Replica : public ParameterOwner, public std::enable_shared_from_this<Repli
   /// Whether the running pass may start exchanges before it ends.
   bool overlaps() const { return pass_syncs_ && virtual_block_ == 1; }
   bool pass_syncs() const { return pass_syncs_; }
+  /// In shared memory an exchange is work for the ranks' own cores, which nothing can hide.
+  bool in_shared_memory() const { return in_shared_memory_; }
   /// Virtual ranks are summed, and divided once by their number in `finish_mean`.
   Op mean_op() const { return virtual_block_ > 1 ? Op::Sum : Op::Mean; }
   void finish_mean(const Tensor& sum) const;
 
-  CallOptions call(std::uint64_t tag = 0) const { return {.tag = tag, .site = site_}; }
+  CallOptions call(std::uint64_t tag = 0) const { return {.tag = first_tag_ + tag, .site = site_}; }
   TensorState& parameter(std::size_t index) const { return state_of(parameters_[index].tensor); }
   bool any_gradient(const Flat& flat) const;
   void zero_missing_gradients(const Flat& flat) const;
@@ -130,7 +132,9 @@ class Replica : public ParameterOwner, public std::enable_shared_from_this<Repli
   Communicator group_;
   DdpOptions options_;
   CallSite site_;
-  std::vector<NamedTensor> buffers_;
+  std::uint64_t first_tag_;
+  bool has_buffers_;
+  bool in_shared_memory_;
   std::vector<Module*> intercepted_;
   std::string damage_;
 

@@ -112,12 +112,16 @@ TEST(Ddp, ARankThatUsesNoParameterStillTakesPart) {
 
 TEST(Ddp, NamesUnusedParametersWhenAskedTo) {
   on_ranks(2, [](Communicator& world) {
-    const auto heads = std::make_shared<TwoHeads>(4, 5, 3);
-    const DistributedDataParallel model(heads, world, {.find_unused_parameters = false});
-    const Tensor x = ones({1, 4});
-    const Tensor loss =
-        sum(world.is_main() ? heads->run(x, 0) + heads->run(x, 1) : heads->run(x, 0));
-    expect_error(InvalidState, {"for heads.1.weight, heads.1.bias."}, [&] { loss.backward(); });
+    for (const Shard shard : {Shard::None, Shard::Optimizer, Shard::Full}) {
+      const auto heads = std::make_shared<TwoHeads>(4, 5, 3);
+      const DistributedDataParallel model(heads, world,
+                                          {.shard = shard,
+                                           .find_unused_parameters = false,
+                                           .is_unit = [](auto&, auto&) { return true; }});
+      const Tensor x = ones({1, 4});
+      const Tensor loss = sum(heads->run(x, 0) + heads->run(x, world.rank()));
+      expect_error(InvalidState, {"for heads.1.weight, heads.1.bias."}, [&] { loss.backward(); });
+    }
   });
 }
 
@@ -203,6 +207,25 @@ TEST(Ddp, GuardsItsParametersAndThenLetsThemGo) {
     bias.set_requires_grad();
     if (world.is_main()) loss_of(*inner, 0).backward();
     EXPECT_EQ(bias.grad().defined(), world.is_main());
+  });
+}
+
+TEST(Ddp, RefusesAParameterThatCameLater) {
+  on_ranks(2, [](Communicator& world) {
+    const auto inner = mlp({4, 3});
+    DistributedDataParallel model(inner, world);
+    inner->add<Linear>(3, 3);
+    expect_error(InvalidState, {"weight", "after it was wrapped"}, [&] { loss_of(model, 0); });
+  });
+}
+
+TEST(Ddp, TwoModelsOfOneShapeNeverMix) {
+  on_ranks(2, [](Communicator& world) {
+    DistributedDataParallel first(mlp({4, 3}), world);
+    DistributedDataParallel second(mlp({4, 3}), world);
+    (loss_of(first, 0) + loss_of(second, 0)).backward();
+    expect_error(Mismatch, {"tag"},
+                 [&] { loss_of(world.is_main() ? first : second, 0).backward(); });
   });
 }
 

@@ -54,6 +54,13 @@ TEST(Optimizer, StateNeverBecomesSubnormal) {
   }
 }
 
+TEST(Optimizer, AdamScalesTinyGradientsToo) {
+  const Tensor x = variable(0);
+  (x * 1e-15F).backward();
+  Adam({x}, {.lr = 1, .eps = 1e-20}).step();
+  EXPECT_NEAR(x.item(), -1, 1e-4);
+}
+
 TEST(Optimizer, RefusesBadOptions) {
   const Tensor x = variable(1);
   expect_error(InvalidArgument, {"learning rate"}, [&] { SGD({x}, {.lr = -1}); });

@@ -1,6 +1,7 @@
 // The three shard modes and virtual ranks: the same bits every way.
 #include <utility>
 
+#include "nn/cpu/memory.h"
 #include "tests/nn/support.h"
 
 namespace tutti::test {
@@ -336,6 +337,24 @@ TEST(VirtualRanks, StateMovesBetweenModesAndProcessCounts) {
   });
 }
 
+TEST(VirtualRanks, KeepOnePartialSumForEachDoubling) {
+  on_ranks(1, [](Communicator& world) {
+    const auto blocks_taken = [&](int ranks) {
+      DistributedDataParallel model(mlp({30, 20}), world, {.virtual_ranks = ranks});
+      const std::uint64_t before = nn::detail::cache_misses();
+      for (int rank = 0; rank < ranks; ++rank) sum(model(ones({30}))).backward();
+      return nn::detail::cache_misses() - before;
+    };
+    blocks_taken(1);
+    EXPECT_EQ(blocks_taken(64), blocks_taken(4) + 4);
+  });
+}
+
+class Counter : public Module {
+  Tensor forward(const Tensor& input) override { return count_ = count_ + input; }
+  Tensor& count_ = register_buffer("count", zeros({1}));
+};
+
 TEST(VirtualRanks, RefuseWhatWouldChangeTheBits) {
   on_ranks(2, [](Communicator& world) {
     const auto wrap = [&](const std::shared_ptr<Module>& model, const DdpOptions& options) {
@@ -348,6 +367,9 @@ TEST(VirtualRanks, RefuseWhatWouldChangeTheBits) {
                  wrap(mlp({1, 1}), {.virtual_ranks = 4, .compression = DType::Float16}));
     expect_error(InvalidArgument, {"BatchNorm1d", "statistics"},
                  wrap(std::make_shared<BatchNorm1d>(1), {.virtual_ranks = 4}));
+
+    DistributedDataParallel counting(std::make_shared<Counter>(), world, {.virtual_ranks = 4});
+    expect_error(InvalidState, {"buffer"}, [&] { counting(ones({1})); });
 
     DistributedDataParallel model(mlp({1, 1}), world, {.virtual_ranks = 4});
     SGD optimizer(model.parameters());
