@@ -12,6 +12,9 @@ function(tutti_set_defaults target)
   target_compile_options(${target} PRIVATE
     $<$<COMPILE_LANGUAGE:C,CXX>:-Wall -Wextra -Wpedantic -ffp-contract=off -fno-math-errno>
     $<$<AND:$<COMPILE_LANGUAGE:C,CXX>,$<BOOL:${TUTTI_WERROR}>>:-Werror>)
+  # Clang 19 blames a caller of std::stable_sort for what libstdc++ 12 does inside it.
+  target_compile_options(${target} PRIVATE
+    $<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wno-deprecated-declarations>)
 endfunction()
 
 # Adds the .cpp files of the given folders to a target.
