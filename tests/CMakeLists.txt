@@ -18,14 +18,18 @@ if(TARGET tutti::mpi)
       OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
 endif()
 
-# Defines a GoogleTest program. Each case runs in a process of its own, under a timeout.
+# Defines a GoogleTest program. Each case runs in a process of its own, under a timeout, and
+# sees no GPU unless SEES_GPUS is given.
 function(tutti_add_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "SEES_GPUS" "" "SOURCES;LIBRARIES")
   add_executable(${name} ${arg_SOURCES})
   tutti_set_defaults(${name})
   target_link_libraries(${name} PRIVATE tutti_test_support GTest::gtest_main ${arg_LIBRARIES})
+  if(NOT arg_SEES_GPUS)
+    set(hide_gpus ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
+  endif()
   gtest_discover_tests(${name} TEST_PREFIX ${name}. NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST
-                       DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 180)
+                       DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 180 ${hide_gpus})
 endfunction()
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)

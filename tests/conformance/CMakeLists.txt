@@ -27,7 +27,7 @@ function(add_conformance_test backend ranks variant)
     add_test(NAME ${name} COMMAND conformance spawn ${ranks} ${backend})
   endif()
   set_tests_properties(${name} PROPERTIES TIMEOUT 600
-    ENVIRONMENT "TUTTI_BACKEND=${backend};TUTTI_TIMEOUT=120;${TUTTI_MPIRUN_ENVIRONMENT};${ARGN}")
+    ENVIRONMENT "TUTTI_BACKEND=${backend};CUDA_VISIBLE_DEVICES=-1;TUTTI_TIMEOUT=120;${TUTTI_MPIRUN_ENVIRONMENT};${ARGN}")
 endfunction()
 
 set(backends shm tcp)

@@ -21,11 +21,11 @@ endforeach()
 # Its cases run twice: as gpu_test.*, on real GPUs or skipped, and as simulated_gpu.*.
 find_package(nlohmann_json REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-tutti_add_test(gpu_test SOURCES ${sources} 
+tutti_add_test(gpu_test SEES_GPUS SOURCES ${sources} 
                LIBRARIES tutti_nn_test_support nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 tutti_use_cuda_headers(gpu_test)
-find_library(TUTTI_DRIVER_STUB cuda HINTS ${CUDAToolkit_LIBRARY_DIR}/stubs REQUIRED)
-find_library(TUTTI_NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${TUTTI_NCCL_INCLUDE_DIR}/../lib REQUIRED)
+find_library(TUTTI_DRIVER_STUB cuda HINTS ${CUDAToolkit_LIBRARY_DIR}/stubs)
+find_library(TUTTI_NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${TUTTI_NCCL_INCLUDE_DIR}/../lib)
 set_property(SOURCE device_test.cpp PROPERTY COMPILE_DEFINITIONS
   TUTTI_DRIVER_STUB="${TUTTI_DRIVER_STUB}" TUTTI_CUBLAS_LIBRARY="${CUDA_cublas_LIBRARY}"
   TUTTI_NCCL_LIBRARY="${TUTTI_NCCL_LIBRARY}")
@@ -66,3 +66,10 @@ add_simulated_test(reference.one_card COMMAND reference_test WITH ${one_card})
 add_simulated_test(ddp_and_sharding COMMAND parallel_test WITH TUTTI_REPRODUCIBLE=1
   GTEST_FILTER=Ddp.Matches*:Ddp.JoinLeaves*:*GiveTheSameBits/shm3:VirtualRanks.Give*:VirtualRanks.State*)
 add_simulated_test(synchronised_batch_norm COMMAND nn_test WITH GTEST_FILTER=*SynchronisedBatchNorm*)
+
+# Without a GPU, the script must report every check as skipped.
+add_test(NAME gpu_check.skips_without_a_gpu
+  COMMAND ${PROJECT_SOURCE_DIR}/tools/gpu-check.sh --prebuilt ${PROJECT_BINARY_DIR}
+          --logs ${CMAKE_CURRENT_BINARY_DIR}/logs)
+set_tests_properties(gpu_check.skips_without_a_gpu PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=-1
+  PASS_REGULAR_EXPRESSION "no GPU: .*compute-sanitizer +skipped" FAIL_REGULAR_EXPRESSION "passed")

@@ -1,5 +1,7 @@
 #include "core/device/device.h"
 
+#include <unistd.h>
+
 #include <cstdlib>
 #include <iostream>
 
@@ -24,6 +26,9 @@ void in_child(const std::function<void()>& body) {
 // The tables take their types from the real headers; this finds each entry in the real libraries.
 TEST(Libraries, HaveEveryFunctionOfTheTables) {
   using detail::gpu::Library;
+  for (const char* file : {TUTTI_DRIVER_STUB, TUTTI_CUBLAS_LIBRARY, TUTTI_NCCL_LIBRARY}) {
+    if (access(file, R_OK) != 0) GTEST_SKIP() << "the toolkit lacks a library: " << file;
+  }
   EXPECT_NE(detail::gpu::Driver{Library(TUTTI_DRIVER_STUB)}.cuLaunchKernel, nullptr);
   EXPECT_NE(nn::detail::Cublas{Library(TUTTI_CUBLAS_LIBRARY)}.cublasCreate, nullptr);
   EXPECT_NE(detail::Nccl{Library(TUTTI_NCCL_LIBRARY)}.ncclAllReduce, nullptr);

@@ -1,11 +1,9 @@
 // Failures while NCCL is at work: the same errors as on the CPU, and no wrong number in silence.
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
-#include <thread>
 
 #include <gtest/gtest.h>
 
@@ -64,6 +62,36 @@ TEST(NcclFaults, SurvivorsNameAKilledRank) {
       EXPECT_EQ(error.ranks(), std::vector{1});
     });
   }
+}
+
+TEST(NcclFaults, RankThatLeavesEarlyIsNamedInEveryGroup) {
+  TUTTI_NEEDS_GPUS(3);
+  expect_survivors(3, 3, [](Communicator& world) {
+    const Communicator twin = world.split(0);
+    const OnGpu<float> first({1, 2}, world.device());
+    const OnGpu<float> second({3, 4}, world.device());
+    world.all_reduce(first.view());
+    twin.all_reduce(second.view());
+    second.read();
+    if (world.rank() == 0) return;
+    expect_error(ErrorKind::RankLost, {"rank 0"}, [&] {
+      Work one = world.all_reduce_async(first.view());
+      twin.all_reduce(second.view());
+    });
+  });
+}
+
+TEST(NcclFaults, LateRankIsNamedAtTheTimeout) {
+  TUTTI_NEEDS_GPUS(2);
+  expect_survivors(2, 2, [](Communicator& world) {
+    const OnGpu<float> data({1, 2}, world.device());
+    const Error error = expect_error(ErrorKind::Timeout, {"rank 1 did not arrive"}, [&] {
+      float never_sent = 0;
+      if (world.rank() == 1) world.receive({&never_sent, 1}, 0);
+      world.all_reduce(data.view(), Op::Sum, {.timeout = Seconds(0.5)});
+    });
+    EXPECT_EQ(error.ranks(), std::vector{1});
+  });
 }
 
 TEST(NcclFaults, RankLostAfterTheCallReturnedFailsTheNextWait) {

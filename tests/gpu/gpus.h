@@ -20,8 +20,9 @@ bool on_simulator();
 
 #define TUTTI_NEEDS_GPUS(count) \
   if (::tutti::test::visible_gpus() < (count)) GTEST_SKIP() << "needs " << (count) << " GPU(s)"
-#define TUTTI_NEEDS_SIMULATOR() \
-  if (!::tutti::test::on_simulator()) GTEST_SKIP() << "runs on the GPU simulator only"
+#define TUTTI_NEEDS_SIMULATOR()                                                         \
+  if (!::tutti::test::on_simulator()) GTEST_SKIP() << "runs on the GPU simulator only"; \
+  TUTTI_NEEDS_GPUS(4)
 
 /// See simulator/controls.h.
 int host_waits();

@@ -7,7 +7,8 @@ namespace tutti::test {
 
 /// The path of `name` under tests/data.
 std::string data_path(const std::string& name);
-/// The path of `name` under the build folder, such as "tutti-run".
+/// The path of `name` under the build folder, such as "tutti-run". TUTTI_TEST_PROGRAM_DIR
+/// names that folder if it has moved.
 std::string program_path(const std::string& name);
 
 }  // namespace tutti::test

@@ -33,7 +33,8 @@ class [[nodiscard]] TUTTI_API Work {
   /// unwinds the stack it aborts the communicator instead.
   ~Work();
 
-  /// Blocks until the call is done; throws if it failed.
+  /// Blocks until the call is done; throws if it failed. On GPU memory, done means that later work
+  /// on the call's stream sees the result: the host does not wait for the GPU.
   void wait();
   /// Advances pending calls without blocking. True once this one is done; throws if it failed.
   bool test();

@@ -68,8 +68,8 @@ struct InitOptions {
   /// If the job cannot start, warn and carry on as its only rank.
   bool continue_alone = false;
 
-  /// On "mpi" and "nccl", comparing the ranks' calls takes an exchange of its own. False saves it,
-  /// and leaves calls that disagree to those libraries.
+  /// On NCCL, comparing the ranks' calls takes an exchange of its own. False saves it,
+  /// and leaves calls that disagree to that library.
   bool check_calls = true;
   /// The index of this rank's GPU. By default, its local rank modulo the number of GPUs.
   std::optional<int> gpu = {};

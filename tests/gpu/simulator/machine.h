@@ -4,6 +4,8 @@
 //   TUTTI_SIMULATOR_GPUS  how many cards there are (4); CUDA_VISIBLE_DEVICES selects among them
 //   TUTTI_SIMULATOR_SEED  0: work runs only when the host waits for it; else streams also
 //   interleave
+//
+// Tests of faults set TUTTI_SIMULATOR_DRIVER_VERSION, _NCCL_VERSION and _FAILING_LAUNCH.
 #pragma once
 
 #include <cstddef>
