@@ -7,6 +7,7 @@ their earlier results. Use a quiet machine. docs/performance.md describes the me
 
 import argparse
 import json
+import shutil
 import subprocess
 import sys
 import time
@@ -44,6 +45,18 @@ def as_markdown(machine: str, sections: list[Section]) -> str:
     return "\n\n".join(parts) + "\n"
 
 
+def publish(text: str, folder: Path) -> None:
+    page = ROOT / "docs/performance.md"
+    start, end = "<!-- results -->\n", "<!-- end of results -->"
+    before, _, rest = page.read_text().partition(start)
+    (page.parent / "plots").mkdir(exist_ok=True)
+    images = ""
+    for plot in sorted(folder.glob("*.png")):
+        shutil.copy(plot, page.parent / "plots")
+        images += f"![{plot.stem}](plots/{plot.name})\n\n"
+    page.write_text(before + start + images + text + rest[rest.index(end) :])
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"default: all of {', '.join(SECTIONS)}")
@@ -54,7 +67,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--data", type=Path, default="/usr/share/datasets/fashion-mnist")
     parser.add_argument("--quick", action="store_true", help="only try each instrument out")
     parser.add_argument("--prepare", action="store_true", help="only build, for MPICH too")
+    parser.add_argument("--publish", action="store_true", help="update docs/performance.md")
     args = parser.parse_args()
+    if args.quick and args.publish:
+        parser.error("the figures of a --quick run are not fit to --publish")
     if unknown := set(args.sections) - set(SECTIONS):
         parser.error(f"no section {', '.join(unknown)}; choose from {', '.join(SECTIONS)}")
     if args.peers and not (args.peers / "torch_mlp.py").exists():
@@ -75,7 +91,7 @@ def main() -> int:
             print(f"no build for MPICH: {reason}", file=sys.stderr)
         return 0
 
-    out = args.out or setup.build / "comparison"
+    out = args.out or setup.build / ("comparison-quick" if args.quick else "comparison")
     out.mkdir(parents=True, exist_ok=True)
     saved = out / "results.json"
     results: dict[str, Section] = json.loads(saved.read_text()) if saved.exists() else {}
@@ -100,6 +116,8 @@ def main() -> int:
         status |= subprocess.run([setup.python, ROOT / "bench/plot.py", saved, out]).returncode
     else:
         print(f"plots: skipped: {setup.python} has no Matplotlib", file=sys.stderr)
+    if args.publish:
+        publish(text, out)
     return status
 
 

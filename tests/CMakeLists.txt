@@ -7,7 +7,7 @@ tutti_add_sources(tutti_test_support support)
 target_link_libraries(tutti_test_support PUBLIC tutti::comm GTest::gmock fmt::fmt)
 # Test code is not worth optimising: compiling it is most of a build.
 target_compile_options(tutti_test_support PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-O0>)
-target_compile_definitions(tutti_test_support PUBLIC
+target_compile_definitions(tutti_test_support PRIVATE
   TUTTI_TEST_DATA_DIR="${CMAKE_CURRENT_SOURCE_DIR}/data"
   TUTTI_PROGRAM_DIR="${PROJECT_BINARY_DIR}")
 

@@ -1,17 +1,17 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that are missing, as root or through sudo.
 #
-#   tools/setup.sh [build|test|ci]     each level includes those before it; the default is test
+#   tools/setup.sh [build|test|ci|cross]     what for; the default is test
 #
 # CUDA is never installed: the build uses it where it finds it.
 set -euo pipefail
 
 level=${1:-test}
-required=(g++ make cmake ninja-build pkg-config libcli11-dev libeigen3-dev libfmt-dev libhwy-dev
+required=(g++ make cmake ninja-build pkg-config libcli11-dev libeigen3-dev libfmt-dev
   libsodium-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev libgtest-dev libgmock-dev
   librapidcheck-dev)
 # Tutti works without these, and not every release or processor has them.
-optional=(ccache dataset-fashion-mnist libdnnl-dev libbenchmark-dev)
+optional=(ccache dataset-fashion-mnist libbenchmark-dev)
 # Open MPI would displace another MPI that the machine is set up for.
 command -v mpicxx >/dev/null || optional+=(libopenmpi-dev openmpi-bin)
 
@@ -23,8 +23,9 @@ case $level in
       python3 python3-venv shellcheck)
     optional+=(clang-14 mpich)
     ;;
+  cross) required+=(g++-aarch64-linux-gnu qemu-user) ;;
   *)
-    echo "usage: tools/setup.sh [build|test|ci]" >&2
+    echo "usage: tools/setup.sh [build|test|ci|cross]" >&2
     exit 2
     ;;
 esac

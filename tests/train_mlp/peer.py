@@ -40,4 +40,6 @@ torch.testing.assert_close(
 model.load_state_dict(weights)
 
 for name in ["float16", "bfloat16"]:
-    save_file({key: value.to(getattr(torch, name)) for key, value in weights.items()}, folder / name)
+    save_file(
+        {key: value.to(getattr(torch, name)) for key, value in weights.items()}, folder / name
+    )
