@@ -16,7 +16,7 @@ namespace {
 constexpr const char* kFashionMnist = "/usr/share/datasets/fashion-mnist";
 
 /// Overlapping clouds of points, one for each class. They do not depend on --seed.
-tutti::DataSplits generate_data() {
+tutti::DataSplits generate_data(const Flags& flags) {
   constexpr std::size_t kFeatures = 64;
   constexpr std::size_t kClasses = 10;
   std::mt19937 generator;
@@ -35,7 +35,9 @@ tutti::DataSplits generate_data() {
     }
     return tutti::LabelledData(features, labels, kClasses);
   };
-  return {.train = draw(10'000), .test = draw(2'000)};
+  tutti::DataSplits data = {.train = draw(10'000), .test = draw(2'000)};
+  if (flags.reading.standardize) data.notes = {"--standardize has no effect on generated data."};
+  return data;
 }
 
 std::string to_json(float number) { return fmt::format("{}", number); }
@@ -60,11 +62,12 @@ std::string to_json(const std::vector<Item>& items) {
 
 NamedData choose_data(const tutti::Communicator& world, const Flags& flags) {
   if (!flags.data.empty()) return {tutti::read_data(world, flags.data, flags.reading), flags.data};
-  if (flags.generated_data) return {generate_data(), "generated data"};
+  if (flags.generated_data) return {generate_data(flags), "generated data"};
   if (tutti::any(world, world.is_main() && ::access(kFashionMnist, F_OK) == 0)) {
     return {tutti::read_data(world, kFashionMnist, flags.reading), "Fashion-MNIST"};
   }
-  return {generate_data(), "generated data, as the package dataset-fashion-mnist is not installed"};
+  return {generate_data(flags),
+          "generated data, as the package dataset-fashion-mnist is not installed"};
 }
 
 void save_output(const tutti::Communicator& world, const tutti::nn::Module& model,

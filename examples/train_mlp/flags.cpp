@@ -1,5 +1,7 @@
 #include "examples/train_mlp/flags.h"
 
+#include <unistd.h>
+
 #include <charconv>
 #include <filesystem>
 #include <string_view>
@@ -67,6 +69,18 @@ std::vector<std::int64_t> parse_widths(const std::string& text) {
   return widths;
 }
 
+/// Even with full sharding, a rank holds one whole layer at a time.
+void check_fits(const std::vector<std::int64_t>& widths) {
+  const std::int64_t memory = ::sysconf(_SC_PHYS_PAGES) * ::getpagesize();
+  for (std::size_t layer = 1; layer < widths.size(); ++layer) {
+    const auto bytes = widths[layer - 1] * widths[layer] * std::int64_t{sizeof(float)};
+    if (bytes <= memory) continue;
+    throw CLI::ValidationError(
+        "--hidden", fmt::format("one layer would take {} MiB, but this machine has {}", bytes >> 20,
+                                memory >> 20));
+  }
+}
+
 bool same_file(const std::string& first, const std::string& second) {
   std::error_code error;
   const auto resolve = [&](const std::string& path) {
@@ -91,6 +105,18 @@ void check_together(const Flags& flags) {
   }
 }
 
+/// Shows a flag's type and default, but not which other flags it needs or excludes.
+class ShortHelp : public CLI::Formatter {
+ public:
+  ShortHelp() { column_width(28); }
+
+  std::string make_option_opts(const CLI::Option* option) const override {
+    if (option->get_items_expected_max() == 0) return "";
+    const std::string usual = option->get_default_str();
+    return fmt::format(" {}{}{}", option->get_type_name(), usual.empty() ? "" : "=", usual);
+  }
+};
+
 }  // namespace
 
 Flags parse_flags(int argc, char** argv) {
@@ -100,7 +126,7 @@ Flags parse_flags(int argc, char** argv) {
   CLI::App app("Trains a multilayer perceptron to classify, on all ranks of a job.", "train_mlp");
   app.footer("Example: tutti-run -n 4 train_mlp --data iris.csv --standardize --epochs 50");
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
-  app.get_formatter()->column_width(30);
+  app.formatter(std::make_shared<ShortHelp>());
 
   app.option_defaults()->group("Data");
   CLI::Option* data =
@@ -119,13 +145,12 @@ Flags parse_flags(int argc, char** argv) {
       ->delimiter(',')
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
       ->needs(data);
-  CLI::Option* standardize = app.add_flag("--standardize", flags.reading.standardize,
-                                          "Give each feature mean 0 and deviation 1");
+  app.add_flag("--standardize", flags.reading.standardize,
+               "Give each feature mean 0 and deviation 1");
   add_choice(app, "--decimal", decimal, {"auto", "point", "comma"}, "A table's decimal mark");
   app.add_flag("--generated-data", flags.generated_data,
                "Train on generated data, as where Fashion-MNIST is missing")
-      ->excludes(data)
-      ->excludes(standardize);
+      ->excludes(data);
   add_count(app, "--workers", flags.workers, 0, 256, "Threads that make batches ahead")
       ->default_str("0");
 
@@ -169,12 +194,13 @@ Flags parse_flags(int argc, char** argv) {
       ->needs(checkpoint);
   add_count(app, "--max-steps", flags.max_steps, 0, kBillion * kBillion,
             "Save and stop at this step, counted across resumes");
-  app.add_flag("--json", flags.json, "Print one JSON object per epoch, and the rest as stderr");
+  app.add_flag("--json", flags.json, "Print one JSON object per epoch, and all else on stderr");
 
   try {
     app.parse(argc, argv);
     flags.hidden = parse_widths(hidden);
     flags.lr_is_given = app.count("--lr") > 0;
+    check_fits(flags.hidden);
     check_together(flags);
   } catch (const CLI::CallForHelp&) {
     throw Usage{app.help(), 0};

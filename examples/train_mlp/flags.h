@@ -42,7 +42,7 @@ struct Flags {
   bool json = false;
 };
 
-/// Thrown for a bad flag, and with status 0 for --help.
+/// The program's last words. Thrown for a bad flag, and with status 0 for --help.
 struct Usage {
   std::string text;
   int status;

@@ -50,13 +50,24 @@ int leave_early(const Usage& message) {
   }
 }
 
+tutti::Communicator join(const Flags& flags) {
+  try {
+    return tutti::init({.backend = flags.backend});
+  } catch (const tutti::Error& error) {
+    // Where only the backend is at fault, the ranks can still meet on another.
+    using enum tutti::ErrorKind;
+    if (error.kind() == InvalidArgument || error.kind() == Unavailable) throw failure(error);
+    throw;
+  }
+}
+
 }  // namespace
 
 int run_job(int argc, char** argv, int (*body)(const tutti::Communicator&, const Flags&)) {
   std::optional<tutti::Communicator> world;
   try {
     const Flags flags = parse_flags(argc, argv);
-    world = tutti::init({.backend = flags.backend});
+    world = join(flags);
     const int status = body(*world, flags);
     world->close();
     return status;

@@ -32,9 +32,9 @@ Device choose_device(const Communicator& world, const Flags& flags) {
 
 nn::Shard choose_shard(const Communicator& world, const Flags& flags, Device device) {
   if (flags.shard == "full") return nn::Shard::Full;
-  // In shared memory, each rank sums and updates its slice of the weights in a single pass.
-  const bool shares_memory = world.backend() == "shm" || world.backend() == "shm+nccl";
-  const bool pays = world.size() > 1 && shares_memory && device.is_cpu();
+  // Each rank then updates only its slice of the weights. Between hosts that is left off, since
+  // sending the new weights cannot overlap the backward pass.
+  const bool pays = world.size() > 1 && world.job().hosts == 1 && device.is_cpu();
   const bool shards = flags.shard == "optimizer" || (flags.shard == "auto" && pays);
   return shards ? nn::Shard::Optimizer : nn::Shard::None;
 }

@@ -88,22 +88,27 @@ bool names_label(const Record& row, const std::string& label) {
 }
 
 /// pandas names columns 0, 1, 2 and so on. With few columns, such a row may as well be data.
-bool counts_columns(const Record& row) {
+bool counts_columns(const Record& row, const RecordReader& rows) {
   std::size_t counted = 0;
   while (row.first + counted < row.last &&
          row.cells[row.first + counted].text == std::to_string(counted)) {
     ++counted;
   }
   const std::size_t width = row.last - row.first;
-  return (counted == width && width >= 4) ||
-         (counted + 1 == width && width >= 3 && !is_numeric(row.cells[row.last - 1]));
+  if (counted == width) return width >= 4;
+  const Cell& label = row.cells[row.last - 1];
+  if (counted + 1 != width || width < 3 || is_numeric(label)) return false;
+  // The last column has a name of its own, unless that word is the label of other rows.
+  return std::ranges::none_of(sample_of(rows), [&](const Record& other) {
+    return other.line != row.line && other.cells[other.last - 1].text == label.text;
+  });
 }
 
 bool could_be_header(const Record& row, const Layout& layout, const std::string& label) {
   const std::size_t filled = count_filled(row);
   if (filled < 2 || filled + 1 < layout.last - layout.first) return false;
   if (row.is_comment && row.last != layout.last) return false;
-  if (names_label(row, label) || (!layout.header && counts_columns(row))) return true;
+  if (names_label(row, label) || (!layout.header && counts_columns(row, layout.rows))) return true;
   // A label may be a word in any row, so only the features tell a header from data.
   const std::size_t column =
       column_by_number(label, layout.first, layout.last).value_or(layout.last - 1);

@@ -90,5 +90,20 @@ TEST(GpuTraining, CheckpointsMoveBetweenCpuAndGpu) {
   });
 }
 
+TEST(GpuTraining, CheckpointsTakeRawViewsOfGpuMemory) {
+  TUTTI_NEEDS_GPUS(1);
+  const Scratch scratch;
+  on_ranks(2, [&](Communicator& world) {
+    const Tensor values = uniform({100'001}, -1, 1, world.device());
+    const std::vector<float> expected = values.to_vector();
+    Checkpoint checkpoint(world);
+    checkpoint.add("values", values.view());
+    checkpoint.save(scratch.path("run"), {.require_finite = true});
+    values.fill_(0);
+    checkpoint.load(scratch.path("run"));
+    EXPECT_TRUE(values.to_vector() == expected);
+  });
+}
+
 }  // namespace
 }  // namespace tutti::test

@@ -157,6 +157,7 @@ TEST_F(Tables, NumbersAsLabels) {
   EXPECT_EQ(labels("5,1\n6,-1\n7,+1\n"), (Numbers{1, 0, 1}));
   EXPECT_EQ(labels("5,4000000000\n6,90210\n"), (Numbers{1, 0}));
   EXPECT_EQ(labels("0,1,2,3\n0,0,0,1\n1,1,1,0\n"), (Numbers{1, 0}));
+  EXPECT_EQ(labels("0,1,yes\n1,1,no\n1,0,yes\n"), (Numbers{1, 0, 1}));
   expect_refused("5,1\n6,0.25\n", "line 2, column 2: the label 0.25");
   expect_refused("5,1\n6,0\n7,one\n", "line 3, column 2: the label \"one\" is not a number");
   std::string many;

@@ -78,6 +78,8 @@ TEST_F(TrainMlp, AMistakeGivesOneMessage) {
       {"--hidden 8,,4", "--hidden"},
       {"--batch-size 0", "--batch-size"},
       {"--backend smh", "\"smh\" is not one of"},
+      {"--backend mpi", "Choose the backend auto"},
+      {"--hidden 1000000,1000000", "one layer would take"},
       {"--resume", "--checkpoint"},
       {"--output @table.csv", "would be overwritten"},
       {"--data @none.csv", "No such file"},
