@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from comparison import collectives, network, training
+from comparison import collectives, network, reading, training
 from comparison.common import ROOT, Missing, Section, Setup, describe_machine, table
 
 SECTIONS: dict[str, Callable[[Setup], Section]] = {
@@ -29,6 +29,7 @@ SECTIONS: dict[str, Callable[[Setup], Section]] = {
     "scaling": training.against_independent_runs,
     "startup": training.start_up,
     "sharding": training.sharding,
+    "reading": reading.growth,
     "overlap": network.overlap,
     "traffic": network.traffic,
 }

@@ -38,7 +38,7 @@ class HeaderReader final : public nlohmann::json_sax<Json> {
   explicit HeaderReader(const std::string& path) : path_(path) {}
 
   Header finish() {
-    std::ranges::stable_sort(header_.tensors, {}, [](const StoredTensor& tensor) {
+    std::ranges::sort(header_.tensors, {}, [](const StoredTensor& tensor) {
       return std::pair(tensor.begin, tensor.end);
     });
     std::uint64_t end = 0;

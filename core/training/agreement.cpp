@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 
+#include "core/comm/group.h"
 #include "core/support/fail.h"
 
 namespace tutti::detail {
@@ -85,25 +86,16 @@ void DeferredFailure::share(const Communicator& world, const CallOptions& option
   for (int rank = 0; rank < world.size(); ++rank) {
     const std::string& report = reports[rank];
     if (report.empty()) continue;
+    const std::vector<int> culprit = in_whole_job(world, {rank});
     throw Error(static_cast<ErrorKind>(report.front()),
-                fmt::format("on rank {}: {}", rank, report.substr(1)), {rank});
+                fmt::format("on {}: {}", name_ranks(culprit), report.substr(1)), culprit);
   }
 }
 
-void require_equal(const Communicator& world, std::string_view subject, const std::string& value,
-                   std::string_view remedy, const CallOptions& options) {
-  if (equal_everywhere(world, value, options)) return;
-  const std::vector<std::string> values = world.all_gather_strings(value, options);
-  std::map<std::string_view, std::vector<int>> holders;
-  for (int rank = 0; rank < world.size(); ++rank) holders[values[rank]].push_back(rank);
-  std::string lines;
-  for (int rank = 0; rank < world.size(); ++rank) {
-    const std::vector<int>& ranks = holders[values[rank]];
-    if (ranks.front() == rank) lines += fmt::format("  {}: {}\n", name_ranks(ranks), values[rank]);
-  }
-  throw Error(ErrorKind::Mismatch,
-              fmt::format("ranks disagree on {}\n{}{}", subject, lines, remedy),
-              dissenters(values));
+std::vector<int> in_whole_job(const Communicator& group, std::vector<int> ranks) {
+  for (int& rank : ranks) rank = Access::group(group)->roster().members[rank];
+  std::ranges::sort(ranks);
+  return ranks;
 }
 
 void require_same_items(const Communicator& world, std::string_view subject,
@@ -119,12 +111,13 @@ void require_same_items(const Communicator& world, std::string_view subject,
   std::string lines;
   for (const auto& [item, ranks] : holders) {
     if (std::ssize(ranks) == world.size()) continue;
-    const std::vector<int> ascending(ranks.begin(), ranks.end());
-    lines += fmt::format("  {}: only on {}\n", item, name_ranks(ascending));
+    lines += fmt::format("  {}: only on {}\n", item,
+                         name_ranks(in_whole_job(world, {ranks.begin(), ranks.end()})));
   }
   if (lines.empty()) lines = "  they have the same ones, in different orders\n";
   throw Error(ErrorKind::Mismatch,
-              fmt::format("ranks disagree on {}\n{}{}", subject, lines, remedy), dissenters(lists));
+              fmt::format("ranks disagree on {}\n{}{}", subject, lines, remedy),
+              in_whole_job(world, dissenters(lists)));
 }
 
 std::string pack_strings(const std::vector<std::string>& strings) {

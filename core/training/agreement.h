@@ -31,11 +31,8 @@ class TUTTI_INTERNAL DeferredFailure {
   std::exception_ptr exception_;
 };
 
-/// Collective. Throws "ranks disagree on <subject>", with each `value` and its ranks, unless all
-/// are equal.
-TUTTI_INTERNAL void require_equal(const Communicator& world, std::string_view subject,
-                                  const std::string& value, std::string_view remedy,
-                                  const CallOptions& options);
+/// A group's `ranks` as an `Error` numbers them: as in the whole job, ascending.
+std::vector<int> in_whole_job(const Communicator& group, std::vector<int> ranks);
 
 /// Collective. Throws "ranks disagree on <subject>", with the items that only some ranks have.
 TUTTI_INTERNAL void require_same_items(const Communicator& world, std::string_view subject,

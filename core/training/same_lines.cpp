@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/support/fail.h"
+#include "core/training/agreement.h"
 
 namespace tutti::detail {
 namespace {
@@ -46,12 +47,12 @@ void require_same_lines(const Communicator& group, const std::vector<std::string
     std::string message = fmt::format("ranks disagree on {}\n", subject);
     std::vector<int> at_fault;
     for (const Version& version : versions) {
-      message += fmt::format("  {:<12}  {}\n", name_ranks(version.ranks), version.line);
+      message += fmt::format("  {:<12}  {}\n", name_ranks(in_whole_job(group, version.ranks)),
+                             version.line);
       if (&version == &*usual) continue;
       at_fault.insert(at_fault.end(), version.ranks.begin(), version.ranks.end());
     }
-    std::ranges::sort(at_fault);
-    throw Error(ErrorKind::Mismatch, message.append(remedy), at_fault);
+    throw Error(ErrorKind::Mismatch, message.append(remedy), in_whole_job(group, at_fault));
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "core/support/fail.h"
 #include "core/training/agreement.h"
+#include "core/training/same_lines.h"
 #include "samplers/sampling/pass.h"
 
 namespace tutti {
@@ -64,9 +65,9 @@ DistributedSampler::DistributedSampler(const Communicator& world, std::size_t si
       options.drop_last ? ", drop_last" : "", options.exact ? ", exact" : "",
       options.constant_memory ? ", constant_memory" : "",
       options.virtual_ranks == 0 ? "" : fmt::format(", {} virtual ranks", options.virtual_ranks));
-  require_equal(world, "the sampler", settings,
-                "Give all ranks the same data and seed: the sampler deals each its own share.",
-                call_for("DistributedSampler", site));
+  require_same_lines(world, {settings}, "the sampler",
+                     "Give all ranks the same data and seed: the sampler deals each its own share.",
+                     call_for("DistributedSampler", site));
   sampling_ = plan(world.rank(), world.size(), size, options);
 }
 

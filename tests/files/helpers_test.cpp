@@ -89,6 +89,16 @@ TEST(Helpers, OnMainThrowsEverywhere) {
   });
 }
 
+TEST(Helpers, ErrorsInASubgroupNumberRanksAsTheWholeJobDoes) {
+  on_ranks(4, [](Communicator& world) {
+    const Communicator half = world.split(world.rank() / 2);
+    const Error error = expect_error(ErrorKind::Io, {half.is_main() ? "no disk" : "on rank"}, [&] {
+      on_main(half, [] { throw Error(ErrorKind::Io, "no disk"); });
+    });
+    EXPECT_TRUE(half.is_main() || error.ranks() == std::vector{world.rank() - 1});
+  });
+}
+
 TEST(Helpers, LoggerNamesRanksAndCanKeepToTheMainOne) {
   const Scratch scratch;
   const int file = ::open(scratch.write("log", "").c_str(), O_WRONLY | O_APPEND);

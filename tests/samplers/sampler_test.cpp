@@ -181,9 +181,9 @@ TEST(Sampler, RefusesWhatCannotWork) {
 
 TEST(Sampler, SeedsThatDifferBetweenRanksAreAnError) {
   on_ranks(3, [](Communicator& world) {
-    const Error error =
-        expect_error(ErrorKind::Mismatch, {"ranks 0-1: size 10, seed 0", "rank 2: size 10, seed 5"},
-                     [&] { DistributedSampler(world, 10, {.seed = world.rank() == 2 ? 5U : 0U}); });
+    const Error error = expect_error(
+        ErrorKind::Mismatch, {"ranks 0-1", "size 10, seed 0", "rank 2", "size 10, seed 5"},
+        [&] { DistributedSampler(world, 10, {.seed = world.rank() == 2 ? 5U : 0U}); });
     EXPECT_EQ(error.ranks(), std::vector{2});
   });
 }
