@@ -29,6 +29,17 @@ std::size_t count_in(const Letter& letter, std::size_t index);
 Disagreement compare_letters(const Call& call, std::span<const Letter* const> letters,
                              const Roster& roster);
 
+/// `compare_letters`' verdict alone, at the cost of a few comparisons.
+inline bool do_letters_agree(const Call& call, std::span<const Letter* const> letters,
+                             const Roster& roster) {
+  if (call.is_uneven()) return compare_letters(call, letters, roster).at_fault.empty();
+  const Signature own(call);
+  for (const Letter* letter : letters) {
+    if (letter->signature != own) return false;
+  }
+  return true;
+}
+
 /// The job's ranks whose value is not the commonest. All of them, if no one value is.
 TUTTI_INTERNAL std::vector<int> minority(const std::vector<std::string>& values,
                                          const std::vector<int>& members);

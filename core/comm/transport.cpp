@@ -111,9 +111,8 @@ Task Transport::perform_collective(const Call& call) {
                       call.is_blocking};
   co_await exchange(letter, payload);
 
-  if (Disagreement found = compare_letters(call, letters_, roster_); !found.at_fault.empty()) {
-    Task report = report_mismatch(call, std::move(found.at_fault), std::move(found.finding));
-    co_await report;
+  if (!do_letters_agree(call, letters_, roster_)) {
+    co_await report_mismatch(call);
   } else if (is_small) {
     for (int rank = 0; rank < size; ++rank) inputs_[rank] = letters_[rank]->payload().data();
     collect(call, roster_.rank, inputs_);
@@ -191,7 +190,8 @@ Task Transport::gather_strings(const Call& call) {
 }
 
 /// All ranks get here together, and swap descriptions of their calls for the message.
-Task Transport::report_mismatch(const Call& call, std::vector<int> at_fault, std::string finding) {
+Task Transport::report_mismatch(const Call& call) {
+  const Disagreement disagreement = compare_letters(call, letters_, roster_);
   const std::string mine = describe(call).substr(0, kLongestDescription);
   const Letter letter{{}, static_cast<std::uint32_t>(mine.size())};
   const std::span<const std::byte> payload = std::as_bytes(std::span(mine));
@@ -199,7 +199,7 @@ Task Transport::report_mismatch(const Call& call, std::vector<int> at_fault, std
   std::vector<std::string> calls;
   calls.reserve(letters_.size());
   for (const Letter* theirs : letters_) calls.emplace_back(theirs->text());
-  throw mismatch_error(call.sequence, roster_, calls, {at_fault, finding});
+  throw mismatch_error(call.sequence, roster_, calls, disagreement);
 }
 
 }  // namespace detail

@@ -77,7 +77,7 @@ class TUTTI_INTERNAL Transport {
   Task perform_alone(const Call& call);
   Task perform_collective(const Call& call);
   Task gather_strings(const Call& call);
-  Task report_mismatch(const Call& call, std::vector<int> at_fault, std::string finding);
+  Task report_mismatch(const Call& call);
   Task send(const Call& call);
   Task receive(const Call& call);
 

@@ -11,6 +11,10 @@
 
 #include "core/reduce/operators.h"
 
+#if defined(__clang__)
+#pragma clang diagnostic ignored "-Wpass-failed"  // Sanitizers keep loops from being vectorised.
+#endif
+
 namespace tutti::detail {
 namespace {
 
@@ -21,19 +25,16 @@ template <class T>
   return value;
 }
 
-/// Sets out[i] = element(i). Computing a whole block before storing it lets the compiler use
-/// vectors although `out` may be an input.
+/// Sets out[i] = element(i). The compiler is told that iterations are independent: it would not use
+/// vectors on finding that `out` is an input.
 template <class T, class Function>
 [[gnu::always_inline]] inline void generate(std::byte* out, std::size_t count, Function element) {
-  constexpr std::size_t kBlock = 64 / sizeof(T);
-  std::size_t index = 0;
-  for (; index + kBlock <= count; index += kBlock) {
-    T block[kBlock];
-#pragma GCC unroll 1
-    for (std::size_t lane = 0; lane < kBlock; ++lane) block[lane] = element(index + lane);
-    std::memcpy(out + index * sizeof(T), block, sizeof block);
-  }
-  for (; index < count; ++index) {
+#if defined(__clang__)
+#pragma clang loop vectorize(assume_safety)
+#else
+#pragma GCC ivdep
+#endif
+  for (std::size_t index = 0; index < count; ++index) {
     const T value = element(index);
     std::memcpy(out + index * sizeof(T), &value, sizeof(T));
   }
