@@ -26,7 +26,7 @@ std::string follow_links(std::string path) {
     const ssize_t length = ::readlink(path.c_str(), target.data(), target.size());
     if (length <= 0) break;
     target.resize(length);
-    path = target.front() == '/' ? target : folder_of(path) + target;
+    path = target.front() == '/' ? target : folder_of(path).append(target);
   }
   return path;
 }

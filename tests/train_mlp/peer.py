@@ -40,11 +40,5 @@ torch.testing.assert_close(
 model.load_state_dict(weights)
 
 for name in ["float16", "bfloat16"]:
-<<<<<<< Updated upstream
-    save_file(
-        {key: value.to(getattr(torch, name)) for key, value in weights.items()}, folder / name
-    )
-=======
     narrowed = {key: value.to(getattr(torch, name)) for key, value in weights.items()}
     save_file(narrowed, folder / name)
->>>>>>> Stashed changes
