@@ -38,6 +38,7 @@ void GradientUsage::exchange(const Communicator& group,
 
   if (!find_unused_) {
     std::vector<bool> unused;
+    unused.reserve(flags_.size());
     for (const std::uint8_t flags : flags_) unused.push_back((flags & kUnusedSomewhere) != 0);
     if (const std::string names = list_names(unused); !names.empty()) {
       fail(ErrorKind::InvalidState,

@@ -42,7 +42,7 @@ Tensor as_rows(const Tensor& x) {
 
 /// [..., m, n] as [count, m, n], after broadcasting its leading dimensions to `batch`.
 Tensor as_batch(const Tensor& x, const Shape& batch) {
-  const Tensor repeated = x.expand(with_last(batch, {x.size(-2), x.size(-1)}));
+  Tensor repeated = x.expand(with_last(batch, {x.size(-2), x.size(-1)}));
   if (batch.size() == 1) return repeated;
   return repeated.reshape({count_elements(batch), x.size(-2), x.size(-1)});
 }

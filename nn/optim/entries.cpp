@@ -55,6 +55,7 @@ void write_moment(OptimizerState& state, Slot& slot, std::size_t which, const Te
 std::vector<StateEntry> detail::optimizer_entries(
     OptimizerState& state, const std::function<std::string(const Tensor&)>& name_of) {
   std::vector<StateEntry> entries;
+  entries.reserve(state.groups.size() + 3 * state.slots.size());
   for (std::size_t g = 0; g < state.groups.size(); ++g) {
     entries.push_back(number_entry(fmt::format("param_groups/{}/lr", g),
                                    [&state, g]() -> double& { return state.groups[g].lr; }));

@@ -164,7 +164,7 @@ TEST(Autograd, RunsCustomFunctions) {
   const Tensor x = variable(1, 2);
   const Tensor ignored = variable(3, 4);
   const auto reversed = [&](Backward backward) {
-    return sum(custom_function({x, ignored}, [&] { return x; }, std::move(backward)));
+    return sum(custom_function({x, ignored}, [&] { return x * 1; }, std::move(backward)));
   };
   expect_error(InvalidArgument, {"1 gradients for 2 inputs"},
                [&] { reversed([](auto& g) { return Inputs{g}; }).backward(); });
