@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/comm/agreement.h"
 #include "core/support/fail.h"
 #include "core/support/log.h"
 
 namespace tutti::detail {
 namespace {
 
-constexpr Seconds kStuckAfter(0.05);
+constexpr Seconds kCheckEvery(0.2);
 constexpr Seconds kWarnAfter(60);
 
 struct Holdup {
@@ -47,6 +48,22 @@ Holdup find_holdup(Monitor& monitor, const Roster& roster, const Call& call) {
   return holdup;
 }
 
+/// A receive takes no part in the collectives' exchange, so it asks its sender whether that waits
+/// for this rank in turn. One thread uses a group at a time, so neither could ever go on.
+void check_sender(Monitor& monitor, const Roster& roster, const Call& receive,
+                  std::span<const std::uint64_t> made) {
+  const std::vector<int> pair = {roster.members[roster.rank], roster.members[receive.root]};
+  const std::optional<Monitor::Answer> sender = monitor.ask({roster.id, 0, pair})[1];
+  if (!sender || sender->sends_made > receive.sequence) return;
+  const bool also_receives = sender->needed_sends > made[Standing::sends_to(receive.root)];
+  if (!also_receives && sender->needed_collectives <= made[Standing::kCollectives]) return;
+  monitor.fail(
+      {ErrorKind::Mismatch,
+       fmt::format("ranks wait for each other\n{}Make the send first, or the receive async.",
+                   list_by_rank({describe(receive), sender->stuck_in}, pair)),
+       also_receives ? pair : std::vector{pair[0]}});
+}
+
 /// One warning is enough: the first rank that is not late itself gives it.
 bool speaks_for_group(const Roster& roster, const Call& call, const Holdup& holdup) {
   const auto is_late = [&](int member) {
@@ -58,7 +75,8 @@ bool speaks_for_group(const Roster& roster, const Call& call, const Holdup& hold
 
 }  // namespace
 
-void enforce_deadline(Job& job, const Roster& roster, Pending& pending, std::uint64_t moves) {
+void enforce_deadline(Job& job, const Roster& roster, Pending& pending, std::uint64_t moves,
+                      std::span<const std::uint64_t> made) {
   Monitor& monitor = job.monitor();
   if (monitor.has_failed()) return;
   if (!pending.stall || pending.stall->moves != moves) {
@@ -69,8 +87,15 @@ void enforce_deadline(Job& job, const Roster& roster, Pending& pending, std::uin
   const Call& call = pending.call;
   const Seconds waited = stall.clock.elapsed();
   const Seconds timeout = call.options.timeout.value_or(job.settings().timeout);
-  if (waited > kStuckAfter && !std::exchange(stall.is_published, true)) {
-    monitor.set_stuck_in(describe(call));
+  if (waited > stall.checked_at + kCheckEvery) {
+    stall.checked_at = waited;
+    monitor.set_stuck({describe(call),
+                       roster.id,
+                       Standing::queue_of(call),
+                       call.sequence,
+                       {made.begin(), made.end()}});
+    if (call.purpose == Purpose::Receive && !made.empty())
+      check_sender(monitor, roster, call, made);
   }
 
   if (waited > timeout) {
@@ -91,7 +116,7 @@ void enforce_deadline(Job& job, const Roster& roster, Pending& pending, std::uin
 }
 
 void end_stall(Job& job, Pending& pending) {
-  if (pending.stall && pending.stall->is_published) job.monitor().set_stuck_in({});
+  if (pending.stall && pending.stall->checked_at > Seconds(0)) job.monitor().set_stuck({});
   pending.stall.reset();
 }
 

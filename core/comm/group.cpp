@@ -16,6 +16,9 @@ using namespace std::chrono_literals;
 
 /// A rank may finish a call and die while its last bytes are still on their way to the others.
 constexpr Seconds kGrace(0.1);
+/// The progress thread's. Some backends cannot wake it, and a caller may be waiting to take over.
+constexpr std::chrono::microseconds kShortestNap = 50us;
+constexpr std::chrono::microseconds kLongestNap = 1ms;
 
 JobInfo info_of(const JobInfo& job, const Roster& roster) {
   if (roster.id == 0) return job;
@@ -255,10 +258,14 @@ void Group::run_progress_thread() {
     }
     const std::lock_guard lock(driver_);
     // It shares a core with the computation that it is meant to overlap, so it never spins.
+    std::chrono::microseconds nap = kShortestNap;
     do {
-      if (advance() || !has_work_) continue;
+      if (advance()) {
+        nap = kShortestNap;
+        continue;
+      }
       watch_peers();
-      if (has_work_) sleep(1ms);
+      if (has_work_) sleep(std::exchange(nap, std::min(2 * nap, kLongestNap)));
     } while (has_work_ && !caller_drives_ && !is_stopping_);
   }
 }
@@ -342,7 +349,7 @@ void Group::drive_until_done(Pending& pending) {
       has_moved = job_->advance_others(*this);
       watch_peers();
       if (!pending.is_running()) break;
-      enforce_deadline(*job_, roster(), pending, moves_.load(std::memory_order_relaxed));
+      enforce_deadline(*job_, roster(), pending, moves_.load(std::memory_order_relaxed), made_);
     }
     if (has_moved) {
       pacer.reset();

@@ -193,9 +193,23 @@ std::vector<std::optional<Monitor::Answer>> Monitor::ask(const Roster& roster) {
   return answers;
 }
 
-void Monitor::set_stuck_in(std::string call) {
+void Monitor::set_stuck(Stuck stuck) {
   const std::lock_guard lock(mutex_);
-  stuck_in_ = std::move(call);
+  stuck_ = std::move(stuck);
+}
+
+Monitor::Answer Monitor::answer_to(int asker, std::uint64_t group) const {
+  const auto entry = groups_.find(group);
+  if (entry == groups_.end()) return {UINT64_MAX, stuck_.description};
+  Answer answer{entry->second->entered_collectives, stuck_.description};
+  const std::vector<int>& members = entry->second->roster.members;
+  const auto member = std::find(members.begin(), members.end(), asker);
+  if (stuck_.group != group || stuck_.made.empty() || member == members.end()) return answer;
+  const int peer = static_cast<int>(member - members.begin());
+  if (stuck_.queue == Standing::kCollectives) answer.needed_collectives = stuck_.sequence + 1;
+  if (stuck_.queue == Standing::receives_from(peer)) answer.needed_sends = stuck_.sequence + 1;
+  answer.sends_made = stuck_.made[Standing::sends_to(peer)];
+  return answer;
 }
 
 void Monitor::handle(int peer, std::string_view message) {
@@ -209,16 +223,17 @@ void Monitor::handle(int peer, std::string_view message) {
     return;
   }
   const Key key{reader.next<std::uint64_t>(), peer};
-  const auto group = groups_.find(key.first);
   if (topic == Topic::Mail) {
     mail_[key].push_back(reader.next<std::string>());
   } else if (topic == Topic::Question) {
-    const std::uint64_t entered =
-        group == groups_.end() ? UINT64_MAX : group->second->entered_collectives.load();
-    channel_.send(peer, pack(Topic::Answer, key.first, entered, stuck_in_));
+    const Answer answer = answer_to(peer, key.first);
+    channel_.send(peer, pack(Topic::Answer, key.first, answer.entered_collectives, answer.stuck_in,
+                             answer.needed_collectives, answer.needed_sends, answer.sends_made));
   } else if (topic == Topic::Answer) {
-    reader.unpack(answers_[key].entered_collectives, answers_[key].stuck_in);
-  } else if (topic == Topic::Departure && group != groups_.end()) {
+    Answer& answer = answers_[key];
+    reader.unpack(answer.entered_collectives, answer.stuck_in, answer.needed_collectives,
+                  answer.needed_sends, answer.sends_made);
+  } else if (topic == Topic::Departure && groups_.contains(key.first)) {
     Departure& left = departures_[key];
     reader.unpack(left.collectives, left.sends, left.receives, left.how);
     has_departures_ = true;

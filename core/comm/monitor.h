@@ -46,6 +46,21 @@ class TUTTI_INTERNAL Monitor {
     std::uint64_t entered_collectives = 0;
     /// The call in which that rank has been stuck for a while, if any.
     std::string stuck_in;
+    /// If that call blocks it in this group: how many collectives, or sends to it, the asker must
+    /// have made before it can go on. And how many sends to the asker it has made.
+    std::uint64_t needed_collectives = 0;
+    std::uint64_t needed_sends = 0;
+    std::uint64_t sends_made = 0;
+  };
+
+  /// A call in which this rank has waited for a while.
+  struct Stuck {
+    std::string description;
+    std::uint64_t group = 0;
+    int queue = 0;
+    std::uint64_t sequence = 0;
+    /// The calls made so far, for each queue. Empty if the caller only polls, and may make more.
+    std::vector<std::uint64_t> made = {};
   };
 
   Monitor(int rank, std::vector<Descriptor> sockets, Seconds heartbeat_timeout);
@@ -69,7 +84,7 @@ class TUTTI_INTERNAL Monitor {
 
   /// Asks each member where it is, and gives it a moment to answer. This rank's entry is empty.
   std::vector<std::optional<Answer>> ask(const Roster& roster);
-  void set_stuck_in(std::string call);
+  void set_stuck(Stuck stuck);
 
   /// Acts on a message from the control channel; throws if it is malformed.
   void handle(int peer, std::string_view message);
@@ -90,6 +105,7 @@ class TUTTI_INTERNAL Monitor {
   void say_goodbye();
   // These need `mutex_` held.
   void record_failure(const Error& error);
+  Answer answer_to(int asker, std::uint64_t group) const;
   void announce_departure(const Standing& standing, const std::string& how);
   void send_to_others(const std::vector<int>& members, const std::string& message);
 
@@ -105,7 +121,7 @@ class TUTTI_INTERNAL Monitor {
   std::map<Key, std::deque<std::string>> mail_;
   std::map<Key, Answer> answers_;
   std::vector<bool> has_said_goodbye_;  ///< For each rank of the job.
-  std::string stuck_in_;
+  Stuck stuck_;
   ControlChannel channel_;  ///< Last, since its thread uses the rest.
 };
 

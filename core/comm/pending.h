@@ -18,7 +18,7 @@ namespace tutti::detail {
 struct Stall {
   std::uint64_t moves = 0;
   Stopwatch clock;
-  bool is_published = false;
+  Seconds checked_at{0};
   bool has_warned = false;
 };
 

@@ -239,11 +239,12 @@ TEST_P(LostRank, LateGetsAWarningThenAnErrorAndCostsLittle) {
   }
 }
 
-TEST_P(LostRank, ADeadlockShowsWhereEachRankWaits) {
+TEST_P(LostRank, ADeadlockBetweenGroupsShowsWhereEachRankWaits) {
   BareJob job(2, {.backend = GetParam()});
   job.start_all([](Communicator& world) {
+    const Communicator twin = world.split(0);
     std::vector<int> data(1);
-    if (world.rank() == 1) world.receive(data, 0);
+    if (world.rank() == 1) twin.receive(data, 0);
     world.barrier({.timeout = 2s});
   });
   for (const int rank : {0, 1}) {

@@ -1,4 +1,6 @@
 // Ranks that disagree.
+#include <thread>
+
 #include <gtest/gtest.h>
 
 #include "tests/backends/bare_job.h"
@@ -121,6 +123,44 @@ TEST_P(Mismatch, BetweenASendAndItsReceive) {
         ErrorKind::Mismatch, {0, 2},
         {"send(int32[4], to 2)  at mismatch_test.cpp", "receive(int32[6], from 0)"});
   }
+}
+
+TEST_P(Mismatch, BetweenAReceiveAndACallThatWaitsForIt) {
+  expect_mismatch(sum, [](auto& world, auto& data) { world.receive(data, 2); },
+                  {"wait for each other", "all_reduce(", "receive("});
+
+  BareJob job(2, {.backend = GetParam()});
+  job.start_all([](Communicator& world) {
+    std::vector<int> data(1);
+    world.receive_async(data, 1 - world.rank()).wait();
+  });
+  for (const int rank : {0, 1})
+    job[rank].expect_error(ErrorKind::Mismatch, {0, 1}, {"from 0", "from 1"});
+}
+
+TEST_P(Mismatch, IsNotSuspectedOfASenderThatCanGoOn) {
+  BareJob job(3, {.backend = GetParam()});
+  job.start_all([](Communicator& world) {
+    const auto a_while = std::chrono::milliseconds(600);
+    std::vector<int> data = {world.rank()};
+    if (world.rank() == 0) {  // It polls a collective, and then blocks in one that rank 1 has made.
+      Work barrier = world.barrier_async();
+      for (const auto end = Clock::now() + a_while; Clock::now() < end;)
+        ASSERT_FALSE(barrier.test());
+      world.send(data, 1);
+      barrier.wait();
+      world.send(data, 1);
+    } else if (world.rank() == 1) {
+      world.receive(data, 0);
+      const Work barrier = world.barrier_async();
+      world.receive(data, 0);
+      EXPECT_EQ(data[0], 0);
+    } else {
+      std::this_thread::sleep_for(2 * a_while);
+      world.barrier();
+    }
+  });
+  job.expect_success();
 }
 
 TEST_P(Mismatch, InASubGroupFailsTheJobAndLaterCalls) {
