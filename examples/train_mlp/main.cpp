@@ -74,6 +74,14 @@ nn::Schedule make_schedule(const Flags& flags, std::int64_t steps_per_epoch) {
   return nn::constant_schedule();
 }
 
+/// The steps that lead to where `sampler` stands. The schedule follows this and not its own count,
+/// so that it keeps its place when a run resumes on another number of ranks.
+std::int64_t place_of(const tutti::DistributedSampler& sampler, std::size_t batch_size, int ranks) {
+  const std::size_t per_step = batch_size * ranks;
+  return sampler.epoch() * sampler.steps_per_epoch(batch_size) +
+         (sampler.state().cursor + per_step - 1) / per_step;
+}
+
 nn::Tensor inputs_of(const tutti::Batch& batch) {
   return nn::borrow(batch.fields[0].data, batch.fields[0].shape);
 }
@@ -116,8 +124,11 @@ int train(const Communicator& world, const Flags& flags) {
       make_mlp(data.train, flags, device), world,
       {.shard = choose_shard(world, flags, device), .virtual_ranks = flags.virtual_ranks});
   const std::unique_ptr<nn::Optimizer> optimizer = make_optimizer(model, flags);
-  nn::Scheduler scheduler(*optimizer,
-                          make_schedule(flags, sampler.steps_per_epoch(flags.batch_size)));
+  const nn::Schedule schedule = make_schedule(flags, sampler.steps_per_epoch(flags.batch_size));
+  const int ranks = std::max(flags.virtual_ranks, world.size());
+  nn::Scheduler scheduler(*optimizer, [&](double lr, std::int64_t /*count*/) {
+    return schedule(lr, place_of(sampler, flags.batch_size, ranks));
+  });
 
   // All that it takes to carry on later with the same bits.
   std::int64_t step = 0;

@@ -173,8 +173,9 @@ TEST_F(Tables, AFaultGivesFileLineAndColumn) {
       {"1,2", "column 3"},         {"1,2,pear,4", "column 4"},  {"7", "column 2"},
       {"1 kg,2,pear", "column 1"}, {"1,2,\"pear", "column 3"},  {"4,5,Total", "column 3"}};
   for (const auto& [row, column] : faults) {
-    expect_refused(row + '\n' + kRows, "a.csv, line 1, " + column);
-    expect_refused(kHeader + row + '\n' + kRows, "a.csv, line 2, " + column);
+    const std::string rows = (row + '\n').append(kRows);
+    expect_refused(rows, "a.csv, line 1, " + column);
+    expect_refused(kHeader + rows, "a.csv, line 2, " + column);
     expect_refused(replace("\"two\nlines\"\n" + clean + '\n' + row, "\n", "\r\n"),
                    "a.csv, line 8, " + column);
   }

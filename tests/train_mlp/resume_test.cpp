@@ -58,6 +58,16 @@ TEST_F(TrainMlp, AnotherRankCountFinishesTheEpoch) {
   EXPECT_EQ(SafetensorsFile(scratch.path("saved")).read<double>("loss_samples").front(), 50);
 }
 
+TEST_F(TrainMlp, TheScheduleKeepsItsPlaceOnAnotherRankCount) {
+  const std::string flags = kResume + "--schedule cosine --epochs 2 --lr 0.5 --optimizer sgd";
+  // One of two epochs on 1 rank, and then half of the other on 4.
+  train(1, flags + until(13));
+  train(4, flags + until(15));
+  const SafetensorsFile saved(scratch.path("saved"));
+  EXPECT_NEAR(saved.read<double>("optimizer/param_groups/0/lr").front(), 0.0732233, 1e-7)
+      << "0.5 * (1 + cos(3 pi / 4)) / 2";
+}
+
 TEST_F(TrainMlp, ACheckpointOfAnotherModelIsRefusedAndKept) {
   train(1, kResume + until(1));
   const std::string saved = read_file(scratch.path("saved"));
