@@ -1,5 +1,6 @@
 // The CPU's kernels: products, threads, vector widths and memory.
 #include <filesystem>
+#include <fstream>
 
 #include "core/support/threads.h"
 #include "nn/cpu/memory.h"
@@ -61,8 +62,14 @@ Snapshot train() {
   return snapshot(model, optimizer);
 }
 
-std::ptrdiff_t count_threads() {
-  return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
+int count_workers() {
+  int workers = 0;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::string name;
+    std::ifstream(task.path() / "comm") >> name;
+    workers += name == "tutti-compute" ? 1 : 0;
+  }
+  return workers;
 }
 
 TEST(Cpu, ResultsDoNotDependOnTheNumberOfThreads) {
@@ -98,21 +105,17 @@ TEST(Cpu, ResultsDoNotDependOnAlignmentOrVectorWidth) {
 }
 
 TEST(Cpu, ThreadsStayWithinTheShareAndSurviveAFork) {
-  set_core_share(1);
-  train();
   on_ranks(1, [](Communicator&) {
-    const std::ptrdiff_t before = count_threads();
     set_core_share(1);
     const Snapshot expected = train();
-    EXPECT_EQ(count_threads(), before);
+    EXPECT_EQ(count_workers(), 0);
     set_core_share(3);
     train();
-    EXPECT_EQ(count_threads(), before + 2);
+    EXPECT_EQ(count_workers(), 2);
     on_ranks(1, [&](Communicator&) {
-      const std::ptrdiff_t inherited = count_threads();
       set_core_share(2);
       EXPECT_TRUE(train() == expected);
-      EXPECT_EQ(count_threads(), inherited + 1);
+      EXPECT_EQ(count_workers(), 1);
     });
   });
 }
