@@ -15,6 +15,11 @@ constexpr std::size_t kMostClasses = 65536;
 constexpr double kSmallNumbers = 1024;
 constexpr std::string_view kChooseColumn = "If these are not the labels, set the label option.";
 
+/// Shows a label that is misspelt, and so has become a class of its own.
+std::string name_classes(const std::vector<std::string>& classes) {
+  return fmt::format("The classes, numbered from 0, are {}.", list_some(classes));
+}
+
 bool names_a_total(const std::string& name) {
   return is_one_of(lower_case(name), {"total", "totals", "grand total", "sum", "average", "mean"});
 }
@@ -101,6 +106,7 @@ std::vector<std::string> Labels::find_classes(Notes& notes) const {
     check_names(notes);
     for (const Value& value : values_) classes.push_back(value.name);
     std::ranges::sort(classes);
+    notes.push_back(name_classes(classes));
     return classes;
   }
   for (const Value& value : values_) {
@@ -114,6 +120,7 @@ std::vector<std::string> Labels::find_classes(Notes& notes) const {
     for (int number = 0; number <= highest; ++number) classes.push_back(std::to_string(number));
   } else {
     for (const auto& [number, code] : by_number_) classes.push_back(values_[code].name);
+    notes.push_back(name_classes(classes));
   }
   return classes;
 }

@@ -151,6 +151,18 @@ TEST_F(Tables, ColumnsToIgnore) {
                [&] { read(text, {.ignore = {"x"}}); });
 }
 
+TEST_F(Tables, LabelsThatLookMisspeltAreNoted) {
+  const std::string path = scratch.path("a.csv");
+  const std::vector<std::string> notes = read("1,fig\n2,Fig\n3,fig\n4,fig.\n").notes;
+  ASSERT_EQ(notes.size(), 4U);
+  EXPECT_EQ(
+      notes[1],
+      path +
+          R"(, line 2, column 2: the label "Fig" is another class than "fig", though only their case differs.)");
+  EXPECT_EQ(notes[2], path + R"(, line 4, column 2: the label "fig." occurs only once.)");
+  EXPECT_EQ(notes[3], R"(The classes, numbered from 0, are "Fig", "fig", "fig.".)");
+}
+
 TEST_F(Tables, NumbersAsLabels) {
   const auto labels = [&](const std::string& text) { return Contents(read(text).train).labels; };
   EXPECT_EQ(labels("5,3\n6,1.0\n7,1\n"), (Numbers{3, 1, 1}));
