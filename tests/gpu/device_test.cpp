@@ -33,9 +33,9 @@ TEST(Libraries, HaveEveryFunctionOfTheTables) {
   EXPECT_NE(nn::detail::Cublas{Library(TUTTI_CUBLAS_LIBRARY)}.cublasCreate, nullptr);
   EXPECT_NE(detail::Nccl{Library(TUTTI_NCCL_LIBRARY)}.ncclAllReduce, nullptr);
   expect_error(ErrorKind::Unavailable, {"too old", "ncclGetVersion"},
-               [] { detail::Nccl{Library("libm.so.6")}; });
+               [] { const detail::Nccl table{Library("libm.so.6")}; });
   expect_error(ErrorKind::Unavailable, {"libabsent.so", "LD_LIBRARY_PATH"},
-               [] { Library("libabsent.so", "/nowhere"); });
+               [] { const Library library("libabsent.so", "/nowhere"); });
 }
 
 TEST(GpuMemory, CopiesSurviveTheirSourceAndCrossPieces) {

@@ -16,7 +16,7 @@ void* find_in_driver(const char* name) {
   return driver != nullptr ? dlsym(driver, name) : nullptr;
 }
 
-#define TUTTI_CONTROL(name) reinterpret_cast<decltype(&name)>(find_in_driver(#name))
+#define TUTTI_CONTROL(name) reinterpret_cast<decltype(&(name))>(find_in_driver(#name))
 
 }  // namespace
 

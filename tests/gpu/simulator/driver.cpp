@@ -56,7 +56,7 @@ CUresult call(Body body) {
 }
 
 template <class Work>
-void queue_work(CUstream stream, Work work) {
+void queue_work(CUstream stream, const Work& work) {
   enqueue(resolve(stream), {.run = [work] { return work(), true; }});
 }
 
