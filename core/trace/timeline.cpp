@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <iterator>
 
 #include <nlohmann/json.hpp>
 
@@ -71,10 +70,10 @@ std::string format_events(int rank, const std::string& host, const std::deque<Tr
   std::size_t async_calls = 0;
   for (const TraceEvent& event : events) {
     const auto add = [&](char phase, Seconds time, const std::string& rest) {
-      fmt::format_to(std::back_inserter(text),
-                     ",\n"
-                     R"({{"ph":"{}","name":"{}","pid":{},"tid":{},"ts":{:.3f}{}}})",
-                     phase, event.name, rank, event.thread, time.count() * 1e6, rest);
+      text += fmt::format(
+          ",\n"
+          R"({{"ph":"{}","name":"{}","pid":{},"tid":{},"ts":{:.3f}{}}})",
+          phase, event.name, rank, event.thread, time.count() * 1e6, rest);
     };
     const std::string detail =
         event.detail.empty() ? ""
