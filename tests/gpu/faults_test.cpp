@@ -9,6 +9,7 @@
 
 #include "tests/gpu/gpus.h"
 #include "tests/support/errors.h"
+#include "tests/support/process.h"
 #include "tests/support/ranks.h"
 
 namespace tutti::test {
@@ -83,13 +84,14 @@ TEST(NcclFaults, RankThatLeavesEarlyIsNamedInEveryGroup) {
 
 TEST(NcclFaults, LateRankIsNamedAtTheTimeout) {
   TUTTI_NEEDS_GPUS(2);
-  expect_survivors(2, 2, [](Communicator& world) {
+  const Tally timed_out;
+  expect_survivors(2, 2, [&](Communicator& world) {
     const OnGpu<float> data({1, 2}, world.device());
+    EXPECT_TRUE(world.rank() == 0 || eventually([&] { return timed_out.count() > 0; }));
     const Error error = expect_error(ErrorKind::Timeout, {"rank 1 did not arrive"}, [&] {
-      float never_sent = 0;
-      if (world.rank() == 1) world.receive({&never_sent, 1}, 0);
       world.all_reduce(data.view(), Op::Sum, {.timeout = Seconds(0.5)});
     });
+    timed_out.add_if_passing();
     EXPECT_EQ(error.ranks(), std::vector{1});
   });
 }
