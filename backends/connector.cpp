@@ -92,8 +92,7 @@ Connection Connector::connect_automatically(const SetUp& set_up) {
   std::unique_ptr<Transport> local;
   try {
     local = ShmTransport::create(set_up, settings_.chunk_limit);
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::Unavailable) throw;
+  } catch (const NoSharedMemory& error) {
     if (set_up.roster.rank == 0) {
       log(Severity::Warning,
           fmt::format("{}. All ranks use {} instead.", cause_of(error), uses_mpi_ ? "mpi" : "tcp"));
@@ -108,7 +107,7 @@ TransportTuning Connector::network_tuning() const {
   // Between machines, long parts hide the latency. On loopback, short ones stay in the cache.
   const bool is_loopback = network_.addresses.front() == network_.addresses.back();
   const TransportTuning tuning{.chunk_bytes = std::size_t{is_loopback ? 256U : 1024U} << 10,
-                               .uses_thread = !uses_mpi_ || mpi_->allows_threads()};
+                               .driving = uses_mpi_ ? mpi_->driving() : Driving::ByThread};
   return tuning.limited_to(settings_.chunk_limit);
 }
 

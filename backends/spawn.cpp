@@ -18,6 +18,7 @@
 
 #include "backends/net/handshake.h"
 #include "backends/start.h"
+#include "core/comm/live_groups.h"
 #include "core/comm/monitor.h"
 #include "core/support/fail.h"
 #include "core/support/wire.h"
@@ -49,30 +50,34 @@ Error error_in_flight(int rank) {
   }
 }
 
-/// A child reports its failure while it still holds its communicator. The others therefore fail
-/// later, and the earliest report is the cause.
+/// A child reports its failure while it still holds its communicator, and so before the others fail
+/// for its absence. An empty report is a success: the program may reap children before `spawn` can.
 [[noreturn]] void run_rank(const Launch& launch, const InitOptions& options,
-                           const std::function<void(Communicator&)>& function, int report) {
-  bool has_failed = false;
+                           const std::function<void(Communicator&)>& function, int socket) {
   {
     std::optional<Communicator> world;
+    std::string report;
     try {
       world = start_job(launch, options);
       Communicator handle = *world;
       function(handle);
     } catch (...) {
-      has_failed = true;
-      const std::string message =
-          pack(Clock::now().time_since_epoch().count(), error_in_flight(launch.rank));
-      Patience patience(kTimeToUnwind);
-      send_all(report, pack(message), patience);
+      report = pack(Clock::now().time_since_epoch().count(), error_in_flight(launch.rank));
     }
+    Patience patience(kTimeToUnwind);
+    send_all(socket, pack(report), patience);
   }
+  halt_all_groups();
   Monitor::leave_all_jobs();
   flush_output();
-  _exit(has_failed
-            ? 1
-            : 0);  // This process is spawn's own: the program's exit handlers are not for it.
+  _exit(0);  // This process is spawn's own: the program's exit handlers are not for it.
+}
+
+std::string describe_end(std::optional<int> status) {
+  if (!status) return "ended before its function returned";
+  if (!WIFSIGNALED(*status)) return fmt::format("exited with status {}", WEXITSTATUS(*status));
+  return fmt::format("was killed by signal {} ({})", WTERMSIG(*status),
+                     strsignal(WTERMSIG(*status)));
 }
 
 class Child {
@@ -109,31 +114,34 @@ class Child {
   void read_report() {
     Patience patience(kTimeToUnwind);
     if (const auto message = receive_text(socket(), FrameBuffer::kLargestFrame, patience)) {
+      has_reported_ = true;
+      if (message->empty()) return;
       WireReader reader(*message);
       reader.get(failed_at_);
       failure_ = reader.next_error();
       return;
     }
     report_ = {};
-    const int status = reap();
-    if (failure_ || status == 0) return;
-    const std::string end = WIFSIGNALED(status)
-                                ? fmt::format("was killed by signal {} ({})", WTERMSIG(status),
-                                              strsignal(WTERMSIG(status)))
-                                : fmt::format("exited with status {}", WEXITSTATUS(status));
-    failure_ = Error(ErrorKind::RankLost, fmt::format("rank {} {}", rank_, end), {rank_});
+    const std::optional<int> status = reap();
+    if (failure_ || (status ? *status == 0 : has_reported_)) return;
+    failure_ =
+        Error(ErrorKind::RankLost, fmt::format("rank {} {}", rank_, describe_end(status)), {rank_});
   }
 
  private:
-  int reap() const {
+  /// Nothing if the program has reaped it, or ignores SIGCHLD.
+  std::optional<int> reap() const {
     int status = 0;
-    while (waitpid(process_, &status, 0) < 0 && errno == EINTR) continue;
+    while (waitpid(process_, &status, 0) < 0) {
+      if (errno != EINTR) return std::nullopt;
+    }
     return status;
   }
 
   int rank_;
   pid_t process_ = -1;
   Descriptor report_;
+  bool has_reported_ = false;
   std::optional<Error> failure_;
   Clock::rep failed_at_ = 0;  ///< A death counts as earliest: no other rank's failure causes one.
 };
@@ -171,7 +179,12 @@ void spawn(int size, const std::function<void(Communicator&)>& function,
         first_to_fail = &child;
     }
   }
-  if (first_to_fail != nullptr) throw Error(*first_to_fail->failure());
+  if (first_to_fail == nullptr) return;
+  // A rank's unwinding may fail the others before its own report, which has the real cause.
+  const Error& first = *first_to_fail->failure();
+  const int blamed = first.ranks().size() == 1 ? first.ranks().front() : -1;
+  const bool is_hearsay = blamed >= 0 && blamed < size && children[blamed].failure();
+  throw Error(is_hearsay ? *children[blamed].failure() : first);
 }
 
 }  // namespace tutti

@@ -1,6 +1,6 @@
 #include "backends/launch/census.h"
 
-#include <sys/stat.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -25,12 +25,29 @@ std::string host_name() {
   return name.data();
 }
 
-std::string network_id() {
+std::string machine_id() {
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
-  struct stat name_space{};
-  const bool is_known = stat("/proc/self/ns/net", &name_space) == 0 && !boot.empty();
-  return is_known ? fmt::format("{}/{}", boot, name_space.st_ino) : host_name();
+  return boot.empty() ? host_name() : boot;
+}
+
+Descriptor open_beacon_socket() {
+  return Descriptor(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+}
+
+Address beacon_of(const Card& card) {
+  return Address::unix_socket("tutti-" + to_hex(derive_key(card.nonce)));
+}
+
+/// The first rank whose Unix sockets this one can reach. Names and identifiers would not tell:
+/// containers and cloned machines have the same or different ones either way.
+int first_in_reach(const std::vector<Card>& cards, int own_rank) {
+  const Descriptor probe = open_beacon_socket();
+  for (int rank = 0; rank < own_rank; ++rank) {
+    const Address beacon = beacon_of(cards[rank]);
+    if (connect(probe.get(), beacon.get(), beacon.size()) == 0) return rank;
+  }
+  return own_rank;
 }
 
 std::vector<std::string> own_addresses(const Launch& launch, const Settings& settings,
@@ -55,7 +72,7 @@ Card own_card(const Launch& launch, const Settings& settings, const Bootstrap& b
                       settings.backend, settings.reproducible, settings.chunk_limit),
           settings.heartbeat_timeout.count(),
           host_name(),
-          network_id(),
+          machine_id(),
           geteuid(),
           getpid(),
           allowed_cores(),
@@ -91,7 +108,7 @@ JobInfo describe_job(const Launch& launch, const std::vector<Card>& cards) {
   for (const Card& card : cards) {
     info.ranks.push_back(
         {.host_name = card.host_name,
-         .host = hosts.try_emplace(pack(card.network_id, card.user), hosts.size()).first->second,
+         .host = hosts.try_emplace(pack(card.network, card.user), hosts.size()).first->second,
          .process_id = card.process_id,
          .cores = std::min(static_cast<int>(card.cores.size()), card.core_quota)});
   }
@@ -110,7 +127,7 @@ JobInfo describe_job(const Launch& launch, const std::vector<Card>& cards) {
 Network plan_network(const Launch& launch, const Settings& settings, const std::vector<Card>& cards,
                      const JobInfo& info) {
   const Card& own = cards[launch.rank];
-  const auto is_remote = [&](const Card& card) { return card.network_id != own.network_id; };
+  const auto is_remote = [&](const Card& card) { return card.network != own.network; };
   const bool is_one_machine = std::none_of(cards.begin(), cards.end(), is_remote);
   const std::string loopback =
       launch.master_address.find(':') == std::string::npos ? "127.0.0.1" : "::1";
@@ -136,7 +153,8 @@ Network plan_network(const Launch& launch, const Settings& settings, const std::
     network.hosts.push_back(info.ranks[rank].host);
     secrets += cards[rank].nonce;
   }
-  network.key = derive_key(pack(settings.token, secrets));
+  // Through MPI the nonces are a secret already, and mpirun does not pass variables to other hosts.
+  network.key = derive_key(pack(launch.meeting == Meeting::Mpi ? "" : settings.token, secrets));
   if (is_one_machine || !settings.network_interface.empty())
     network.listen_address = network.addresses[launch.rank].front();
   return network;
@@ -144,14 +162,11 @@ Network plan_network(const Launch& launch, const Settings& settings, const std::
 
 int share_of_cores(const Card& own, const std::vector<Card>& cards) {
   // Containers of one machine have networks of their own, but the same cores.
-  const auto machine_of = [](const Card& card) {
-    return card.network_id.substr(0, card.network_id.find('/'));
-  };
   int rivals = 0;
   int in_same_group = 0;
   for (const Card& card : cards) {
-    if (machine_of(card) != machine_of(own)) continue;
-    in_same_group += card.network_id == own.network_id;
+    if (card.machine != own.machine) continue;
+    in_same_group += card.network == own.network;
     rivals += std::find_first_of(card.cores.begin(), card.cores.end(), own.cores.begin(),
                                  own.cores.end()) != card.cores.end();
   }
@@ -162,13 +177,13 @@ int share_of_cores(const Card& own, const std::vector<Card>& cards) {
 }  // namespace
 
 std::string Card::encode() const {
-  return pack(choices, heartbeat_timeout, host_name, network_id, user, process_id, cores,
-              core_quota, local_rank, local_size, addresses, master_address, nonce);
+  return pack(choices, heartbeat_timeout, host_name, machine, user, process_id, cores, core_quota,
+              local_rank, local_size, addresses, master_address, nonce);
 }
 
 Card Card::decode(const std::string& bytes) {
   Card card;
-  WireReader(bytes).unpack(card.choices, card.heartbeat_timeout, card.host_name, card.network_id,
+  WireReader(bytes).unpack(card.choices, card.heartbeat_timeout, card.host_name, card.machine,
                            card.user, card.process_id, card.cores, card.core_quota, card.local_rank,
                            card.local_size, card.addresses, card.master_address, card.nonce);
   return card;
@@ -176,7 +191,13 @@ Card Card::decode(const std::string& bytes) {
 
 Census take_census(const Launch& launch, const Settings& settings, const Bootstrap& bootstrap) {
   std::vector<Card> cards;
-  const std::string mine = own_card(launch, settings, bootstrap).encode();
+  const Card own = own_card(launch, settings, bootstrap);
+  const Descriptor beacon = open_beacon_socket();
+  if (const Address address = beacon_of(own);
+      launch.size > 1 && bind(beacon.get(), address.get(), address.size()) != 0) {
+    fail_errno("open a Unix socket", ErrorKind::Startup);
+  }
+  const std::string mine = own.encode();
   const std::vector<std::string> all = bootstrap.all_gather(mine);
   if (std::ssize(all) != launch.size || all[launch.rank] != mine) {
     fail(ErrorKind::Startup,
@@ -186,6 +207,10 @@ Census take_census(const Launch& launch, const Settings& settings, const Bootstr
   cards.reserve(all.size());
   for (const std::string& bytes : all) cards.push_back(Card::decode(bytes));
   require_same_choices(cards);
+  const std::vector<std::string> networks =
+      bootstrap.all_gather(pack(first_in_reach(cards, launch.rank)));
+  for (int rank = 0; rank < launch.size; ++rank)
+    WireReader(networks.at(rank)).get(cards[rank].network);
 
   Census census;
   census.info = describe_job(launch, cards);

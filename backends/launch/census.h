@@ -19,8 +19,8 @@ struct TUTTI_INTERNAL Card {
   std::string choices;
   Seconds::rep heartbeat_timeout = 0;
   std::string host_name;
-  /// "machine/namespace": equal for processes that share loopback and Unix sockets.
-  std::string network_id;
+  /// Equal for processes that share cores.
+  std::string machine;
   std::uint32_t user = 0;
   int process_id = 0;
   std::vector<int> cores;
@@ -32,6 +32,8 @@ struct TUTTI_INTERNAL Card {
   std::vector<std::string> addresses;
   std::string master_address;
   std::string nonce;
+  /// Equal for processes that share loopback and Unix sockets. Found out in a second round.
+  int network = 0;
 
   std::string encode() const;
   static Card decode(const std::string& bytes);

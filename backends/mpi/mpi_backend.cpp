@@ -15,6 +15,14 @@ using enum CollectiveKind;
 constexpr int kLanes = 2;
 constexpr std::size_t kLongestMessage = 256 << 10;
 
+/// Keeps for ever the buffer of a request that MPI may yet carry out.
+void abandon(std::vector<std::byte> buffer) {
+  static std::mutex mutex;
+  static auto* const buffers = new std::vector<std::vector<std::byte>>;
+  const std::lock_guard lock(mutex);
+  buffers->push_back(std::move(buffer));
+}
+
 class MpiTransport : public Transport {
  public:
   MpiTransport(const Roster& roster, std::unique_ptr<MpiBackend> backend,
@@ -105,12 +113,9 @@ MpiBackend::MpiBackend(MPI_Comm owned) : handle_(owned) {
 }
 
 MpiBackend::~MpiBackend() {
-  static auto* const abandoned = new std::vector<std::vector<std::byte>>;  // MPI may yet use them.
-  static std::mutex mutex;
-  const std::lock_guard lock(mutex);
   for (std::vector<Message>* messages : {&outgoing_, &incoming_}) {
     for (Message& message : *messages) {
-      if (message.request != MPI_REQUEST_NULL) abandoned->push_back(std::move(message.bytes));
+      if (message.request != MPI_REQUEST_NULL) abandon(std::move(message.bytes));
     }
   }
 }

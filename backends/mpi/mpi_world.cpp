@@ -8,6 +8,7 @@
 
 #include "backends/mpi/mpi_backend.h"
 #include "backends/start.h"
+#include "core/comm/live_groups.h"
 #include "core/comm/monitor.h"
 #include "core/support/fail.h"
 #include "core/support/stopwatch.h"
@@ -57,15 +58,15 @@ class World : public MpiWorld {
 
   std::unique_ptr<Transport> make_transport(const Roster& roster, std::size_t chunk_limit,
                                             bool reproducible) override {
-    const TransportTuning tuning{.small_bytes = 16 << 10, .uses_thread = allows_threads()};
+    const TransportTuning tuning{.small_bytes = 16 << 10, .driving = driving()};
     return make_mpi_transport(roster, backend_for(roster), tuning.limited_to(chunk_limit),
                               chunk_limit, reproducible);
   }
 
-  bool allows_threads() const override {
+  Driving driving() const override {
     int level = MPI_THREAD_SINGLE;
     MPI_Query_thread(&level);
-    return level == MPI_THREAD_MULTIPLE;
+    return level == MPI_THREAD_MULTIPLE ? Driving::ByThread : Driving::ByOwnCaller;
   }
 
  private:
@@ -111,6 +112,7 @@ void initialise_mpi() {
   static const ProcessMark process;
   std::atexit([] {
     if (process.is_inherited()) return;
+    halt_all_groups();
     Monitor::leave_all_jobs();  // Finalising waits for all ranks, so none may wait for this one.
     if (is_mpi_running() && !Monitor::has_any_job_failed()) MPI_Finalize();
   });

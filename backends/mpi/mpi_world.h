@@ -22,8 +22,8 @@ class MpiWorld {
   virtual std::unique_ptr<Backend> make_backend(const Roster& roster) = 0;
   virtual std::unique_ptr<Transport> make_transport(const Roster& roster, std::size_t chunk_limit,
                                                     bool reproducible) = 0;
-  /// Whether a thread of Tutti's may call MPI.
-  virtual bool allows_threads() const = 0;
+  /// What MPI's level of thread support allows.
+  virtual Driving driving() const = 0;
 };
 
 /// The launcher that belongs to the linked library: "open-mpi", "mpich", or empty without MPI.

@@ -86,17 +86,24 @@ class MeshBuilder {
 
   /// Moves the address that worked to the front.
   bool try_call(int peer, int index, std::vector<Address>& addresses) {
+    std::size_t refusals = 0;
     for (Address& address : addresses) {
       Patience briefly = patience_.at_most(kTimePerAddress);
       Descriptor opened = connect_to(address, briefly);
       if (!opened) continue;
-      if (introduce(opened.get(), key_, {roster_.rank, index}, patience_) != Admission::Granted)
-        continue;
+      const Admission answer = introduce(opened.get(), key_, {roster_.rank, index}, patience_);
+      refusals += answer == Admission::Refused;
+      if (answer != Admission::Granted) continue;
       socket(peer, index) = std::move(opened);
       std::swap(address, addresses.front());
       return true;
     }
-    return false;
+    if (refusals == 0 || refusals < addresses.size()) return false;
+    throw Error(
+        ErrorKind::Startup,
+        fmt::format("rank {} has another secret than rank {}. Give all ranks the same TUTTI_TOKEN.",
+                    roster_.members[roster_.rank], roster_.members[peer]),
+        {roster_.members[roster_.rank], roster_.members[peer]});
   }
 
   [[noreturn]] void give_up_on(int peer, const std::vector<Address>& addresses) const {

@@ -97,7 +97,7 @@ std::string trouble_in(const std::function<void()>& action) {
 void throw_if_any(const std::vector<std::string>& troubles, const Roster& group) {
   for (int rank = 0; rank < group.size(); ++rank) {
     if (troubles[rank].empty()) continue;
-    throw Error(
+    throw NoSharedMemory(
         ErrorKind::Unavailable,
         fmt::format("rank {} cannot have shared memory: {}", group.members[rank], troubles[rank]),
         {group.members[rank]});

@@ -7,9 +7,16 @@
 #include <string>
 #include <vector>
 
+#include <tutti/error.h>
+
 #include "backends/net/mesh.h"
 
 namespace tutti::detail {
+
+/// Thrown on all ranks of a group together, so that they can go on in another way.
+struct NoSharedMemory : Error {
+  using Error::Error;
+};
 
 /// A mapping with one part for each rank of a host.
 class Segment {
@@ -42,7 +49,7 @@ class SegmentSource {
   /// The group's ranks on this host.
   const Roster& neighbours() const { return neighbours_; }
 
-  /// If any rank of the group cannot have its part, all throw `ErrorKind::Unavailable`.
+  /// If any rank of the group cannot have its part, all throw `NoSharedMemory`.
   std::shared_ptr<Segment> create(std::size_t part_bytes);
 
  private:

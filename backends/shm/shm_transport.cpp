@@ -19,7 +19,8 @@ std::unique_ptr<ShmTransport> ShmTransport::create(const SetUp& set_up, std::siz
   const int size = source.neighbours().size();
   // The work is all copying and adding, which a thread could only take away from computing.
   const TransportTuning tuning =
-      TransportTuning{.small_bytes = 16 << 10, .uses_thread = false}.limited_to(chunk_limit);
+      TransportTuning{.small_bytes = 16 << 10, .driving = Driving::ByAnyCaller}.limited_to(
+          chunk_limit);
   const std::size_t part_bytes =
       std::min(chunk_limit, round_up(std::max(kSlotBytes / size, kSmallestPart), kCacheLine));
   const std::size_t slot_bytes =
@@ -52,8 +53,7 @@ std::shared_ptr<void> ShmTransport::allocate(std::size_t bytes) {
     std::erase_if(allocations_, [](const Allocation& old) { return old.segment.expired(); });
     allocations_.push_back({++allocations_made_, {own_part, bytes}, segment});
     return {segment, own_part};
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::Unavailable) throw;
+  } catch (const NoSharedMemory& error) {
     if (error.ranks() == std::vector{roster().members[roster().rank]}) {
       log(Severity::Warning, cause_of(error) + ". This buffer works, but calls on it copy.");
     }

@@ -103,6 +103,14 @@ std::string list_by_rank(const std::vector<std::string>& values, const std::vect
   return lines;
 }
 
+Error unreceived(int sender, int receiver, std::uint64_t messages) {
+  return {ErrorKind::Mismatch,
+          fmt::format("rank {} never received {} of the messages that rank {} sent it. Give each "
+                      "send a receive.",
+                      receiver, messages, sender),
+          {sender, receiver}};
+}
+
 Error mismatch_error(std::uint64_t sequence, const Roster& roster,
                      const std::vector<std::string>& calls, const Disagreement& disagreement) {
   return {ErrorKind::Mismatch,

@@ -47,6 +47,8 @@ TUTTI_INTERNAL std::vector<int> minority(const std::vector<std::string>& values,
 TUTTI_INTERNAL std::string list_by_rank(const std::vector<std::string>& values,
                                         const std::vector<int>& members);
 
+Error unreceived(int sender, int receiver, std::uint64_t messages);
+
 /// `calls` holds each rank's `describe(call)`.
 TUTTI_INTERNAL Error mismatch_error(std::uint64_t sequence, const Roster& roster,
                                     const std::vector<std::string>& calls,

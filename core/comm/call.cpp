@@ -20,7 +20,9 @@ std::string list(std::span<const std::size_t> counts) {
 std::string arguments(const Call& call) {
   using enum CollectiveKind;
   const std::string type = to_string(call.dtype);
-  if (call.purpose == Purpose::Strings || call.purpose == Purpose::Split) return "";
+  if (call.purpose == Purpose::Strings || call.purpose == Purpose::Split ||
+      call.purpose == Purpose::Close)
+    return "";
   if (call.kind == AllGatherUneven) return fmt::format("{}[{}]", type, list(call.output_counts));
   if (call.kind == AllToAllUneven) {
     return fmt::format("{0}[{1}] to {0}[{2}]", type, list(call.input_counts),

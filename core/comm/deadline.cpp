@@ -16,6 +16,8 @@ constexpr Seconds kWarnAfter(60);
 struct Holdup {
   std::vector<int> ranks;
   std::string details;  ///< Indented lines.
+  /// One warning is enough: that of the first rank that waits in the call.
+  bool is_first_to_wait = true;
 };
 
 Holdup find_holdup(Monitor& monitor, const Roster& roster, const Call& call) {
@@ -42,6 +44,9 @@ Holdup find_holdup(Monitor& monitor, const Roster& roster, const Call& call) {
   const auto is_not_waiting = [&](int peer) {
     return answers[peer] && answers[peer]->stuck_in.empty();
   };
+  for (int peer = 0; peer < roster.rank && !call.is_message(); ++peer) {
+    if (!has_not_arrived(peer) && !is_not_waiting(peer)) holdup.is_first_to_wait = false;
+  }
   if (!blame(has_not_arrived) && !blame(is_not_waiting)) {
     blame([&](int peer) { return peer != roster.rank; });
   }
@@ -62,15 +67,6 @@ void check_sender(Monitor& monitor, const Roster& roster, const Call& receive,
        fmt::format("ranks wait for each other\n{}Make the send first, or the receive async.",
                    list_by_rank({describe(receive), sender->stuck_in}, pair)),
        also_receives ? pair : std::vector{pair[0]}});
-}
-
-/// One warning is enough: the first rank that is not late itself gives it.
-bool speaks_for_group(const Roster& roster, const Call& call, const Holdup& holdup) {
-  const auto is_late = [&](int member) {
-    return std::binary_search(holdup.ranks.begin(), holdup.ranks.end(), member);
-  };
-  return call.is_message() ||
-         std::all_of(roster.members.begin(), roster.members.begin() + roster.rank, is_late);
 }
 
 }  // namespace
@@ -108,7 +104,7 @@ void enforce_deadline(Job& job, const Roster& roster, Pending& pending, std::uin
   } else if (waited > std::min(kWarnAfter, timeout / 2) && std::isfinite(timeout.count()) &&
              !std::exchange(stall.has_warned, true)) {
     const Holdup holdup = find_holdup(monitor, roster, call);
-    if (!speaks_for_group(roster, call, holdup)) return;
+    if (!holdup.is_first_to_wait) return;
     log(Severity::Warning,
         fmt::format("still waiting for {} after {:.3g} s\n{}The call fails at {:g} s.",
                     name_ranks(holdup.ranks), waited.count(), holdup.details, timeout.count()));

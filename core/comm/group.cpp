@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include "core/comm/agreement.h"
+#include "core/comm/arguments.h"
 #include "core/comm/deadline.h"
+#include "core/comm/live_groups.h"
 #include "core/comm/pacer.h"
 #include "core/device/device.h"
 #include "core/support/fail.h"
@@ -80,7 +83,7 @@ void Group::connect() {
     throw Error(job_->monitor().failure());
   }
   info_.backend = connection_.backend;
-  job_->add(*this);
+  add_live_group(*this);
 }
 
 void Group::release(const char* how) noexcept {
@@ -93,7 +96,7 @@ void Group::release(const char* how) noexcept {
     work_arrived_.notify_one();
     progress_thread_.join();
   }
-  job_->remove(*this);
+  remove_live_group(*this);
   if (connection_.transport && job_->monitor().has_failed()) collapse();
   job_->monitor().leave(roster().id, how);
   connection_.device_path.reset();
@@ -103,13 +106,14 @@ void Group::release(const char* how) noexcept {
 }
 
 void Group::close(const Call& barrier, const Communicator& handle) {
-  if (!job_ || is_inherited()) return;
+  if (!job_ || is_inherited() || job_->monitor().has_left()) return;
   try {
     {
       const std::unique_lock lock = take_over();
       for (drain_inbox(); !busy_queues_.empty();) drive_until_done(*busy_queues_.front()->last);
     }
     if (connection_.device_path) connection_.device_path->flush();
+    check_all_received(barrier.options);
     run(barrier);
     if (tracer_ && is_world()) tracer_->collect(handle);
   } catch (...) {
@@ -117,6 +121,23 @@ void Group::close(const Call& barrier, const Communicator& handle) {
     throw;
   }
   release("closed its communicator");
+}
+
+/// A small send succeeds without its receive, so its loss would otherwise go unnoticed.
+void Group::check_all_received(const CallOptions& options) {
+  const int size = roster().size();
+  std::vector<std::uint64_t> sent(size);
+  std::vector<std::uint64_t> due(size);
+  for (int peer = 0; peer < size; ++peer) sent[peer] = made_[Standing::sends_to(peer)];
+  Call swap = CallMaker(roster(), options).all_to_all(sent, due);
+  swap.purpose = Purpose::Close;
+  run(swap);
+  for (int peer = 0; peer < size; ++peer) {
+    const std::uint64_t received = made_[Standing::receives_from(peer)];
+    if (received == due[peer]) continue;
+    job_->monitor().fail(
+        unreceived(roster().members[peer], roster().members[roster().rank], due[peer] - received));
+  }
 }
 
 void Group::abort(const Error& error) {
@@ -137,6 +158,10 @@ void Group::check_usable() {
   }
   if (!job_)
     fail(ErrorKind::InvalidState, "this communicator is closed. Make no call after close().");
+  if (job_->monitor().has_left()) {
+    fail(ErrorKind::InvalidState,
+         "the program is exiting, and MPI has been finalised. Make this call before main returns.");
+  }
   if (job_->monitor().has_failed()) {
     abort(job_->monitor().failure());
     throw Error(*failure_);
@@ -158,6 +183,10 @@ void Group::number(Pending& pending) {
   Call& call = pending.call;
   call.divisor = roster().size();
   call.sequence = made_[Standing::queue_of(call)];
+  if (call.purpose == Purpose::Send) {
+    job_->monitor().check_departures(roster(), call);
+    check_usable();
+  }
   if (!call.is_on_cpu()) {
     if (!connection_.device_path) {
       fail(ErrorKind::Unavailable, "{} was given GPU memory, but this rank has no GPU: {}.",
@@ -186,7 +215,10 @@ void Group::run(const Call& call) {
 
 void Group::start(Pending& pending) {
   check_usable();
-  const bool uses_thread = connection_.transport->uses_thread();
+  halt_all_groups_at_exit();
+  const Driving driving = connection_.transport->driving();
+  if (driving == Driving::ByOwnCaller) only_driver_ = std::this_thread::get_id();
+  const bool uses_thread = driving == Driving::ByThread && !is_stopping_;
   if (uses_thread && !progress_thread_.joinable()) {
     progress_thread_ = start_thread("tutti-progress", [this] { run_progress_thread(); });
   }
@@ -217,7 +249,7 @@ bool Group::test(Pending& pending) {
   if (pending.is_running()) {
     if (is_inherited()) check_usable();
     try_advance();
-    job_->advance_others(*this);
+    advance_other_groups(*this);
   }
   if (pending.is_running()) {
     enforce_deadline(*job_, roster(), pending, moves_.load(std::memory_order_relaxed));
@@ -257,17 +289,30 @@ void Group::run_progress_thread() {
       continue;
     }
     const std::lock_guard lock(driver_);
+    thread_drives_ = true;
     // It shares a core with the computation that it is meant to overlap, so it never spins.
     std::chrono::microseconds nap = kShortestNap;
-    do {
+    while ((has_mail_ || has_work_) && !caller_drives_ && !is_stopping_) {
       if (advance()) {
         nap = kShortestNap;
         continue;
       }
       watch_peers();
       if (has_work_) sleep(std::exchange(nap, std::min(2 * nap, kLongestNap)));
-    } while (has_work_ && !caller_drives_ && !is_stopping_);
+    }
+    thread_drives_ = false;
   }
+}
+
+/// It does not join the thread, which may be queued behind another thread's long wait.
+void Group::halt() {
+  is_stopping_ = true;
+  while (thread_drives_) std::this_thread::sleep_for(kShortestNap);
+}
+
+bool Group::accepts_help() const {
+  const std::thread::id only = only_driver_.load(std::memory_order_relaxed);
+  return !is_stopping_ && (only == std::thread::id() || only == std::this_thread::get_id());
 }
 
 bool Group::try_advance() {
@@ -346,7 +391,7 @@ void Group::drive_until_done(Pending& pending) {
     if (!pending.is_running()) break;
     if (!has_moved) {
       if (pacer.spin()) continue;
-      has_moved = job_->advance_others(*this);
+      has_moved = advance_other_groups(*this);
       watch_peers();
       if (!pending.is_running()) break;
       enforce_deadline(*job_, roster(), pending, moves_.load(std::memory_order_relaxed), made_);
@@ -357,7 +402,7 @@ void Group::drive_until_done(Pending& pending) {
       sleep(*limit);
     }
   }
-  job_->advance_others(*this);
+  advance_other_groups(*this);
 }
 
 void Group::sleep(std::chrono::nanoseconds limit) {

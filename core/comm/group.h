@@ -17,7 +17,7 @@ namespace tutti::detail {
 /// What stands behind a `Communicator`: the queues of pending calls, and the loop that drives them.
 ///
 /// The driver is whoever holds `driver_`: the caller while it waits, a caller that waits in
-/// another group of the job, or the progress thread.
+/// another group, or the progress thread.
 class Group {
  public:
   /// Collective.
@@ -37,6 +37,10 @@ class Group {
   bool test(Pending& pending);
   /// Drives the queues once, if nobody else does. True if a call got further.
   bool try_advance();
+  /// Whether this thread may drive the queues while it waits in another group.
+  bool accepts_help() const;
+  /// From now on, only a wait in this very group drives its queues.
+  void halt();
 
   /// Fails the job, and gives up this group's pending calls.
   void abort(const Error& error);
@@ -58,6 +62,7 @@ class Group {
   void release(const char* how) noexcept;
 
   void check_usable();
+  void check_all_received(const CallOptions& options);
   void number(Pending& pending);
   void conclude(Pending& pending);
   std::unique_lock<std::mutex> take_over();
@@ -96,6 +101,8 @@ class Group {
   std::atomic<bool> has_mail_ = false;
   std::atomic<bool> has_work_ = false;
   std::atomic<bool> caller_drives_ = false;
+  std::atomic<bool> thread_drives_ = false;
+  std::atomic<std::thread::id> only_driver_;
   std::atomic<bool> is_stopping_ = false;
   std::condition_variable work_arrived_;
   std::thread progress_thread_;

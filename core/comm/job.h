@@ -1,9 +1,7 @@
 #pragma once
 
-#include <atomic>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
@@ -53,19 +51,10 @@ class Job {
   /// The set-up channel of a group. It must not outlive the job.
   AllGather all_gather_in(const Roster& roster);
 
-  void add(Group& group);
-  void remove(Group& group);
-  /// Advances the other groups' pending calls, so that waiting in one group cannot starve a peer
-  /// that waits in another. True if any got further.
-  bool advance_others(const Group& waiting);
-
  private:
   JobSettings settings_;
   Monitor monitor_;
   std::shared_ptr<Tracer> tracer_;
-  std::mutex mutex_;
-  std::vector<Group*> groups_;
-  std::atomic<bool> has_several_groups_ = false;
 };
 
 }  // namespace tutti::detail

@@ -1,10 +1,11 @@
 #include "core/comm/monitor.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <set>
 
+#include "core/comm/agreement.h"
 #include "core/support/fail.h"
+#include "core/support/log.h"
 #include "core/support/stopwatch.h"
 
 namespace tutti::detail {
@@ -21,12 +22,12 @@ struct LiveMonitors {
 
 /// Never freed, since a communicator may be a static object.
 LiveMonitors& live_monitors() {
-  static LiveMonitors* const instance = [] {
-    std::atexit(Monitor::leave_all_jobs);
-    return new LiveMonitors;
-  }();
+  static auto* const instance = new LiveMonitors;
   return *instance;
 }
+
+/// After the destructors of static objects, which may still make calls.
+[[gnu::destructor]] void leave_at_exit() { Monitor::leave_all_jobs(); }
 
 }  // namespace
 
@@ -62,6 +63,7 @@ bool Monitor::has_any_job_failed() { return any_job_failed; }
 
 void Monitor::say_goodbye() {
   const std::lock_guard lock(mutex_);
+  has_left_ = true;
   for (const auto& [id, standing] : std::exchange(groups_, {})) {
     announce_departure(*standing, "exited");
   }
@@ -100,10 +102,28 @@ void Monitor::enter(std::shared_ptr<const Standing> standing) {
 
 void Monitor::leave(std::uint64_t group, const std::string& how) {
   const std::lock_guard lock(mutex_);
-  if (const auto entry = groups_.extract(group)) announce_departure(*entry.mapped(), how);
+  if (const auto entry = groups_.extract(group)) {
+    announce_departure(*entry.mapped(), how);
+    if (!failure_) warn_of_lost_messages(*entry.mapped());
+  }
   const auto is_of_group = [&](const auto& entry) { return entry.first.first == group; };
   std::erase_if(departures_, is_of_group);
   std::erase_if(mail_, is_of_group);
+}
+
+/// Of two ranks, the one that leaves last can tell.
+void Monitor::warn_of_lost_messages(const Standing& standing) const {
+  const auto warn = [](int sender, int receiver, std::uint64_t sent, std::uint64_t received) {
+    if (sent > received)
+      log(Severity::Warning, cause_of(unreceived(sender, receiver, sent - received)));
+  };
+  for (int peer = 0; peer < standing.roster.size(); ++peer) {
+    const int other = standing.roster.members[peer];
+    const auto left = departures_.find({standing.roster.id, other});
+    if (left == departures_.end()) continue;
+    warn(other, rank_, left->second.sends, standing.completed[Standing::receives_from(peer)]);
+    warn(rank_, other, standing.completed[Standing::sends_to(peer)], left->second.receives);
+  }
 }
 
 void Monitor::announce_departure(const Standing& standing, const std::string& how) {

@@ -67,6 +67,7 @@ class TUTTI_INTERNAL Monitor {
   ~Monitor();
 
   bool has_failed() const { return has_failed_.load(std::memory_order_acquire); }
+  bool has_left() const { return has_left_.load(std::memory_order_relaxed); }
   /// Valid once `has_failed()`.
   const Error& failure() const { return *failure_; }
   /// Fails the job on all ranks, unless it has failed already.
@@ -106,6 +107,7 @@ class TUTTI_INTERNAL Monitor {
   // These need `mutex_` held.
   void record_failure(const Error& error);
   Answer answer_to(int asker, std::uint64_t group) const;
+  void warn_of_lost_messages(const Standing& standing) const;
   void announce_departure(const Standing& standing, const std::string& how);
   void send_to_others(const std::vector<int>& members, const std::string& message);
 
@@ -115,6 +117,7 @@ class TUTTI_INTERNAL Monitor {
   std::condition_variable changed_;
   std::atomic<bool> has_failed_ = false;
   std::optional<Error> failure_;
+  std::atomic<bool> has_left_ = false;
   std::atomic<bool> has_departures_ = false;
   std::map<std::uint64_t, std::shared_ptr<const Standing>> groups_;
   std::map<Key, Departure> departures_;

@@ -166,7 +166,11 @@ Task Transport::exchange(Letter letter, std::span<const std::byte> payload) {
 
 Task Transport::transfer(const Call& call) {
   if (const std::unique_ptr<Operation> native = backend_->start(call)) {
-    co_await until([&] { return native->test(); });
+    co_await until([&] {
+      const bool is_done = native->test();
+      native_moves_ = native->progress();
+      return is_done;
+    });
   } else {
     co_await algorithms_.run(call);
   }

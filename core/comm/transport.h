@@ -20,16 +20,22 @@
 
 namespace tutti::detail {
 
+/// Who advances async calls.
+enum class Driving {
+  ByThread,     ///< A progress thread, and any thread that waits.
+  ByAnyCaller,  ///< Any thread that waits.
+  ByOwnCaller,  ///< The thread that made them.
+};
+
 struct TransportTuning {
   /// Collectives with no more input than this, on all ranks together, ride in their letters.
   std::size_t small_bytes = std::size_t{256} << 10;
   std::size_t chunk_bytes = std::size_t{1} << 20;
-  /// Whether a thread advances async calls.
-  bool uses_thread = true;
+  Driving driving = Driving::ByThread;
 
   /// With no part of a message larger than `limit`.
   TransportTuning limited_to(std::size_t limit) const {
-    return {std::min(small_bytes, limit), std::min(chunk_bytes, limit), uses_thread};
+    return {std::min(small_bytes, limit), std::min(chunk_bytes, limit), driving};
   }
 };
 
@@ -50,14 +56,16 @@ class TUTTI_INTERNAL Transport {
 
   /// Collective, and made while no other is pending. Zeroed memory, aligned to a cache line.
   virtual std::shared_ptr<void> allocate(std::size_t bytes);
-  /// Grows whenever a task gets further.
-  virtual std::uint64_t moves() const { return collective_lane_.moves() + message_lane_.moves(); }
+  /// Changes whenever a task gets further.
+  virtual std::uint64_t moves() const {
+    return collective_lane_.moves() + message_lane_.moves() + native_moves_;
+  }
   virtual void wait(std::chrono::nanoseconds limit);
   virtual void abort() noexcept;
 
   Backend& backend() { return *backend_; }
   const Roster& roster() const { return roster_; }
-  bool uses_thread() const { return tuning_.uses_thread && roster_.size() > 1; }
+  Driving driving() const { return roster_.size() > 1 ? tuning_.driving : Driving::ByAnyCaller; }
 
  protected:
   /// Gives this rank's letter to all, and fills `letters_`, which stay valid until the next
@@ -87,6 +95,7 @@ class TUTTI_INTERNAL Transport {
   Streams collective_lane_;
   Streams message_lane_;
   Algorithms algorithms_;
+  std::uint64_t native_moves_ = 0;
   std::unique_ptr<std::byte[]> letter_storage_;
   std::vector<const std::byte*> inputs_;
   std::deque<std::string> messages_to_self_;

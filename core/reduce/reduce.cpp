@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 
+#include "core/reduce/float_mode.h"
 #include "core/reduce/kernels.h"
 
 namespace tutti::detail {
@@ -60,6 +61,7 @@ struct Tile {
 
 void reduce(const Reduction& reduction, std::span<const std::byte* const> inputs,
             std::span<std::byte* const> outputs, std::size_t count) {
+  const DefaultFloatMode mode;
   const Kernels kernels = kernels_for(reduction);
   const std::size_t element = size_of(reduction.dtype);
   const std::size_t per_tile = kTileBytes / (kernels.widen != nullptr ? sizeof(float) : element);

@@ -3,7 +3,6 @@
 
 #include <bit>
 #include <cstdint>
-#include <cstring>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -62,7 +61,7 @@ class TUTTI_INTERNAL WireReader {
 
   template <WireNumber T>
   void get(T& value) {
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
   }
   void get(bool& value) { value = next<std::uint8_t>() != 0; }
   void get(std::string& text) { text = take(next<std::uint64_t>()); }

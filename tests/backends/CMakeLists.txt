@@ -9,12 +9,12 @@ tutti_add_test(backends_test
           property_test.cpp start_up_test.cpp
   LIBRARIES tutti_test_bare_job tutti_test_trial rapidcheck)
 
-foreach(program probe huge_counts)
+foreach(program exiting huge_counts probe)
   add_executable(${program} ${program}.cpp)
   tutti_set_defaults(${program})
   target_link_libraries(${program} PRIVATE tutti::comm)
 endforeach()
-add_dependencies(backends_test probe conformance)
+add_dependencies(backends_test conformance exiting probe tutti-run)
 
 if(TARGET tutti::mpi)
   add_executable(mpi_host mpi_host.cpp)

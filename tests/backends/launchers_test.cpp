@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include "backends/launch/launcher.h"
@@ -23,11 +24,10 @@ std::string probe() { return program_path("tests/backends/probe"); }
 void expect_three_ranks(const Finished& finished, const std::string& launcher,
                         const std::string& backend = "shm") {
   EXPECT_EQ(finished.status, 0) << finished.err;
-  std::vector<std::string> expected;
-  for (const char* rank : {"0", "1", "2"}) {
-    expected.push_back(std::string("rank ") + rank + " of 3, local " + rank + ", " + launcher +
-                       ", " + backend + ", sum 6");
-  }
+  std::vector<std::string> expected(3);
+  for (int rank = 0; rank < 3; ++rank)
+    expected[rank] =
+        fmt::format("rank {0} of 3, local {0}, {1}, {2}, sum 6", rank, launcher, backend);
   EXPECT_THAT(lines_of(finished.out), testing::UnorderedElementsAreArray(expected));
 }
 
@@ -123,6 +123,27 @@ TEST(Variables, SeveralSlurmNodesNeedAMaster) {
   });
 }
 
+Finished two_ranks(const std::string& mode, const std::string& backend) {
+  return run({program_path("tutti-run"), "-n", "2", program_path("tests/backends/exiting"), mode},
+             {{"TUTTI_BACKEND", backend}});
+}
+
+TEST(Exit, GivesUpPendingCallsBeforeTheirBuffersAreFreed) {
+  for (const char* backend : {"shm", "tcp"}) {
+    const Finished finished = two_ranks("pending", backend);
+    EXPECT_EQ(finished.status, 1);
+    EXPECT_THAT(finished.err, HasSubstr("rank 1 exited while rank 0 still waits"));
+  }
+}
+
+TEST(Exit, LetsAStaticObjectMakeALastCall) {
+  for (const char* backend : {"shm", "tcp"}) {
+    const Finished finished = two_ranks("last-call", backend);
+    EXPECT_EQ(finished.status, 0) << finished.err;
+    EXPECT_EQ(finished.out, "sum 2\nsum 2\n");
+  }
+}
+
 TEST(Launchers, Mpich) {
   if (!is_installed("mpiexec.hydra")) GTEST_SKIP() << "MPICH is not installed";
   Process beside({"mpiexec.hydra", "-np", "3", probe()});
@@ -176,6 +197,13 @@ TEST(Launchers, AnMpiProgramHandsOverItsCommunicator) {
         testing::AllOf(testing::SizeIs(4), testing::Contains("rank 3 is 0 of 2, " + backend +
                                                              ", total 12, 0 new threads")));
   }
+}
+
+TEST(MpiFaults, ExitWithACallPendingIsALostRank) {
+  const Finished finished = under_mpirun("2", {program_path("tests/backends/exiting"), "pending"},
+                                         {{"TUTTI_BACKEND", "mpi"}});
+  EXPECT_EQ(finished.status, 1);
+  EXPECT_THAT(finished.err, HasSubstr("rank 1 exited while rank 0 still waits"));
 }
 
 TEST(MpiFaults, EndTheJobWithTheirCause) {

@@ -100,6 +100,13 @@ TEST_P(LostRank, ReturnsEarly) {
         world.receive(data, 1);
       },
       "receive(");
+  expect_named(
+      leave,
+      [](Communicator& world) {
+        for (const int message = 0;; std::this_thread::sleep_for(20ms))
+          world.send({&message, 1}, 1);
+      },
+      "send(");
   expect_named([](Communicator&) { std::exit(0); }, sum_ranks, "exited");
 }
 

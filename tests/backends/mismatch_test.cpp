@@ -163,6 +163,17 @@ TEST_P(Mismatch, IsNotSuspectedOfASenderThatCanGoOn) {
   job.expect_success();
 }
 
+TEST_P(Mismatch, AMessageThatIsNeverReceived) {
+  BareJob job(3, {.backend = GetParam()});
+  job.start_all([](Communicator& world) {
+    const int message = 0;
+    if (world.rank() == 0) world.send({&message, 1}, 2);
+    world.close();
+  });
+  for (int rank = 0; rank < 3; ++rank)
+    job[rank].expect_error(ErrorKind::Mismatch, {0, 2}, {"rank 2 never received 1 of"});
+}
+
 TEST_P(Mismatch, InASubGroupFailsTheJobAndLaterCalls) {
   BareJob job(4, {.backend = GetParam()});
   job.start_all([](Communicator& world) {

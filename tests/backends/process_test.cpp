@@ -195,6 +195,44 @@ TEST(Spawn, RethrowsTheFirstFailure) {
   expect_error(ErrorKind::InvalidArgument, {"0 ranks"}, [] { spawn(0, sum_ranks); });
 }
 
+TEST(Spawn, RethrowsTheCauseAlthoughItsUnwindingIsSlow) {
+  expect_error(ErrorKind::Aborted, {"bad batch"}, [] {
+    spawn(2, [](Communicator& world) {
+      if (world.rank() == 0) return world.barrier();
+      const std::shared_ptr<void> slow(nullptr, [](void*) { std::this_thread::sleep_for(400ms); });
+      int data = 0;
+      const Work work = world.receive_async({&data, 1}, 0);
+      throw std::runtime_error("bad batch");
+    });
+  });
+}
+
+TEST(Spawn, SeesADeathAlthoughChildrenAreIgnored) {
+  Fork([] {
+    signal(SIGCHLD, SIG_IGN);
+    spawn(2, sum_ranks);
+    spawn(2, [](Communicator& world) {
+      world.barrier();
+      if (world.rank() == 1) raise(SIGKILL);
+    });
+  }).expect_error(ErrorKind::RankLost, {1});
+}
+
+TEST(Progress, WaitingInOneJobAdvancesAnother) {
+  on_ranks(2, [](Communicator& world) {
+    const Communicator other =
+        init({.rank = world.rank(), .size = 2, .all_gather = [&](const std::string& mine) {
+                return world.all_gather_strings(mine);
+              }});
+    std::vector<float> data(1 << 20, 1);
+    Work work = world.all_reduce_async(data);
+    if (world.rank() == 1) work.wait();
+    other.barrier();
+    work.wait();
+    EXPECT_EQ(data.back(), 2);
+  });
+}
+
 TEST(Spawn, EndsRanksThatIgnoreAFailure) {
   expect_error(ErrorKind::Aborted, {"rank 0"}, [] {
     spawn(2, [](Communicator& world) {

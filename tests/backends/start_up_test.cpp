@@ -120,6 +120,18 @@ TEST(StartUp, RunsOverTheProgramsOwnAllGather) {
   job.expect_success();
 }
 
+TEST(StartUp, NamesTheTokenIfItDiffersBehindSuchAnAllGather) {
+  BareJob job(2);
+  job.start_all([](Communicator& outer) {
+    init({.timeout = 2s,
+          .rank = outer.rank(),
+          .size = 2,
+          .token = std::to_string(outer.rank()),
+          .all_gather = [&](const std::string& mine) { return outer.all_gather_strings(mine); }});
+  });
+  job[1].expect_error(ErrorKind::Startup, {0, 1}, {"same TUTTI_TOKEN"});
+}
+
 long peak_kilobytes(pid_t process) {
   std::ifstream status("/proc/" + std::to_string(process) + "/status");
   for (std::string word; status >> word && word != "VmHWM:";) continue;

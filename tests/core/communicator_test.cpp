@@ -6,7 +6,9 @@
 #include <gtest/gtest.h>
 
 #include "core/comm/fused_update.h"
+#include "tests/backends/bare_job.h"
 #include "tests/support/errors.h"
+#include "tests/support/process.h"
 #include "tests/support/ranks.h"
 
 namespace tutti::test {
@@ -107,25 +109,23 @@ TEST(Lifetime, AnAsyncCallWaitsForNoPeer) {
 }
 
 TEST(ZeroCopy, APeerWritesItsSliceWhileThisRankDoesNothing) {
-  on_ranks(2, [](Communicator& world) {
-    const Communicator side =
-        init({.rank = world.rank(), .size = 2, .all_gather = [&](const std::string& mine) {
-                return world.all_gather_strings(mine);
-              }});
+  const Shared<int> stage;
+  on_ranks(2, [&](Communicator& world) {
+    const auto await = [&](int wanted) {
+      EXPECT_TRUE(eventually([&] { return *stage == wanted; }));
+    };
     Buffer<int> buffer = world.allocate<int>(300'000);
     std::fill(buffer.begin(), buffer.end(), 1);
-    const std::span<int> part = std::span(buffer).subspan(1000, 200'000);
-    if (world.rank() == 1) side.barrier();
-    Work work = world.all_reduce_async(part);
-    if (world.rank() == 0) side.barrier();
-    side.barrier();
+    if (world.rank() == 1) await(1);
+    Work work = world.all_reduce_async(buffer.slice(1000, 200'000));
+    ++*stage;
     if (world.rank() == 0) {
-      EXPECT_EQ(part.back(), 2);
-      EXPECT_EQ(part.front(), 1);
+      await(2);
+      EXPECT_EQ(buffer[1000], 1);
+      EXPECT_EQ(buffer[200'999], 2);
     }
-    side.barrier();
     work.wait();
-    EXPECT_EQ(std::count(buffer.begin(), buffer.end(), 2), part.size());
+    EXPECT_EQ(std::count(buffer.begin(), buffer.end(), 2), 200'000);
   });
 }
 

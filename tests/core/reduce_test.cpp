@@ -1,5 +1,6 @@
 #include "core/reduce/reduce.h"
 
+#include <cfenv>
 #include <cmath>
 
 #include <gtest/gtest.h>
@@ -60,6 +61,16 @@ TEST(Reduce, SumsInTheDocumentedTree) {
   // ((2^24 + 1) + (1 + 1)) + 4: only the first 1 is lost. From left to right, all three would be.
   EXPECT_EQ(reduced<float>({{0x1p24F}, {1}, {1}, {1}, {4}}, Op::Sum, InstructionSet::Portable)[0],
             0x1p24F + 6);
+}
+
+TEST(Reduce, IgnoresAndKeepsTheThreadsRoundingMode) {
+  std::fesetround(FE_UPWARD);
+  const float sum = reduced<float>({{1}, {0x1p-30F}}, Op::Sum, InstructionSet::Portable)[0];
+  volatile float one = 1;
+  const volatile float own_sum = one + 0x1p-30F;
+  std::fesetround(FE_TONEAREST);
+  EXPECT_EQ(sum, 1);
+  EXPECT_GT(own_sum, 1);
 }
 
 template <class T>

@@ -59,6 +59,9 @@ class TUTTI_API Operation {
   virtual ~Operation() = default;
   /// Advances without blocking. True once the output is complete.
   virtual bool test() = 0;
+  /// Any number that grows as it gets further. While that stands still, Tutti tests less often and
+  /// the call's timeout runs.
+  virtual std::uint64_t progress() const { return 0; }
 };
 
 /// One thread calls it at a time, though not always the same thread. Views are in CPU memory.
@@ -70,7 +73,8 @@ class TUTTI_API Backend {
   virtual std::string name() const = 0;
 
   /// Takes what it can of `bytes` without blocking and returns how many. Tutti calls again with the
-  /// rest, at the same address. Bytes that were taken must arrive without further calls.
+  /// rest, at the same address. Bytes that were taken must arrive without further calls, also
+  /// if the backend is destroyed or the process exits.
   virtual std::size_t send(int peer, Lane lane, std::span<const std::byte> bytes) = 0;
   /// Fills the start of `bytes` with what has arrived, without blocking, and returns how many.
   virtual std::size_t receive(int peer, Lane lane, std::span<std::byte> bytes) = 0;
@@ -79,6 +83,8 @@ class TUTTI_API Backend {
   virtual void wait(std::chrono::nanoseconds limit);
 
   /// Offers a collective on which all ranks agree. Null, on all ranks alike, leaves it to Tutti.
+  /// Decline any kind, type or operation that you do not know: later versions may add some. Only
+  /// the root has a scatter's input or a gather's output, so do not decide by those.
   /// Tutti runs small ones itself, inside the exchange that compares the ranks' calls.
   virtual std::unique_ptr<Operation> start(const Collective& collective);
 

@@ -30,6 +30,9 @@ class Buffer {
   bool empty() const { return size_ == 0; }
   Device device() const { return device_; }
 
+  /// The `count` elements from `first` on. Unlike a `std::span`, it keeps the device.
+  View slice(std::size_t first, std::size_t count) & { return View(*this).slice(first, count); }
+
   T* begin() { return data(); }
   T* end() { return data() + size_; }
   const T* begin() const { return data(); }

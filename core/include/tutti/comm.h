@@ -36,7 +36,7 @@ class [[nodiscard]] TUTTI_API Work {
   /// Blocks until the call is done; throws if it failed. On GPU memory, done means that later work
   /// on the call's stream sees the result: the host does not wait for the GPU.
   void wait();
-  /// Advances pending calls without blocking. True once this one is done; throws if it failed.
+  /// Advances pending calls as far as they go now. True once this one is done; throws if it failed.
   bool test();
 
  private:
@@ -153,8 +153,9 @@ class TUTTI_API Communicator {
 
   /// Fails the whole job: pending and later calls of all ranks throw `reason`.
   void abort(const std::string& reason) const;
-  /// Collective and repeatable. Finishes pending work, waits for all ranks and lets go of the
-  /// group's resources. Without it the last handle's destructor does so, waiting for nobody.
+  /// Collective and repeatable. Finishes pending work, checks with all ranks that no message is
+  /// lost, and lets go of the group's resources. Without it the last handle's destructor does so,
+  /// waiting for nobody.
   void close(const CallOptions& options = {}) const;
 
  private:

@@ -63,9 +63,10 @@ constexpr bool is_float(DType dtype) {
 
 /// A C++ type that has a `DType`. `char` and `std::byte` count as `UInt8`.
 template <class T>
-concept Element = std::same_as<T, float16> || std::same_as<T, bfloat16> || std::same_as<T, float> ||
-                  std::same_as<T, double> || std::same_as<T, std::byte> ||
-                  (std::integral<T> && sizeof(T) != 2 && sizeof(T) <= 8);
+concept Element =
+    std::same_as<T, float16> || std::same_as<T, bfloat16> || std::same_as<T, float> ||
+    std::same_as<T, double> || std::same_as<T, std::byte> ||
+    (std::integral<T> && std::same_as<T, std::remove_cv_t<T>> && sizeof(T) != 2 && sizeof(T) <= 8);
 
 template <Element T>
 inline constexpr DType dtype_of = [] {
