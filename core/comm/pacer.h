@@ -15,7 +15,7 @@ class Pacer {
  public:
   /// With `is_crowded`, the awaited rank may need this very core.
   explicit Pacer(bool is_crowded)
-      : spin_limit_(is_crowded ? 0 : 512),
+      : spin_limit_(is_crowded ? 0 : 96),
         yield_time_(is_crowded ? std::chrono::microseconds(300) : std::chrono::microseconds(5000)) {
   }
 
