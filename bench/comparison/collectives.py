@@ -40,11 +40,12 @@ def build_for_mpich(setup: Setup) -> Path:
     """MPI libraries are not binary compatible, so MPICH needs a tutti-bench of its own."""
     if shutil.which("mpicc.mpich") is None:
         raise Missing("MPICH is not installed (Debian: mpich and libmpich-dev)")
-    folder = setup.build / "mpich"
+    folder = setup.build.with_name(f"{setup.build.name}-mpich")
     options = ["MPI_EXECUTABLE_SUFFIX=.mpich", "TUTTI_WITH_MPI=ON", "TUTTI_WITH_CUDA=OFF"]
     options += ["BUILD_TESTING=OFF"]
-    if shutil.which("ccache"):
-        options += ["CMAKE_CXX_COMPILER_LAUNCHER=ccache"]
+    # Otherwise like the main build, whose objects a compiler cache can then supply.
+    kept = "CMAKE_(?:BUILD_TYPE|GENERATOR|CXX_COMPILER_LAUNCHER|CXX_FLAGS)|TUTTI_WERROR"
+    options += re.findall(f"^(?:{kept}):.*", (setup.build / "CMakeCache.txt").read_text(), re.M)
     quiet = subprocess.DEVNULL
     configure = ["cmake", "-S", str(ROOT), "-B", str(folder), *(f"-D{item}" for item in options)]
     build = ["cmake", "--build", str(folder), "--target", "tutti-bench", f"-j{len(cores())}"]

@@ -113,7 +113,7 @@ TEST(Run, KeepsLinesWhole) {
   EXPECT_EQ(lines.size(), 12U);
   for (const std::string rank : {"0", "1", "2"}) {
     const std::string prefix = '[' + rank + "] ";
-    EXPECT_THAT(lines, Contains(prefix + ('a' + rank) + ('b' + rank)).Times(3));
+    EXPECT_THAT(lines, Contains(prefix + 'a' + rank[0] + 'b' + rank[0]).Times(3));
     EXPECT_EQ(std::count(lines.begin(), lines.end(), prefix + std::string(200000, rank[0])), 1);
     EXPECT_THAT(lines_of(job.err), Contains(prefix + "eee"));
   }
