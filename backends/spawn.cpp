@@ -41,12 +41,8 @@ Error error_in_flight(int rank) {
     throw;
   } catch (const Error& error) {
     return {error.kind(), error.what(), error.ranks().empty() ? std::vector{rank} : error.ranks()};
-  } catch (const std::exception& error) {
-    return {ErrorKind::Aborted, fmt::format("rank {} threw: {}", rank, error.what()), {rank}};
   } catch (...) {
-    return {ErrorKind::Aborted,
-            fmt::format("rank {} threw an exception of an unknown type", rank),
-            {rank}};
+    return {ErrorKind::Aborted, fmt::format("rank {} threw: {}", rank, current_cause()), {rank}};
   }
 }
 

@@ -41,10 +41,8 @@ Error blame_self(const Roster& roster, const std::string& activity) {
     throw;
   } catch (const Error& error) {
     return error.ranks().empty() ? blame(error.kind(), cause_of(error)) : error;
-  } catch (const std::exception& error) {
-    return blame(ErrorKind::System, error.what());
   } catch (...) {
-    return blame(ErrorKind::System, "an exception of an unknown type was thrown");
+    return blame(ErrorKind::System, current_cause());
   }
 }
 

@@ -32,6 +32,16 @@ std::string cause_of(const std::exception& error) {
   return std::string(text.starts_with(kPrefix) ? text.substr(kPrefix.size()) : text);
 }
 
+std::string current_cause() {
+  try {
+    throw;
+  } catch (const std::exception& error) {
+    return cause_of(error);
+  } catch (...) {
+    return "an exception of an unknown type";
+  }
+}
+
 std::string name_ranks(std::span<const int> ranks) {
   std::string text = ranks.size() == 1 ? "rank " : "ranks ";
   for (std::size_t first = 0; first < ranks.size();) {

@@ -33,6 +33,9 @@ template <class... Args>
 /// `what()` without the leading "tutti: ", for use inside another message.
 TUTTI_INTERNAL std::string cause_of(const std::exception& error);
 
+/// In a `catch` block: the same for the exception in flight, of whatever type.
+TUTTI_INTERNAL std::string current_cause();
+
 /// "rank 1", or "ranks 0, 2-3". `ranks` must ascend.
 TUTTI_INTERNAL std::string name_ranks(std::span<const int> ranks);
 

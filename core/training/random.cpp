@@ -31,10 +31,13 @@ Streams& streams() {
   return instance;
 }
 
-int current_rank = 0;
+int process_rank = 0;
+std::optional<int> virtual_rank;
+
+int current_rank() { return virtual_rank.value_or(process_rank); }
 
 std::uint64_t& draw_count() {
-  return streams().draws.try_emplace(current_rank, streams().first_draw).first->second;
+  return streams().draws.try_emplace(current_rank(), streams().first_draw).first->second;
 }
 
 /// SplitMix64's step.
@@ -58,7 +61,8 @@ void make_normal(std::span<float> block, float mean, float deviation) {
 
 }  // namespace
 
-void detail::set_random_rank(int rank) { current_rank = rank; }
+void detail::set_random_rank(int rank) { process_rank = rank; }
+void detail::set_virtual_random_rank(std::optional<int> rank) { virtual_rank = rank; }
 
 std::uint64_t detail::normal_draws(std::uint64_t count) {
   return count + (count % kNormalBlock == 0 ? 0 : kNormalBlock);
@@ -73,7 +77,7 @@ void manual_seed(const Communicator& group, std::uint64_t seed, const CallOption
                              "Pass one seed on all ranks; rank_random() gives each its own stream.",
                              options);
   manual_seed(seed);
-  current_rank = group.rank();
+  process_rank = group.rank();
 }
 
 std::mt19937& shared_generator() { return streams().shared; }
@@ -101,7 +105,7 @@ void fill_normal(std::span<float> values, float mean, float deviation, std::mt19
 }
 
 std::uint64_t rank_random() {
-  return mix(mix(mix(mix(streams().seed) + current_rank) + streams().step) + draw_count()++);
+  return mix(mix(mix(mix(streams().seed) + current_rank()) + streams().step) + draw_count()++);
 }
 
 void next_random_step() {

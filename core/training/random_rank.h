@@ -1,14 +1,15 @@
 #pragma once
 
 #include <cstdint>
-#include <random>
+#include <optional>
 
 #include "core/support/internal.h"
 
 namespace tutti::detail {
 
-/// Makes `rank_random` draw from the stream of this (virtual) rank.
+/// Makes `rank_random` draw from the stream of this rank. A virtual rank, while set, comes first.
 TUTTI_INTERNAL void set_random_rank(int rank);
+TUTTI_INTERNAL void set_virtual_random_rank(std::optional<int> rank);
 
 /// How many numbers `fill_normal` takes from its generator for `count` values.
 TUTTI_INTERNAL std::uint64_t normal_draws(std::uint64_t count);

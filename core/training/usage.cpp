@@ -24,7 +24,12 @@ void GradientUsage::exchange(const Communicator& group,
                              const std::optional<std::vector<bool>>& produced,
                              const CallOptions& options) {
   if (static_graph_ && exchanged_) {
-    if (produced) require_unchanged(group, *produced);
+    if (!produced) return;
+    // A rank that only stood in at first may use what any other rank did.
+    for (std::size_t i = first_produced_.size(); i < flags_.size(); ++i) {
+      first_produced_.push_back(used(i) && ((*produced)[i] || !find_unused_));
+    }
+    require_unchanged(group, *produced);
     return;
   }
   std::ranges::fill(flags_, 0);
@@ -41,10 +46,12 @@ void GradientUsage::exchange(const Communicator& group,
     unused.reserve(flags_.size());
     for (const std::uint8_t flags : flags_) unused.push_back((flags & kUnusedSomewhere) != 0);
     if (const std::string names = list_names(unused); !names.empty()) {
-      fail(ErrorKind::InvalidState,
-           "some rank has no gradient for {}. Use them in the loss on every rank, or leave "
-           "find_unused_parameters on.",
-           names);
+      throw UnusedGradients(
+          ErrorKind::InvalidState,
+          fmt::format(
+              "some rank has no gradient for {}. Use them in the loss on every rank, or leave "
+              "find_unused_parameters on.",
+              names));
     }
   }
   exchanged_ = true;

@@ -12,6 +12,11 @@
 
 namespace tutti::detail {
 
+/// Thrown on all ranks together, so the job can go on.
+struct TUTTI_INTERNAL UnusedGradients : Error {
+  using Error::Error;
+};
+
 /// Finds out which gradients any rank produced in a step.
 class TUTTI_INTERNAL GradientUsage {
  public:

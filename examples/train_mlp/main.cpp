@@ -82,13 +82,8 @@ std::int64_t place_of(const tutti::DistributedSampler& sampler, std::size_t batc
          (sampler.state().cursor + per_step - 1) / per_step;
 }
 
-nn::Tensor inputs_of(const tutti::Batch& batch) {
-  return nn::borrow(batch.fields[0].data, batch.fields[0].shape);
-}
-
-nn::Tensor labels_of(const tutti::Batch& batch) {
-  return nn::borrow(batch.fields[1].data, batch.fields[1].shape);
-}
+nn::Tensor inputs_of(const tutti::Batch& batch) { return nn::borrow(batch.fields[0]); }
+nn::Tensor labels_of(const tutti::Batch& batch) { return nn::borrow(batch.fields[1]); }
 
 /// The share of `data` that the model gets right. Each sample counts once, on one of the ranks.
 double evaluate(const Communicator& world, nn::Module& model, const tutti::LabelledData& data,

@@ -1,5 +1,6 @@
-#include <tutti/nn/autograd.h>
 #include <tutti/nn/checkpoint.h>
+
+#include "nn/tensor/owner.h"
 
 namespace tutti::nn {
 namespace {
@@ -42,10 +43,7 @@ std::vector<CheckpointEntry> checkpoint_entries(const Optimizer& optimizer, cons
 }
 
 std::vector<CheckpointEntry> checkpoint_entries(const Tensor& tensor) {
-  const auto write = [tensor](const Tensor& value) {
-    const NoGrad no_grad;
-    tensor.copy_(value);
-  };
+  const auto write = [tensor](const Tensor& value) { detail::write_whole(tensor, value); };
   return entries_of(
       {{"", tensor.dtype(), tensor.shape(), [tensor] { return tensor.whole(); }, write}});
 }

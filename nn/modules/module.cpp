@@ -128,10 +128,7 @@ std::vector<StateEntry> Module::state() const {
     const auto read = [tensor] { return dense(tensor.whole(), tensor.dtype(), Device::cpu()); };
     const auto write = [tensor, name = named.name](const Tensor& value) {
       check_entry_shape(name, tensor.shape(), value);
-      const NoGrad no_grad;
-      const TensorState& state = state_of(tensor);
-      if (state.owner != nullptr) return state.owner->write_weights(state.index, value);
-      tensor.copy_(value);
+      write_whole(tensor, value);
     };
     entries.push_back({named.name, tensor.dtype(), tensor.shape(), read, write});
   }

@@ -56,9 +56,11 @@ Schedule warmup_schedule(std::int64_t steps, Schedule after) {
 Scheduler::Scheduler(Optimizer& optimizer, Schedule schedule)
     : optimizer_(Access::state(optimizer)) {
   if (!schedule) refuse("the schedule is an empty function");
-  optimizer_->schedule = std::move(schedule);
+  // An earlier schedule has scaled the rates, but not their base.
+  if (!std::exchange(optimizer_->schedule, std::move(schedule))) {
+    for (ParameterGroup& group : optimizer_->groups) group.base_lr = group.lr;
+  }
   optimizer_->schedule_step = 0;
-  for (ParameterGroup& group : optimizer_->groups) group.base_lr = group.lr;
   apply_schedule(*optimizer_);
 }
 

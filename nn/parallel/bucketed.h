@@ -9,6 +9,8 @@
 
 namespace tutti::nn::detail {
 
+using Optimizers = std::vector<std::reference_wrapper<Optimizer>>;
+
 /// A replica that holds the whole model. Its gradients live in a `GradientReducer`'s buckets. With
 /// `Shard::Optimizer` its weights lie in the same layout, and each rank updates one shard of them.
 class BucketedReplica final : public Replica {
@@ -24,7 +26,7 @@ class BucketedReplica final : public Replica {
   Tensor gradient_slice(std::size_t index) override;
   void update(std::span<const ParameterUpdate> updates) override;
 
-  void join(Optimizer& optimizer, const std::function<void()>& loop);
+  void join(const Optimizers& optimizers, const std::function<void()>& loop);
 
  private:
   /// What the ranks that are still in a join's loop are about to do.
@@ -50,7 +52,7 @@ class BucketedReplica final : public Replica {
 
   /// Collective. Tells the ranks that have left a join's loop what to mirror.
   Notice give_notice(Activity mine);
-  void share_outcome(Optimizer& optimizer, int source);
+  void share_outcome(const Optimizers& optimizers, int source);
 
   /// Whether each rank updates only its shard, and whether it can do so in one pass.
   bool shards_;

@@ -40,8 +40,13 @@ DistributedDataParallel::NoSync::NoSync(std::shared_ptr<Replica> replica)
 DistributedDataParallel::NoSync::~NoSync() { replica_->pause_sync(false); }
 
 void DistributedDataParallel::join(Optimizer& optimizer, const std::function<void()>& loop) {
+  join(Optimizers{std::ref(optimizer)}, loop);
+}
+
+void DistributedDataParallel::join(const Optimizers& optimizers,
+                                   const std::function<void()>& loop) {
   check_join(module(), replica_->options());
-  dynamic_cast<BucketedReplica&>(*replica_).join(optimizer, loop);
+  dynamic_cast<BucketedReplica&>(*replica_).join(optimizers, loop);
 }
 
 void DistributedDataParallel::check_replicas(const CallOptions& options) const {

@@ -211,7 +211,13 @@ class FullyShardedReplica final : public Replica {
     Tensor output;
     try {
       guess_next(user);
+      const std::uint64_t versions = sum_versions(user);
       output = body();
+      if (sum_versions(user) != versions) {
+        fail(ErrorKind::InvalidState,
+             "a forward pass changed a sharded parameter, and the change would be lost. Make it "
+             "through the module's state(), or use Shard::Optimizer.");
+      }
       // It may be a view of a parameter, whose memory is about to go.
       if (output.defined() && !state_of(output).storage->when_absent.empty())
         output = output.clone();
@@ -227,6 +233,14 @@ class FullyShardedReplica final : public Replica {
     if (!needs_backward(user, output)) return output;
     const Visit visit{user, first_node, next_sequence()};
     return mark(output, [this, visit] { plan(visit); }, [this] { enter_next(); });
+  }
+
+  std::uint64_t sum_versions(std::size_t user) const {
+    std::uint64_t sum = 0;
+    for (const std::size_t unit : users_[user].units) {
+      for (const std::size_t index : flats_[unit].members) sum += parameter(index).storage->version;
+    }
+    return sum;
   }
 
   /// Prefetches what came after `user` in the model's last pass, if this one has gone the same way.

@@ -4,8 +4,11 @@
 #include <numeric>
 #include <utility>
 
+#include <tutti/random.h>
+
 #include "core/training/random_rank.h"
 #include "core/training/tags.h"
+#include "core/training/usage.h"
 #include "nn/tensor/graph.h"
 
 namespace tutti::nn::detail {
@@ -66,6 +69,7 @@ Replica::Replica(std::shared_ptr<Module> module, const Communicator& group, DdpO
       virtual_used_(parameters_.size()) {}
 
 Replica::~Replica() {
+  if (options_.virtual_ranks > 0) tutti::detail::set_virtual_random_rank(std::nullopt);
   for (Module* module : intercepted_) Access::state(*module).around_forward = nullptr;
   for (const NamedTensor& named : parameters_) {
     TensorState& state = *Access::state(named.tensor);
@@ -97,7 +101,12 @@ void Replica::reset_step() {
   for (const NamedTensor& named : parameters_) named.tensor.zero_grad();
   unexchanged_ = false;
   buffers_due_ = true;
-  tutti::detail::set_random_rank(group_.rank() * virtual_block_);
+  choose_random_stream();
+}
+
+void Replica::choose_random_stream() const {
+  if (options_.virtual_ranks == 0) return tutti::detail::set_random_rank(group_.rank());
+  tutti::detail::set_virtual_random_rank(group_.rank() * virtual_block_ + virtual_done_);
 }
 
 // The forward pass.
@@ -121,17 +130,36 @@ Tensor Replica::run_forward(const Forward& body) {
       std::exchange(buffers_due_, false)) {
     broadcast_buffers(buffer_source());
   }
-  const bool watches_buffers = options_.virtual_ranks > 0 && has_buffers_;
-  const auto versions = watches_buffers ? buffer_versions(*module_) : BufferVersions();
+  const Tensor output = options_.virtual_ranks > 0 ? run_virtual_rank(body) : body();
+  const auto is_trained = [](const NamedTensor& named) { return named.tensor.requires_grad(); };
+  if (!std::ranges::any_of(parameters_, is_trained)) return output;
+  const auto check_turn = [this, turn = virtual_done_] {
+    if (turn == virtual_done_) return;
+    fail(ErrorKind::InvalidState,
+         "this forward pass ran as another virtual rank. Follow each rank's forward pass with its "
+         "backward pass.");
+  };
+  // With the mark, a rank whose pass reaches no parameter still takes part in the exchange.
+  return mark(output, check_turn, {});
+}
+
+Tensor Replica::run_virtual_rank(const Forward& body) const {
+  choose_random_stream();
+  const BufferVersions versions = has_buffers_ ? buffer_versions(*module_) : BufferVersions();
+  const std::mt19937 shared = shared_generator();
   Tensor output = body();
-  if (watches_buffers && buffer_versions(*module_) != versions) {
+  if (has_buffers_ && buffer_versions(*module_) != versions) {
     fail(ErrorKind::InvalidState,
          "the forward pass changed a buffer, so its results would depend on how virtual ranks are "
          "spread over processes. Train this model without virtual ranks.");
   }
-  // With the mark, a rank whose pass reaches no parameter still takes part in the exchange.
-  const auto is_trained = [](const NamedTensor& named) { return named.tensor.requires_grad(); };
-  return std::ranges::any_of(parameters_, is_trained) ? mark(output, {}, {}) : output;
+  if (shared_generator() != shared) {
+    fail(ErrorKind::InvalidState,
+         "the forward pass drew from shared_generator(), so its results would depend on how "
+         "virtual ranks are "
+         "spread over processes. Seed a generator with rank_random().");
+  }
+  return output;
 }
 
 Tensor Replica::mark(const Tensor& output, std::function<void()> announce,
@@ -160,7 +188,7 @@ void Replica::broadcast_buffers(int source) {
 
 // The backward pass.
 
-void Replica::begin_backward() {
+void Replica::begin_backward(bool is_only_owner) {
   check_intact();
   if (in_pass_) {
     fail(ErrorKind::InvalidState, "backward cannot run inside another backward of the same model");
@@ -172,6 +200,8 @@ void Replica::begin_backward() {
          "accumulate under no_sync().");
   }
   pass_syncs_ = pauses_ == 0;
+  // Ranks that leave different parameters unused would interleave two models' buckets differently.
+  starts_early_ = is_only_owner || options_.shard == Shard::Full;
   prepare_pass();
   in_pass_ = true;
   unexchanged_ = true;
@@ -179,9 +209,16 @@ void Replica::begin_backward() {
 
 void Replica::end_backward() {
   in_pass_ = false;
-  finish_pass();
-  if (!pass_syncs_ || !add_virtual_rank()) return;
-  exchange_gradients();
+  try {
+    finish_pass();
+    if (!pass_syncs_ || !add_virtual_rank()) return;
+    exchange_gradients();
+  } catch (const tutti::detail::UnusedGradients&) {
+    throw;
+  } catch (...) {
+    abandon_backward();
+    throw;
+  }
   unexchanged_ = false;
   buffers_due_ = true;
 }
@@ -205,13 +242,13 @@ bool Replica::add_virtual_rank() {
     virtual_used_[index] = used && !is_last;
   }
   if (is_last) virtual_done_ = 0;
-  tutti::detail::set_random_rank(group_.rank() * virtual_block_ + virtual_done_);
+  choose_random_stream();
   return is_last;
 }
 
-void Replica::abandon_backward(const std::exception& cause) {
+void Replica::abandon_backward() {
   in_pass_ = false;
-  damage_ = "a backward pass failed midway: " + tutti::detail::cause_of(cause);
+  damage_ = "a backward pass failed midway: " + tutti::detail::current_cause();
   // Some buckets may be on their way, and the other ranks wait for the rest.
   if (group_.size() > 1) group_.abort(damage_);
 }
@@ -243,7 +280,8 @@ void Replica::all_or_broken(const char* consequence, const std::function<void()>
 void Replica::check_intact() const {
   if (damage_.empty()) return;
   fail(ErrorKind::InvalidState,
-       "the model can be neither trained nor saved, because {}\nResume from the last checkpoint.",
+       "the model can be neither trained nor saved, because {}\nRestart the program from the last "
+       "checkpoint.",
        damage_);
 }
 

@@ -57,9 +57,9 @@ class Replica : public ParameterOwner, public std::enable_shared_from_this<Repli
   std::vector<int> local_ranks() const;
   void pause_sync(bool paused) { pauses_ += paused ? 1 : -1; }
 
-  void begin_backward() final;
+  void begin_backward(bool is_only_owner) final;
   void end_backward() final;
-  void abandon_backward(const std::exception& cause) final;
+  void abandon_backward() final;
   bool is_averaged(std::size_t index) const final;
   bool is_sharded(std::size_t index) const final;
   Slice slice(std::size_t index) const final;
@@ -84,7 +84,7 @@ class Replica : public ParameterOwner, public std::enable_shared_from_this<Repli
   virtual int buffer_source() { return 0; }
 
   /// Whether the running pass may start exchanges before it ends.
-  bool overlaps() const { return pass_syncs_ && virtual_block_ == 1; }
+  bool overlaps() const { return pass_syncs_ && starts_early_ && virtual_block_ == 1; }
   bool pass_syncs() const { return pass_syncs_; }
   /// In shared memory an exchange is work for the ranks' own cores, which nothing can hide.
   bool in_shared_memory() const { return in_shared_memory_; }
@@ -125,6 +125,8 @@ class Replica : public ParameterOwner, public std::enable_shared_from_this<Repli
  private:
   Slice slice_of_rank(std::size_t index, int rank) const;
   Tensor run_forward(const Forward& body);
+  Tensor run_virtual_rank(const Forward& body) const;
+  void choose_random_stream() const;
   /// Adds the pass that just ended to the virtual ranks' sum. True if it was the step's last.
   bool add_virtual_rank();
 
@@ -141,6 +143,7 @@ class Replica : public ParameterOwner, public std::enable_shared_from_this<Repli
   int pauses_ = 0;
   bool in_pass_ = false;
   bool pass_syncs_ = false;
+  bool starts_early_ = false;
   /// Whether gradients hold contributions that no other rank has seen.
   bool unexchanged_ = false;
   bool buffers_due_ = true;

@@ -61,21 +61,23 @@ class Pass {
 
   void run(const Tensor& root, const Tensor& gradient) {
     explore(root);
+    std::ranges::sort(owners_, std::greater(), &ParameterOwner::birth);
     std::size_t begun = 0;
+    std::size_t ended = 0;
     try {
-      for (; begun < owners_.size(); ++begun) owners_[begun]->begin_backward();
+      for (; begun < owners_.size(); ++begun) owners_[begun]->begin_backward(owners_.size() == 1);
       for (const Tensor& result : results_) {
         const Node& node = *state_of(result).node;
-        if (node.announce && !node.owner.expired()) node.announce();
+        if (node.announce) node.announce();
       }
       contribute(root, gradient);
       // Each handle is dropped in turn, which frees activations as early as can be.
       for (Tensor& result : results_) run_node(std::exchange(result, {}));
-    } catch (const std::exception& error) {
-      for (std::size_t i = 0; i < begun; ++i) owners_[i]->abandon_backward(error);
+      while (ended < begun) owners_[ended++]->end_backward();
+    } catch (...) {
+      for (std::size_t i = ended; i < begun; ++i) owners_[i]->abandon_backward();
       throw;
     }
-    for (ParameterOwner* owner : owners_) owner->end_backward();
   }
 
  private:
@@ -95,6 +97,12 @@ class Pass {
         fail(ErrorKind::InvalidState,
              "{}, or an input of it, was changed in place after it was computed. Call backward "
              "before such a change, or before the optimizer's step.",
+             to_string(results_[next]));
+      }
+      if (node.announce && node.owner.expired()) {
+        fail(ErrorKind::InvalidState,
+             "the wrapper that computed {} is gone, so gradients would not be averaged. Keep it "
+             "until after backward.",
              to_string(results_[next]));
       }
       add_owner(node.owner.lock().get());

@@ -2,11 +2,12 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <exception>
 #include <functional>
 #include <span>
 
 #include <tutti/nn/tensor.h>
+
+#include "nn/tensor/graph.h"
 
 namespace tutti::nn::detail {
 
@@ -31,13 +32,17 @@ class ParameterOwner {
  public:
   virtual ~ParameterOwner() = default;
 
+  /// Owners are made by collective calls, so this orders them alike on all ranks.
+  const std::uint64_t birth = next_sequence();
+
   // A backward pass, in order. It ends with `abandon_backward` if a node or a hook throws.
-  virtual void begin_backward() = 0;
+  virtual void begin_backward(bool is_only_owner) = 0;
   /// Where the whole local gradient is to be written.
   virtual Tensor gradient_buffer(std::size_t index) = 0;
   virtual void gradient_ready(std::size_t index) = 0;
   virtual void end_backward() = 0;
-  virtual void abandon_backward(const std::exception& cause) = 0;
+  /// To be called in the `catch` block.
+  virtual void abandon_backward() = 0;
 
   /// False for a parameter that was frozen when the model was wrapped.
   virtual bool is_averaged(std::size_t index) const = 0;
@@ -61,5 +66,13 @@ class ParameterOwner {
   /// Collective. Applies `updates` to the averaged gradients, and shares the new weights.
   virtual void update(std::span<const ParameterUpdate> updates) = 0;
 };
+
+/// The counterpart of `Tensor::whole`: sets a tensor that may be a sharded parameter.
+inline void write_whole(const Tensor& tensor, const Tensor& value) {
+  const NoGrad no_grad;
+  const TensorState& state = state_of(tensor);
+  if (state.owner != nullptr) return state.owner->write_weights(state.index, value);
+  tensor.copy_(value);
+}
 
 }  // namespace tutti::nn::detail

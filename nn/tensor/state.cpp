@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include <tutti/random.h>
+
 #include "core/device/device.h"
 #include "nn/kernels/table.h"
 
@@ -12,7 +14,13 @@ void* Storage::data() {
   if (!fill) fail(ErrorKind::InvalidState, "{}", when_absent);
   std::shared_ptr<void> filled = cpu_kernels().allocate(bytes);
   const std::span<float> values(static_cast<float*>(filled.get()), bytes / sizeof(float));
+  const std::mt19937 shared = shared_generator();
   fill(values);
+  if (shared_generator() != shared) {
+    fail(ErrorKind::InvalidState,
+         "a deferred tensor was filled from shared_generator(), which would then differ between "
+         "ranks. Use uniform or normal, or a generator of its own.");
+  }
   if (!device.is_cpu()) {
     std::shared_ptr<void> moved = kernels(device).allocate(bytes);
     tutti::detail::copy(values, View(moved.get(), values.size(), DType::Float32, device));

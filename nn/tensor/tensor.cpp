@@ -59,7 +59,8 @@ bool Tensor::is_contiguous() const {
 View Tensor::view() const {
   if (!is_contiguous()) {
     refuse(
-        "{} is strided, so its elements are not side by side. Pass contiguous(), and copy_() any "
+        "{} is strided, so its elements are not side by side. Keep a contiguous() one and pass "
+        "that, and copy_() any "
         "result back.",
         to_string(*this));
   }

@@ -23,13 +23,13 @@ class Slot {
     for (const Field& field : fields) {
       const std::size_t width = TensorInfo{.shape = field.shape}.count();
       widths_.push_back(width);
-      memory_.push_back(allocate(Device::cpu(), capacity * width * size_of(field.dtype)));
+      bytes_.push_back(capacity * width * size_of(field.dtype));
+      memory_.push_back(allocate(Device::cpu(), bytes_.back()));
       views_.emplace_back(memory_.back().get(), 0, field.dtype);
       std::vector<std::int64_t>& shape = batch_.fields.emplace_back().shape;
       shape = field.shape;
       shape.insert(shape.begin(), 0);
     }
-    uploads_.resize(fields.size());
   }
 
   void fill(const Dataset& dataset, const EpochPass& pass, std::size_t number) noexcept {
@@ -48,23 +48,29 @@ class Slot {
   const Batch& deliver(Device device) {
     if (error_) std::rethrow_exception(error_);
     for (std::size_t field = 0; field < views_.size(); ++field) {
-      View data = views_[field];
-      if (!device.is_cpu()) {
-        uploads_[field] = upload(data, device);
-        data = {uploads_[field].get(), data.count(), data.dtype(), device};
-      }
-      batch_.fields[field].data = data;
-      batch_.fields[field].shape.front() = static_cast<std::int64_t>(batch_.size());
+      const View made = views_[field];
+      BatchField& given = batch_.fields[field];
+      given.owner = device.is_cpu() ? memory_[field] : upload(made, device);
+      given.data = {given.owner.get(), made.count(), made.dtype(), device};
+      given.shape.front() = static_cast<std::int64_t>(batch_.size());
     }
     return batch_;
+  }
+
+  /// Once the loop is done with its batch. Memory that the loop has kept is left to it.
+  void take_back() {
+    for (std::size_t field = 0; field < memory_.size(); ++field) {
+      batch_.fields[field].owner = nullptr;
+      if (memory_[field].use_count() > 1) memory_[field] = allocate(Device::cpu(), bytes_[field]);
+    }
   }
 
  private:
   std::vector<std::size_t> indices_;
   // One of each for every field.
   std::vector<std::size_t> widths_;
+  std::vector<std::size_t> bytes_;
   std::vector<std::shared_ptr<void>> memory_;
-  std::vector<std::shared_ptr<void>> uploads_;
   std::vector<View> views_;
 
   Batch batch_;
@@ -99,6 +105,7 @@ class LoaderLoop {
   const Batch* next() {
     if (pass_.finish()) return nullptr;
     const std::size_t number = pass_.next();
+    if (number > 0) slots_[(number - 1) % slots_.size()].take_back();
     Slot& slot = slots_[number % slots_.size()];
     if (options_.workers == 0) {
       slot.fill(dataset_, pass_, number);

@@ -6,6 +6,6 @@ tutti_add_test(nn_test
   SOURCES autograd_test.cpp cpu_test.cpp modules_test.cpp optim_test.cpp tensor_test.cpp
   LIBRARIES tutti_nn_test_support)
 tutti_add_test(parallel_test
-  SOURCES ddp_test.cpp reducer_test.cpp shard_test.cpp
-  LIBRARIES tutti_nn_test_support)
+  SOURCES ddp_test.cpp misuse_test.cpp reducer_test.cpp shard_test.cpp
+  LIBRARIES tutti_nn_test_support tutti::data)
 tutti_add_test(reference_test SOURCES reference_test.cpp LIBRARIES tutti_nn_test_support)

@@ -142,8 +142,8 @@ TEST(Tensor, IsRefusedByCollectivesWhenStrided) {
   on_ranks(2, [](Communicator& world) {
     const Tensor x = two_by_three() * static_cast<float>(world.rank() + 1);
     expect_error(InvalidArgument, {"strided", "contiguous()"},
-                 [&] { world.all_reduce(x.transpose(0, 1)); });
-    world.all_reduce(x.select(0, 1));
+                 [&] { world.all_reduce(x.transpose(0, 1).view()); });
+    world.all_reduce(x.select(0, 1).view());
     EXPECT_THAT(x.select(0, 1).to_vector(), ElementsAre(12, 15, 18));
     EXPECT_EQ(x.select(0, 0).select(0, 0).item(), world.rank() + 1);
   });

@@ -55,7 +55,7 @@ class TUTTI_API Checkpoint {
   /// UTF-8 text of any length, kept in the file's metadata.
   void add(const std::string& name, std::string& text);
 
-  /// A number; an array with `data()` and `size()`; or a model, an optimizer, a sampler or any
+  /// A number; an array with `data()` and `size()`; or a tensor, a model, a sampler or any
   /// other type for which `checkpoint_entries(object)` gives a `std::vector<CheckpointEntry>`.
   /// Such entries are named "name/entry", or just "entry" where `name` is empty.
   template <class T>

@@ -36,6 +36,8 @@ class TUTTI_API Dataset {
 struct BatchField {
   View data = {};
   std::vector<std::int64_t> shape = {};
+  /// A copy of this keeps `data` valid beyond its batch. Without one, the memory is used again.
+  std::shared_ptr<void> owner = {};
 };
 
 struct Batch : IndexBatch {

@@ -80,6 +80,9 @@ class TUTTI_API DistributedDataParallel : public Module {
   /// add zeros to the others' gradients. Then all take the model, the optimizer's state and its
   /// schedule from the highest of the ranks that ran longest.
   void join(Optimizer& optimizer, const std::function<void()>& loop);
+  /// For a model whose parameters are spread over several optimizers.
+  void join(const std::vector<std::reference_wrapper<Optimizer>>& optimizers,
+            const std::function<void()>& loop);
 
   /// Collective. Compares hashes of the parameters, and throws if any differ between ranks.
   void check_replicas(const CallOptions& options = {}) const;

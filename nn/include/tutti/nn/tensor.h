@@ -41,8 +41,11 @@ class TUTTI_API Tensor {
 
   /// The elements in place, as collectives take them. A strided tensor is refused.
   View view() const;
-  operator View() const { return view(); }
-  operator ConstView() const { return view(); }
+  operator View() const& { return view(); }
+  operator ConstView() const& { return view(); }
+  /// A temporary's memory may be gone before the view is used: name the tensor first.
+  operator View() const&& = delete;
+  operator ConstView() const&& = delete;
   /// Copies the elements out in row-major order, converted to the type of `destination`.
   void copy_to(View destination) const;
   template <Element T = float>
@@ -120,9 +123,16 @@ TUTTI_API Tensor tensor(std::initializer_list<float> values, Shape shape, Device
 /// A tensor on `memory` itself, which must outlive it and any graph that uses it, or be kept alive
 /// by `owner`.
 TUTTI_API Tensor borrow(View memory, Shape shape, std::shared_ptr<void> owner = {});
+/// A tensor on a field of a `Loader`'s batch, which it keeps alive.
+template <class BatchField>
+  requires requires(const BatchField& field) { borrow(field.data, field.shape, field.owner); }
+Tensor borrow(const BatchField& field) {
+  return borrow(field.data, field.shape, field.owner);
+}
 
 /// A float32 tensor that takes no memory until its first use, when `fill` writes it. A model whose
-/// parameters are made so can be sharded without ever being whole.
+/// parameters are made so can be sharded without ever being whole. `fill` may run on one rank only,
+/// so it must not draw from `shared_generator()`: give it a copy, or a generator of its own.
 TUTTI_API Tensor deferred(Shape shape, std::function<void(std::span<float>)> fill,
                           Device device = {});
 // Drawn from `shared_generator()` now, but `deferred`.
