@@ -10,8 +10,8 @@ constexpr std::size_t kSmallestChunk = 16 << 10;
 
 }  // namespace
 
-/// In each step a rank posts the next part of every other rank's slice, and its own slice's
-/// result for the part before.
+/// A part takes three steps: ranks post it, its owner combines it, and they fetch the result. The
+/// owner writes that over what it has read, so each cache line crosses once in each direction.
 Task ShmTransport::reduce_in_chunks(const Call& call) {
   const int rank = roster().rank;
   const int size = roster().size();
@@ -23,32 +23,33 @@ Task ShmTransport::reduce_in_chunks(const Call& call) {
   const auto place_in = [&](Board::Slot& slot, int owner) {
     return slot.data() + owner * part_bytes_;
   };
-  const bool shares_results = call.kind != CollectiveKind::ReduceScatter;
   const std::byte* input = call.input_bytes().data();
+  std::byte* output = call.output_bytes().data();
 
-  for (std::size_t index = 0; index <= parts; ++index) {
+  for (std::size_t index = 0; index < parts + 2; ++index) {
+    for (int peer = 0; peer < size; ++peer) {
+      if (peer == rank) continue;
+      std::byte* place = place_in(board_.next(), peer);
+      const Extent done =
+          index >= 2 && call.gives_all_to(rank) ? part_of(peer, index - 2) : Extent{};
+      const Extent next = part_of(peer, index);
+      copy_bytes(output + done.offset, place, done.size);
+      copy_bytes(place, input + next.offset, next.size);
+    }
+    if (index > parts) break;
     if (index > 0) {
       const Extent mine = part_of(rank, index - 1);
-      for (int peer = 0; peer < size; ++peer) {
-        sources_[peer] = peer == rank ? input + mine.offset : place_in(board_.posted(peer), rank);
-      }
       targets_.clear();
       if (std::byte* own = result_of(call, rank, mine)) targets_.push_back(own);
-      if (shares_results) targets_.push_back(place_in(board_.next(), rank));
+      for (int peer = 0; peer < size; ++peer) {
+        std::byte* place = place_in(board_.posted(peer), rank);
+        sources_[peer] = peer == rank ? input + mine.offset : place;
+        if (peer != rank && call.gives_all_to(peer)) targets_.push_back(place);
+      }
       reduce(call.reduction(), sources_, targets_, mine.size / size_of(call.dtype));
     }
-    if (index == parts && !shares_results) break;
-    for (int peer = 0; peer < size; ++peer) {
-      const Extent theirs = part_of(peer, index);
-      if (peer != rank)
-        copy_bytes(place_in(board_.next(), peer), input + theirs.offset, theirs.size);
-    }
+    if (index == parts && call.kind == CollectiveKind::ReduceScatter) break;
     co_await step();
-    for (int peer = 0; peer < size && index > 0 && call.gives_all_to(rank); ++peer) {
-      const std::span<std::byte> result = part_of(peer, index - 1).of(call.output_bytes());
-      if (peer != rank)
-        copy_bytes(result.data(), place_in(board_.posted(peer), peer), result.size());
-    }
   }
 }
 

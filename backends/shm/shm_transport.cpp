@@ -9,7 +9,7 @@ namespace tutti::detail {
 namespace {
 
 /// Both of a rank's slots, and the data that passes through them, fit the second-level cache.
-constexpr std::size_t kSlotBytes = 128 << 10;
+constexpr std::size_t kSlotBytes = 256 << 10;
 constexpr std::size_t kSmallestPart = 8 << 10;
 
 }  // namespace
