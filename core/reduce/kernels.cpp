@@ -59,23 +59,10 @@ struct DivideLoop {
   }
 };
 
-// These two move the bits as integers: a loop over structs would not be vectorised.
-template <class Half>
-struct WidenLoop {
+template <class From, class To>
+struct ConvertLoop {
   [[gnu::always_inline]] static void run(const std::byte* in, std::byte* out, std::size_t count) {
-    generate<float>(out, count, [=](std::size_t i) {
-      Half half;
-      half.bits = load<std::uint16_t>(in, i);
-      return static_cast<float>(half);
-    });
-  }
-};
-
-template <class Half>
-struct NarrowLoop {
-  [[gnu::always_inline]] static void run(const std::byte* in, std::byte* out, std::size_t count) {
-    generate<std::uint16_t>(out, count,
-                            [=](std::size_t i) { return Half(load<float>(in, i)).bits; });
+    generate<To>(out, count, [=](std::size_t i) { return static_cast<To>(load<From>(in, i)); });
   }
 };
 
@@ -86,10 +73,10 @@ struct Portable {
     Loop::run(args...);
   }
   static void widen_float16(const std::byte* in, std::byte* out, std::size_t count) {
-    WidenLoop<float16>::run(in, out, count);
+    ConvertLoop<float16, float>::run(in, out, count);
   }
   static void narrow_float16(const std::byte* in, std::byte* out, std::size_t count) {
-    NarrowLoop<float16>::run(in, out, count);
+    ConvertLoop<float, float16>::run(in, out, count);
   }
 };
 
@@ -161,8 +148,8 @@ Kernels select(DType dtype, Op op) {
     }
     case DType::BFloat16: {
       const Kernels wide = float_kernels<Set, float>(op);
-      return {wide.combine, wide.divide, Set::template run<WidenLoop<bfloat16>>,
-              Set::template run<NarrowLoop<bfloat16>>};
+      return {wide.combine, wide.divide, Set::template run<ConvertLoop<bfloat16, float>>,
+              Set::template run<ConvertLoop<float, bfloat16>>};
     }
     case DType::Float32:
       return float_kernels<Set, float>(op);
