@@ -33,6 +33,9 @@ function(tutti_add_library name)
   target_include_directories(tutti_${name} PUBLIC
     $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
   target_link_libraries(tutti_${name} PRIVATE fmt::fmt Threads::Threads)
+  # A parent project with no build type would get unoptimised kernels, and at -O2 GCC scalar ones.
+  target_compile_options(tutti_${name} PRIVATE
+    $<$<CONFIG:>:-O3> $<$<CONFIG:RelWithDebInfo>:-ftree-vectorize>)
   set_target_properties(tutti_${name} PROPERTIES
     EXPORT_NAME ${name}
     VERSION ${PROJECT_VERSION}
