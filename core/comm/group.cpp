@@ -216,7 +216,7 @@ void Group::start(Pending& pending) {
   halt_all_groups_at_exit();
   const Driving driving = connection_.transport->driving();
   if (driving == Driving::ByOwnCaller) only_driver_ = std::this_thread::get_id();
-  const bool uses_thread = driving == Driving::ByThread && !is_stopping_;
+  const bool uses_thread = driving == Driving::ByThread && !is_halted_;
   if (uses_thread && !progress_thread_.joinable()) {
     progress_thread_ = start_thread("tutti-progress", [this] { run_progress_thread(); });
   }
@@ -279,7 +279,7 @@ void Group::run_progress_thread() {
   while (true) {
     {
       std::unique_lock lock(inbox_mutex_);
-      work_arrived_.wait(lock, [&] { return is_stopping_ || has_mail_ || has_work_; });
+      work_arrived_.wait(lock, [&] { return is_stopping_ || has_thread_work(); });
     }
     if (is_stopping_) return;
     if (caller_drives_) {
@@ -290,7 +290,7 @@ void Group::run_progress_thread() {
     thread_drives_ = true;
     // It shares a core with the computation that it is meant to overlap, so it never spins.
     std::chrono::microseconds nap = kShortestNap;
-    while ((has_mail_ || has_work_) && !caller_drives_ && !is_stopping_) {
+    while (has_thread_work() && !caller_drives_ && !is_stopping_) {
       if (advance()) {
         nap = kShortestNap;
         continue;
@@ -302,15 +302,15 @@ void Group::run_progress_thread() {
   }
 }
 
-/// It does not join the thread, which may be queued behind another thread's long wait.
+/// The thread is parked and not joined: it may be queued behind another thread's long wait.
 void Group::halt() {
-  is_stopping_ = true;
+  is_halted_ = true;
   while (thread_drives_) std::this_thread::sleep_for(kShortestNap);
 }
 
 bool Group::accepts_help() const {
   const std::thread::id only = only_driver_.load(std::memory_order_relaxed);
-  return !is_stopping_ && (only == std::thread::id() || only == std::this_thread::get_id());
+  return !is_halted_ && (only == std::thread::id() || only == std::this_thread::get_id());
 }
 
 bool Group::try_advance() {

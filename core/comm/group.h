@@ -67,6 +67,7 @@ class Group {
   void conclude(Pending& pending);
   std::unique_lock<std::mutex> take_over();
   void run_progress_thread();
+  bool has_thread_work() const { return !is_halted_ && (has_mail_ || has_work_); }
 
   // These are for the driver.
   void enqueue(Pending& pending);
@@ -103,6 +104,7 @@ class Group {
   std::atomic<bool> caller_drives_ = false;
   std::atomic<bool> thread_drives_ = false;
   std::atomic<std::thread::id> only_driver_;
+  std::atomic<bool> is_halted_ = false;
   std::atomic<bool> is_stopping_ = false;
   std::condition_variable work_arrived_;
   std::thread progress_thread_;
