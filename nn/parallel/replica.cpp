@@ -130,7 +130,7 @@ Tensor Replica::run_forward(const Forward& body) {
       std::exchange(buffers_due_, false)) {
     broadcast_buffers(buffer_source());
   }
-  const Tensor output = options_.virtual_ranks > 0 ? run_virtual_rank(body) : body();
+  Tensor output = options_.virtual_ranks > 0 ? run_virtual_rank(body) : body();
   const auto is_trained = [](const NamedTensor& named) { return named.tensor.requires_grad(); };
   if (!std::ranges::any_of(parameters_, is_trained)) return output;
   const auto check_turn = [this, turn = virtual_done_] {
