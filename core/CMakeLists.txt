@@ -1,7 +1,8 @@
 find_package(nlohmann_json REQUIRED)
 
 tutti_add_library(comm)
-tutti_add_sources(tutti_comm c_api comm device files reduce support trace training)
+tutti_add_sources(tutti_comm
+  base device reduce trace transport control comm agreement checkpoint training c_api)
 target_link_libraries(tutti_comm PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 if(TUTTI_HAS_CUDA)

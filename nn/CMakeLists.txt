@@ -1,7 +1,7 @@
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 
 tutti_add_library(nn)
-tutti_add_sources(tutti_nn checkpoint cpu modules ops optim parallel tensor)
+tutti_add_sources(tutti_nn kernels/cpu tensor autograd ops modules optim checkpoint parallel)
 target_link_libraries(tutti_nn PUBLIC tutti::comm PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen>)
 target_compile_definitions(tutti_nn PRIVATE EIGEN_FAST_MATH=0 EIGEN_DONT_PARALLELIZE)
 # These let loops with comparisons be vectorised. They change no result, and link no OpenMP.
@@ -10,15 +10,17 @@ target_compile_options(tutti_nn PRIVATE -fopenmp-simd -fno-trapping-math
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   # Only these two files assume more than SSE2, and they run only where the processor has it.
-  tutti_add_sources(tutti_nn cpu/x86)
-  set_source_files_properties(cpu/x86/avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mprfchw")
-  set_source_files_properties(cpu/x86/avx512.cpp PROPERTIES COMPILE_OPTIONS "-mavx512f;-mprfchw")
+  tutti_add_sources(tutti_nn kernels/cpu/x86)
+  set_source_files_properties(kernels/cpu/x86/avx2.cpp PROPERTIES
+    COMPILE_OPTIONS "-mavx2;-mfma;-mprfchw")
+  set_source_files_properties(kernels/cpu/x86/avx512.cpp PROPERTIES
+    COMPILE_OPTIONS "-mavx512f;-mprfchw")
 endif()
 
 if(TUTTI_HAS_CUDA)
-  tutti_add_sources(tutti_nn cuda)
+  target_sources(tutti_nn PRIVATE kernels/cuda/cublas.cpp kernels/cuda/table.cpp)
   tutti_use_cuda_headers(tutti_nn)
-  tutti_add_kernels(tutti_nn cuda/kernels.cu tutti_nn_kernels)
+  tutti_add_kernels(tutti_nn kernels/cuda/kernels.cu tutti_nn_kernels)
 else()
-  target_sources(tutti_nn PRIVATE kernels/without_cuda.cpp)
+  target_sources(tutti_nn PRIVATE kernels/cuda/without_cuda.cpp)
 endif()

@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "core/comm/monitor.h"
-#include "core/support/fail.h"
+#include "core/base/fail.h"
+#include "core/control/monitor.h"
 
 namespace tutti::detail {
 

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <utility>
 
-#include "core/comm/slices.h"
+#include "core/transport/slices.h"
 
 namespace tutti::detail {
 namespace {

@@ -6,7 +6,7 @@
 #include <tutti/backend.h>
 
 #include "backends/mpi/handle.h"
-#include "core/comm/transport.h"
+#include "core/transport/transport.h"
 
 namespace tutti::detail {
 

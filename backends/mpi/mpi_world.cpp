@@ -7,11 +7,11 @@
 #include <tutti/mpi.h>
 
 #include "backends/mpi/mpi_backend.h"
-#include "backends/start.h"
+#include "backends/startup/start.h"
+#include "core/base/fail.h"
+#include "core/base/stopwatch.h"
 #include "core/comm/live_groups.h"
-#include "core/comm/monitor.h"
-#include "core/support/fail.h"
-#include "core/support/stopwatch.h"
+#include "core/control/monitor.h"
 
 namespace tutti {
 namespace detail {

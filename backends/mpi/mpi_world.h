@@ -6,8 +6,8 @@
 
 #include <tutti/backend.h>
 
-#include "core/comm/roster.h"
-#include "core/comm/transport.h"
+#include "core/transport/roster.h"
+#include "core/transport/transport.h"
 
 namespace tutti::detail {
 

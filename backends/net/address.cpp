@@ -12,8 +12,8 @@
 #include <cstring>
 #include <memory>
 
-#include "core/support/descriptor.h"
-#include "core/support/fail.h"
+#include "core/base/descriptor.h"
+#include "core/base/fail.h"
 
 namespace tutti::detail {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/support/internal.h"
+#include "core/base/internal.h"
 
 namespace tutti::detail {
 

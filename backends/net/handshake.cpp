@@ -7,8 +7,8 @@
 
 #include <sodium.h>
 
-#include "core/support/fail.h"
-#include "core/support/wire.h"
+#include "core/base/fail.h"
+#include "core/base/wire.h"
 
 namespace tutti::detail {
 namespace {

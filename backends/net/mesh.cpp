@@ -4,8 +4,8 @@
 #include <map>
 
 #include "backends/net/handshake.h"
-#include "core/support/fail.h"
-#include "core/support/wire.h"
+#include "core/base/fail.h"
+#include "core/base/wire.h"
 
 namespace tutti::detail {
 namespace {

@@ -7,8 +7,8 @@
 
 #include <tutti/options.h>
 
-#include "core/comm/roster.h"
-#include "core/support/descriptor.h"
+#include "core/base/descriptor.h"
+#include "core/transport/roster.h"
 
 namespace tutti::detail {
 

@@ -8,8 +8,8 @@
 #include <cerrno>
 #include <thread>
 
-#include "core/support/fail.h"
-#include "core/support/wire.h"
+#include "core/base/fail.h"
+#include "core/base/wire.h"
 
 namespace tutti::detail {
 namespace {

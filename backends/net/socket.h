@@ -11,8 +11,8 @@
 #include <string_view>
 
 #include "backends/net/address.h"
-#include "core/support/descriptor.h"
-#include "core/support/stopwatch.h"
+#include "core/base/descriptor.h"
+#include "core/base/stopwatch.h"
 
 namespace tutti::detail {
 

@@ -6,8 +6,8 @@
 
 #include "backends/shm/doorbell.h"
 #include "backends/shm/segment.h"
-#include "core/comm/letter.h"
-#include "core/comm/slices.h"
+#include "core/transport/letter.h"
+#include "core/transport/slices.h"
 
 namespace tutti::detail {
 

@@ -10,8 +10,8 @@
 #include <cerrno>
 #include <cstring>
 
-#include "core/comm/slices.h"
-#include "core/support/fail.h"
+#include "core/base/fail.h"
+#include "core/transport/slices.h"
 
 namespace tutti::detail {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/support/fail.h"
-#include "core/support/log.h"
+#include "core/base/fail.h"
+#include "core/base/log.h"
 
 namespace tutti::detail {
 namespace {

@@ -9,7 +9,7 @@
 #include "backends/shm/board.h"
 #include "backends/shm/rings.h"
 #include "backends/shm/segment.h"
-#include "core/comm/transport.h"
+#include "core/transport/transport.h"
 
 namespace tutti::detail {
 

@@ -8,8 +8,8 @@
 #include <cstring>
 #include <optional>
 
-#include "core/support/fail.h"
-#include "core/support/stopwatch.h"
+#include "core/base/fail.h"
+#include "core/base/stopwatch.h"
 
 namespace tutti::detail {
 namespace {

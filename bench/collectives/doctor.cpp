@@ -14,11 +14,11 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "core/base/environment.h"
+#include "core/base/fail.h"
+#include "core/base/log.h"
+#include "core/base/threads.h"
 #include "core/device/device.h"
-#include "core/support/environment.h"
-#include "core/support/fail.h"
-#include "core/support/log.h"
-#include "core/support/threads.h"
 
 namespace tutti::bench {
 namespace {

@@ -7,9 +7,9 @@
 #include "bench/collectives/baseline.h"
 #include "bench/collectives/doctor.h"
 #include "bench/collectives/report.h"
+#include "core/base/fail.h"
+#include "core/base/log.h"
 #include "core/device/device.h"
-#include "core/support/fail.h"
-#include "core/support/log.h"
 
 namespace tutti::bench {
 namespace {

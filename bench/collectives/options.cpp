@@ -7,7 +7,7 @@
 
 #include <CLI/CLI.hpp>
 
-#include "core/support/fail.h"
+#include "core/base/fail.h"
 
 namespace tutti::bench {
 namespace {

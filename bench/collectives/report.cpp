@@ -8,7 +8,7 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
-#include "core/support/log.h"
+#include "core/base/log.h"
 
 namespace tutti::bench {
 namespace {

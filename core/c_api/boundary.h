@@ -9,7 +9,7 @@
 #include <tutti/comm.h>
 #include <tutti/tutti.h>
 
-#include "core/support/fail.h"
+#include "core/base/fail.h"
 
 struct tutti_communicator {
   tutti::Communicator group;

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <optional>
 
-#include "core/support/fail.h"
+#include "core/base/fail.h"
 
 namespace tutti::detail {
 namespace {

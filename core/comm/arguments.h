@@ -1,8 +1,8 @@
 // Checks a call's arguments and turns them into a `Call`. A refusal changes nothing, on any rank.
 #pragma once
 
-#include "core/comm/call.h"
-#include "core/comm/roster.h"
+#include "core/transport/call.h"
+#include "core/transport/roster.h"
 
 namespace tutti::detail {
 

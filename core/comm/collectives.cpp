@@ -1,10 +1,10 @@
 // The calls that move data: each is checked, and then run or queued.
 #include <tutti/comm.h>
 
+#include "core/base/fail.h"
 #include "core/comm/arguments.h"
-#include "core/comm/fused_update.h"
 #include "core/comm/group.h"
-#include "core/support/fail.h"
+#include "core/transport/fused_update.h"
 
 namespace tutti {
 namespace {

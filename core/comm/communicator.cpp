@@ -5,11 +5,11 @@
 
 #include <tutti/comm.h>
 
+#include "core/base/fail.h"
 #include "core/comm/arguments.h"
-#include "core/comm/fused_update.h"
 #include "core/comm/group.h"
 #include "core/device/device.h"
-#include "core/support/fail.h"
+#include "core/transport/fused_update.h"
 
 namespace tutti {
 namespace {

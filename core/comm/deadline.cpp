@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/comm/agreement.h"
-#include "core/support/fail.h"
-#include "core/support/log.h"
+#include "core/base/fail.h"
+#include "core/base/log.h"
+#include "core/transport/agreement.h"
 
 namespace tutti::detail {
 namespace {

@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
-#include "core/comm/agreement.h"
+#include "core/base/fail.h"
+#include "core/base/threads.h"
 #include "core/comm/arguments.h"
 #include "core/comm/deadline.h"
 #include "core/comm/live_groups.h"
 #include "core/comm/pacer.h"
 #include "core/device/device.h"
-#include "core/support/fail.h"
-#include "core/support/threads.h"
 #include "core/trace/tracer.h"
+#include "core/transport/agreement.h"
 
 namespace tutti::detail {
 namespace {

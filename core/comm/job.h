@@ -7,10 +7,10 @@
 
 #include <tutti/comm.h>
 
-#include "core/comm/device_path.h"
-#include "core/comm/monitor.h"
-#include "core/comm/roster.h"
-#include "core/comm/transport.h"
+#include "core/control/monitor.h"
+#include "core/transport/device_path.h"
+#include "core/transport/roster.h"
+#include "core/transport/transport.h"
 
 namespace tutti::detail {
 

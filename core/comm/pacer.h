@@ -6,7 +6,7 @@
 #include <chrono>
 #include <optional>
 
-#include "core/support/stopwatch.h"
+#include "core/base/stopwatch.h"
 
 namespace tutti::detail {
 

@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "core/comm/call.h"
-#include "core/comm/device_path.h"
-#include "core/comm/task.h"
-#include "core/support/stopwatch.h"
+#include "core/base/stopwatch.h"
+#include "core/transport/call.h"
+#include "core/transport/device_path.h"
+#include "core/transport/task.h"
 
 namespace tutti::detail {
 

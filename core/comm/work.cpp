@@ -2,9 +2,9 @@
 
 #include <tutti/comm.h>
 
+#include "core/base/fail.h"
+#include "core/base/log.h"
 #include "core/comm/group.h"
-#include "core/support/fail.h"
-#include "core/support/log.h"
 
 namespace tutti {
 namespace {

@@ -4,9 +4,9 @@
 #include <cstring>
 #include <new>
 
+#include "core/base/environment.h"
+#include "core/base/fail.h"
 #include "core/device/gpu.h"
-#include "core/support/environment.h"
-#include "core/support/fail.h"
 
 namespace tutti::detail {
 namespace {

@@ -1,5 +1,5 @@
+#include "core/base/fail.h"
 #include "core/device/gpu.h"
-#include "core/support/fail.h"
 
 namespace tutti::detail {
 

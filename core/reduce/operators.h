@@ -4,7 +4,7 @@
 #include <cmath>
 #include <type_traits>
 
-#include "core/device/host_device.h"
+#include "core/base/host_device.h"
 
 namespace tutti::detail {
 

@@ -7,7 +7,7 @@
 
 #include <tutti/view.h>
 
-#include "core/support/internal.h"
+#include "core/base/internal.h"
 
 namespace tutti::detail {
 

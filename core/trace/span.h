@@ -4,8 +4,8 @@
 #include <atomic>
 #include <cstdint>
 
-#include "core/support/internal.h"
-#include "core/support/stopwatch.h"
+#include "core/base/internal.h"
+#include "core/base/stopwatch.h"
 
 namespace tutti::detail {
 

@@ -8,8 +8,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/files/file.h"
-#include "core/support/fail.h"
+#include "core/base/fail.h"
+#include "core/base/file.h"
 
 // The file's first line names the job and its last holds the ranks' totals, so a rank can add its
 // events between them without reading the others'.

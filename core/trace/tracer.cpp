@@ -8,11 +8,11 @@
 #include <cstdlib>
 #include <system_error>
 
-#include "core/files/file.h"
-#include "core/support/environment.h"
-#include "core/support/fail.h"
-#include "core/support/log.h"
-#include "core/support/wire.h"
+#include "core/base/environment.h"
+#include "core/base/fail.h"
+#include "core/base/file.h"
+#include "core/base/log.h"
+#include "core/base/wire.h"
 #include "core/trace/span.h"
 
 namespace tutti::detail {

@@ -10,10 +10,10 @@
 
 #include <tutti/comm.h>
 
-#include "core/comm/call.h"
-#include "core/support/descriptor.h"
-#include "core/support/stopwatch.h"
+#include "core/base/descriptor.h"
+#include "core/base/stopwatch.h"
 #include "core/trace/timeline.h"
+#include "core/transport/call.h"
 
 namespace tutti::detail {
 

@@ -4,7 +4,7 @@
 
 #include <tutti/reducer.h>
 
-#include "core/support/internal.h"
+#include "core/base/internal.h"
 
 namespace tutti::detail {
 

@@ -4,9 +4,9 @@
 
 #include <tutti/helpers.h>
 
-#include "core/support/fail.h"
-#include "core/support/log.h"
-#include "core/training/agreement.h"
+#include "core/agreement/agreement.h"
+#include "core/base/fail.h"
+#include "core/base/log.h"
 
 namespace tutti {
 

@@ -8,9 +8,9 @@
 
 #include <tutti/random.h>
 
-#include "core/support/fail.h"
+#include "core/agreement/same_lines.h"
+#include "core/base/fail.h"
 #include "core/training/random_rank.h"
-#include "core/training/same_lines.h"
 
 namespace tutti {
 namespace {

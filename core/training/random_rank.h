@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "core/support/internal.h"
+#include "core/base/internal.h"
 
 namespace tutti::detail {
 

@@ -4,12 +4,12 @@
 
 #include <tutti/reducer.h>
 
+#include "core/agreement/same_lines.h"
+#include "core/base/fail.h"
 #include "core/device/device.h"
-#include "core/support/fail.h"
 #include "core/trace/span.h"
 #include "core/training/compression.h"
 #include "core/training/layout.h"
-#include "core/training/same_lines.h"
 #include "core/training/tags.h"
 #include "core/training/usage.h"
 

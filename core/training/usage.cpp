@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/support/fail.h"
+#include "core/base/fail.h"
 
 namespace tutti::detail {
 namespace {

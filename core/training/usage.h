@@ -8,7 +8,7 @@
 
 #include <tutti/comm.h>
 
-#include "core/support/internal.h"
+#include "core/base/internal.h"
 
 namespace tutti::detail {
 

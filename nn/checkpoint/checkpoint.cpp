@@ -1,6 +1,6 @@
 #include <tutti/nn/checkpoint.h>
 
-#include "nn/tensor/owner.h"
+#include "nn/autograd/owner.h"
 
 namespace tutti::nn {
 namespace {

@@ -4,9 +4,9 @@
 
 #include "core/device/device.h"
 #include "core/trace/span.h"
+#include "nn/autograd/owner.h"
 #include "nn/modules/module_state.h"
 #include "nn/tensor/launch.h"
-#include "nn/tensor/owner.h"
 
 namespace tutti::nn {
 

@@ -2,7 +2,7 @@
 #include <tutti/nn/ops.h>
 #include <tutti/random.h>
 
-#include "nn/tensor/graph.h"
+#include "nn/autograd/graph.h"
 #include "nn/tensor/launch.h"
 
 namespace tutti::nn {

@@ -1,7 +1,7 @@
 // Operations that take indices, and the losses.
 #include <tutti/nn/ops.h>
 
-#include "nn/tensor/graph.h"
+#include "nn/autograd/graph.h"
 #include "nn/tensor/launch.h"
 
 namespace tutti::nn {

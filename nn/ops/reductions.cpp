@@ -1,7 +1,7 @@
 // Operations along a dimension.
 #include <tutti/nn/ops.h>
 
-#include "nn/tensor/graph.h"
+#include "nn/autograd/graph.h"
 #include "nn/tensor/launch.h"
 
 namespace tutti::nn {

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <limits>
 
-#include "nn/kernels/table.h"
+#include "nn/kernels/common/table.h"
 #include "nn/optim/optimizer_state.h"
 
 namespace tutti::nn {

@@ -5,9 +5,9 @@
 
 #include <tutti/nn/layers.h>
 
-#include "core/comm/fused_update.h"
+#include "core/agreement/same_lines.h"
 #include "core/training/compression.h"
-#include "core/training/same_lines.h"
+#include "core/transport/fused_update.h"
 #include "nn/modules/module_state.h"
 
 namespace tutti::nn::detail {

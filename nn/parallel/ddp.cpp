@@ -1,7 +1,7 @@
 #include <string_view>
 #include <utility>
 
-#include "core/training/same_lines.h"
+#include "core/agreement/same_lines.h"
 #include "nn/parallel/bucketed.h"
 #include "nn/parallel/checks.h"
 

@@ -8,12 +8,12 @@
 #include <numeric>
 #include <utility>
 
+#include "core/agreement/same_lines.h"
 #include "core/training/layout.h"
-#include "core/training/same_lines.h"
 #include "core/training/usage.h"
+#include "nn/autograd/graph.h"
 #include "nn/parallel/replica.h"
 #include "nn/parallel/units.h"
-#include "nn/tensor/graph.h"
 
 namespace tutti::nn::detail {
 namespace {

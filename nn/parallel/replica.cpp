@@ -9,7 +9,7 @@
 #include "core/training/random_rank.h"
 #include "core/training/tags.h"
 #include "core/training/usage.h"
-#include "nn/tensor/graph.h"
+#include "nn/autograd/graph.h"
 
 namespace tutti::nn::detail {
 namespace {

@@ -9,9 +9,9 @@
 
 #include <tutti/nn/parallel.h>
 
+#include "nn/autograd/owner.h"
 #include "nn/modules/module_state.h"
 #include "nn/parallel/tree_sum.h"
-#include "nn/tensor/owner.h"
 
 namespace tutti::nn::detail {
 

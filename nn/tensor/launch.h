@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "nn/kernels/table.h"
+#include "nn/kernels/common/table.h"
 #include "nn/tensor/state.h"
 
 namespace tutti::nn::detail {

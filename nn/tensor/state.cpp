@@ -5,7 +5,7 @@
 #include <tutti/random.h>
 
 #include "core/device/device.h"
-#include "nn/kernels/table.h"
+#include "nn/kernels/common/table.h"
 
 namespace tutti::nn::detail {
 

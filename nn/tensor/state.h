@@ -13,7 +13,7 @@
 #include <tutti/nn/autograd.h>
 #include <tutti/nn/tensor.h>
 
-#include "core/support/fail.h"
+#include "core/base/fail.h"
 
 namespace tutti::nn {
 

@@ -2,8 +2,8 @@
 #include <utility>
 
 #include "core/device/device.h"
+#include "nn/autograd/owner.h"
 #include "nn/tensor/launch.h"
-#include "nn/tensor/owner.h"
 
 namespace tutti::nn {
 

@@ -5,9 +5,9 @@
 
 #include <tutti/loader.h>
 
+#include "core/base/fail.h"
+#include "core/base/threads.h"
 #include "core/device/device.h"
-#include "core/support/fail.h"
-#include "core/support/threads.h"
 #include "samplers/sampling/pass.h"
 
 namespace tutti {

@@ -2,9 +2,9 @@
 
 #include <tutti/sampler.h>
 
-#include "core/support/fail.h"
-#include "core/training/agreement.h"
-#include "core/training/same_lines.h"
+#include "core/agreement/agreement.h"
+#include "core/agreement/same_lines.h"
+#include "core/base/fail.h"
 #include "samplers/sampling/pass.h"
 
 namespace tutti {

@@ -11,7 +11,7 @@
 #include <gtest/gtest.h>
 
 #include "backends/net/address.h"
-#include "core/support/wire.h"
+#include "core/base/wire.h"
 
 namespace tutti::test {
 namespace {

@@ -14,7 +14,7 @@
 
 #include <tutti/comm.h>
 
-#include "core/support/stopwatch.h"
+#include "core/base/stopwatch.h"
 
 namespace tutti::test {
 

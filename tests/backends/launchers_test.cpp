@@ -4,9 +4,9 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include "backends/launch/launcher.h"
+#include "backends/bootstrap/launcher.h"
 #include "backends/mpi/mpi_world.h"
-#include "core/support/environment.h"
+#include "core/base/environment.h"
 #include "tests/backends/bare_job.h"
 #include "tests/support/errors.h"
 #include "tests/support/paths.h"

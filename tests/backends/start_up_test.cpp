@@ -9,7 +9,7 @@
 #include <gtest/gtest.h>
 
 #include "backends/net/handshake.h"
-#include "core/support/wire.h"
+#include "core/base/wire.h"
 #include "tests/backends/bare_job.h"
 #include "tests/support/errors.h"
 #include "tests/support/process.h"

@@ -7,7 +7,7 @@
 
 #include <gtest/gtest.h>
 
-#include "core/support/environment.h"
+#include "core/base/environment.h"
 #include "tests/conformance/suite.h"
 #include "tests/conformance/trial.h"
 #include "tests/support/errors.h"

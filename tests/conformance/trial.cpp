@@ -4,9 +4,9 @@
 
 #include <gtest/gtest.h>
 
-#include "core/comm/fused_update.h"
+#include "core/base/environment.h"
 #include "core/device/device.h"
-#include "core/support/environment.h"
+#include "core/transport/fused_update.h"
 
 namespace tutti::test {
 namespace {

@@ -1,7 +1,7 @@
 // The control channel's frames and messages.
 #include <cstdint>
 
-#include "core/comm/monitor.h"
+#include "core/control/monitor.h"
 
 using namespace tutti;
 using namespace tutti::detail;

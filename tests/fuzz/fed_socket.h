@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "core/support/descriptor.h"
+#include "core/base/descriptor.h"
 
 namespace tutti::test {
 

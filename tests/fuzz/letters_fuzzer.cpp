@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdint>
 
-#include "core/comm/transport.h"
+#include "core/transport/transport.h"
 
 using namespace tutti;
 using namespace tutti::detail;

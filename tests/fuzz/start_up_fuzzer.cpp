@@ -1,9 +1,9 @@
 // What a rank reads at start-up: rank 0's reply, another rank's card, and torchrun's store.
 #include <cstdint>
 
-#include "backends/launch/census.h"
-#include "backends/launch/star.h"
-#include "backends/launch/torch_store.h"
+#include "backends/bootstrap/census.h"
+#include "backends/bootstrap/star.h"
+#include "backends/bootstrap/torch_store.h"
 #include "tests/fuzz/fed_socket.h"
 
 using namespace tutti;

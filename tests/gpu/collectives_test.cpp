@@ -5,7 +5,7 @@
 
 #include <gtest/gtest.h>
 
-#include "backends/nccl/kernels.h"
+#include "backends/cuda/nccl_kernels.h"
 #include "core/device/cuda/stream.h"
 #include "core/reduce/reduce.h"
 #include "tests/gpu/gpus.h"

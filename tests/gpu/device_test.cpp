@@ -7,9 +7,9 @@
 
 #include <gtest/gtest.h>
 
-#include "backends/nccl/api.h"
+#include "backends/cuda/nccl_api.h"
 #include "core/device/cuda/driver.h"
-#include "nn/cuda/cublas.h"
+#include "nn/kernels/cuda/cublas.h"
 #include "tests/gpu/gpus.h"
 #include "tests/support/errors.h"
 #include "tests/support/ranks.h"

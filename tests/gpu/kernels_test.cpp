@@ -4,7 +4,7 @@
 
 #include <gtest/gtest.h>
 
-#include "nn/kernels/table.h"
+#include "nn/kernels/common/table.h"
 #include "tests/gpu/gpus.h"
 #include "tests/support/ranks.h"
 

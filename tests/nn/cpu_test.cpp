@@ -2,9 +2,9 @@
 #include <filesystem>
 #include <fstream>
 
-#include "core/support/threads.h"
-#include "nn/cpu/memory.h"
-#include "nn/cpu/vectors.h"
+#include "core/base/threads.h"
+#include "nn/kernels/cpu/memory.h"
+#include "nn/kernels/cpu/vectors.h"
 #include "tests/nn/support.h"
 
 namespace tutti::test {

@@ -6,7 +6,7 @@
 
 #include <tutti/safetensors.h>
 
-#include "core/support/environment.h"
+#include "core/base/environment.h"
 #include "tests/nn/support.h"
 #include "tests/support/paths.h"
 

@@ -1,7 +1,7 @@
 // The three shard modes and virtual ranks: the same bits every way.
 #include <utility>
 
-#include "nn/cpu/memory.h"
+#include "nn/kernels/cpu/memory.h"
 #include "tests/nn/support.h"
 
 namespace tutti::test {

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <random>
 
-#include "core/support/environment.h"
+#include "core/base/environment.h"
 
 namespace tutti::test {
 

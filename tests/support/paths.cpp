@@ -1,6 +1,6 @@
 #include "tests/support/paths.h"
 
-#include "core/support/environment.h"
+#include "core/base/environment.h"
 
 namespace tutti::test {
 

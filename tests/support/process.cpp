@@ -14,7 +14,7 @@
 #include <sstream>
 #include <thread>
 
-#include "core/support/fail.h"
+#include "core/base/fail.h"
 
 namespace tutti::test {
 namespace {

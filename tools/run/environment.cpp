@@ -11,7 +11,7 @@
 #include <map>
 #include <string_view>
 
-#include "core/support/fail.h"
+#include "core/base/fail.h"
 
 namespace tutti::run {
 namespace {

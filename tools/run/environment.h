@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/files/file.h"
+#include "core/base/file.h"
 #include "tools/run/options.h"
 
 namespace tutti::run {

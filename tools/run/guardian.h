@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "core/files/file.h"
+#include "core/base/file.h"
 
 namespace tutti::run {
 

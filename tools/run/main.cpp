@@ -6,8 +6,8 @@
 
 #include <algorithm>
 
-#include "core/support/fail.h"
-#include "core/support/log.h"
+#include "core/base/fail.h"
+#include "core/base/log.h"
 #include "tools/run/attempt.h"
 #include "tools/run/nodes.h"
 

@@ -4,8 +4,8 @@
 #include <limits>
 #include <sstream>
 
-#include "core/support/environment.h"
-#include "core/support/fail.h"
+#include "core/base/environment.h"
+#include "core/base/fail.h"
 
 namespace tutti::run {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/files/file.h"
+#include "core/base/file.h"
 
 namespace tutti::run {
 

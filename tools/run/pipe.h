@@ -3,8 +3,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "core/files/file.h"
-#include "core/support/fail.h"
+#include "core/base/fail.h"
+#include "core/base/file.h"
 
 namespace tutti::run {
 

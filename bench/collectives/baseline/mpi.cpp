@@ -6,7 +6,7 @@
 #include <mpi.h>
 
 #include "bench/collectives/baseline.h"
-#include "core/support/fail.h"
+#include "core/base/fail.h"
 
 namespace tutti::bench {
 namespace {

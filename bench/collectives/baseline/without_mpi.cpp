@@ -1,5 +1,5 @@
 #include "bench/collectives/baseline.h"
-#include "core/support/fail.h"
+#include "core/base/fail.h"
 
 namespace tutti::bench {
 namespace {

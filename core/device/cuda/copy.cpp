@@ -4,11 +4,11 @@
 #include <cstring>
 #include <vector>
 
+#include "core/base/fail.h"
+#include "core/base/log.h"
 #include "core/device/cuda/memory.h"
 #include "core/device/cuda/per_device.h"
 #include "core/device/gpu.h"
-#include "core/support/fail.h"
-#include "core/support/log.h"
 
 namespace tutti::detail::gpu {
 namespace {

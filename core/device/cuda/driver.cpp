@@ -5,11 +5,11 @@
 #include <cstdlib>
 #include <optional>
 
+#include "core/base/environment.h"
+#include "core/base/fail.h"
+#include "core/base/log.h"
 #include "core/device/cuda/per_device.h"
 #include "core/device/gpu.h"
-#include "core/support/environment.h"
-#include "core/support/fail.h"
-#include "core/support/log.h"
 
 namespace tutti::detail::gpu {
 namespace {

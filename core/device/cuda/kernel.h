@@ -7,7 +7,7 @@
 
 #include <cstdint>
 
-#include "core/device/host_device.h"
+#include "core/base/host_device.h"
 
 namespace tutti::detail::gpu {
 

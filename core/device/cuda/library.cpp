@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#include "core/support/fail.h"
+#include "core/base/fail.h"
 
 namespace tutti::detail::gpu {
 

@@ -8,10 +8,10 @@
 #include <utility>
 #include <vector>
 
+#include "core/base/fail.h"
+#include "core/base/log.h"
 #include "core/device/cuda/per_device.h"
 #include "core/device/gpu.h"
-#include "core/support/fail.h"
-#include "core/support/log.h"
 
 namespace tutti::detail::gpu {
 namespace {

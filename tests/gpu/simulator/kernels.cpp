@@ -35,5 +35,5 @@ const KernelBody* find_kernel(std::string_view entry) {
 #define TUTTI_KERNEL(Name) \
   [[maybe_unused]] const bool k##Name##Added = tutti::simulator::add_kernel<Name>("tutti_" #Name);
 
-#include "backends/nccl/kernels.h"
-#include "nn/cuda/kernels.h"
+#include "backends/cuda/nccl_kernels.h"
+#include "nn/kernels/cuda/kernels.h"

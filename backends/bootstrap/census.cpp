@@ -1,0 +1,225 @@
+#include "backends/bootstrap/census.h"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <map>
+#include <numeric>
+
+#include "backends/net/handshake.h"
+#include "core/base/fail.h"
+#include "core/base/threads.h"
+#include "core/base/wire.h"
+#include "core/comm/job.h"
+#include "core/transport/agreement.h"
+
+namespace tutti::detail {
+namespace {
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+std::string machine_id() {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  return boot.empty() ? host_name() : boot;
+}
+
+Descriptor open_beacon_socket() {
+  return Descriptor(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+}
+
+Address beacon_of(const Card& card) {
+  return Address::unix_socket("tutti-" + to_hex(derive_key(card.nonce)));
+}
+
+/// The first rank whose Unix sockets this one can reach. Names and identifiers would not tell:
+/// containers and cloned machines have the same or different ones either way.
+int first_in_reach(const std::vector<Card>& cards, int own_rank) {
+  const Descriptor probe = open_beacon_socket();
+  for (int rank = 0; rank < own_rank; ++rank) {
+    const Address beacon = beacon_of(cards[rank]);
+    if (connect(probe.get(), beacon.get(), beacon.size()) == 0) return rank;
+  }
+  return own_rank;
+}
+
+std::vector<std::string> own_addresses(const Launch& launch, const Settings& settings,
+                                       const Bootstrap& bootstrap) {
+  if (!settings.network_interface.empty()) {
+    std::vector<std::string> addresses = interface_addresses(settings.network_interface);
+    if (addresses.empty()) {
+      fail(ErrorKind::Startup,
+           "TUTTI_INTERFACE is \"{}\", but {} has no such interface that is up and has an "
+           "address. See `ip address`.",
+           settings.network_interface, host_name());
+    }
+    return {addresses.front()};
+  }
+  if (!bootstrap.own_address.empty()) return {bootstrap.own_address};
+  const bool has_no_master = launch.meeting == Meeting::Mpi || launch.meeting == Meeting::Callback;
+  return has_no_master ? interface_addresses() : std::vector<std::string>{};
+}
+
+Card own_card(const Launch& launch, const Settings& settings, const Bootstrap& bootstrap) {
+  return {fmt::format("Tutti " TUTTI_VERSION ", backend {}, reproducible {:d}, chunks of {} bytes",
+                      settings.backend, settings.reproducible, settings.chunk_limit),
+          settings.heartbeat_timeout.count(),
+          host_name(),
+          machine_id(),
+          geteuid(),
+          getpid(),
+          allowed_cores(),
+          core_quota(),
+          launch.local_rank.value_or(-1),
+          launch.local_size.value_or(-1),
+          own_addresses(launch, settings, bootstrap),
+          bootstrap.master_address,
+          random_bytes(32)};
+}
+
+void require_same_choices(const std::vector<Card>& cards) {
+  std::vector<std::string> choices;
+  choices.reserve(cards.size());
+  for (const Card& card : cards) choices.push_back(card.choices);
+  std::vector<int> ranks(cards.size());
+  std::iota(ranks.begin(), ranks.end(), 0);
+  const std::vector<int> odd = minority(choices, ranks);
+  if (odd.empty()) return;
+  throw Error(
+      ErrorKind::Mismatch,
+      fmt::format("ranks were started with different settings\n{}Give all the same options and "
+                  "TUTTI_ variables.",
+                  list_by_rank(choices, ranks)),
+      odd);
+}
+
+JobInfo describe_job(const Launch& launch, const std::vector<Card>& cards) {
+  JobInfo info{.launcher = launch.launcher};
+  if (!launch.master_address.empty())
+    info.master_address = fmt::format("{}:{}", launch.master_address, launch.master_port);
+  std::map<std::string, int> hosts;  // Memory is shared only with the same user.
+  for (const Card& card : cards) {
+    info.ranks.push_back(
+        {.host_name = card.host_name,
+         .host = hosts.try_emplace(pack(card.network, card.user), hosts.size()).first->second,
+         .process_id = card.process_id,
+         .cores = std::min(static_cast<int>(card.cores.size()), card.core_quota)});
+  }
+  number_hosts(info);
+  for (std::size_t rank = 0; rank < cards.size(); ++rank) {
+    RankInfo& entry = info.ranks[rank];
+    if (cards[rank].local_rank < 0) continue;
+    entry.local_rank = cards[rank].local_rank;
+    entry.local_size = cards[rank].local_size > 0
+                           ? cards[rank].local_size
+                           : std::max(entry.local_size, entry.local_rank + 1);
+  }
+  return info;
+}
+
+Network plan_network(const Launch& launch, const Settings& settings, const std::vector<Card>& cards,
+                     const JobInfo& info) {
+  const Card& own = cards[launch.rank];
+  const auto is_remote = [&](const Card& card) { return card.network != own.network; };
+  const bool is_one_machine = std::none_of(cards.begin(), cards.end(), is_remote);
+  const std::string loopback =
+      launch.master_address.find(':') == std::string::npos ? "127.0.0.1" : "::1";
+  const auto witness = std::find_if(cards.begin(), cards.end(),
+                                    [](const Card& card) { return !card.master_address.empty(); });
+
+  Network network;
+  std::string secrets;
+  for (std::size_t rank = 0; rank < cards.size(); ++rank) {
+    std::vector<std::string> addresses = cards[rank].addresses;
+    if (is_one_machine) {
+      addresses = {loopback};
+    } else if (addresses.empty() && witness != cards.end()) {
+      addresses = {witness->master_address};  // That is how another host reached this one.
+    } else if (is_remote(cards[rank]) && addresses.size() > 1) {
+      // An address that both hosts have, such as a container bridge's, would lead back here.
+      std::erase_if(addresses, [&](const std::string& address) {
+        return std::find(own.addresses.begin(), own.addresses.end(), address) !=
+               own.addresses.end();
+      });
+    }
+    network.addresses.push_back(std::move(addresses));
+    network.hosts.push_back(info.ranks[rank].host);
+    secrets += cards[rank].nonce;
+  }
+  // Through MPI the nonces are a secret already, and mpirun does not pass variables to other hosts.
+  network.key = derive_key(pack(launch.meeting == Meeting::Mpi ? "" : settings.token, secrets));
+  if (is_one_machine || !settings.network_interface.empty())
+    network.listen_address = network.addresses[launch.rank].front();
+  return network;
+}
+
+int share_of_cores(const Card& own, const std::vector<Card>& cards) {
+  // Containers of one machine have networks of their own, but the same cores.
+  int rivals = 0;
+  int in_same_group = 0;
+  for (const Card& card : cards) {
+    if (card.machine != own.machine) continue;
+    in_same_group += card.network == own.network;
+    rivals += std::find_first_of(card.cores.begin(), card.cores.end(), own.cores.begin(),
+                                 own.cores.end()) != card.cores.end();
+  }
+  return std::min(static_cast<int>(own.cores.size()) / std::max(rivals, 1),
+                  own.core_quota / in_same_group);
+}
+
+}  // namespace
+
+std::string Card::encode() const {
+  return pack(choices, heartbeat_timeout, host_name, machine, user, process_id, cores, core_quota,
+              local_rank, local_size, addresses, master_address, nonce);
+}
+
+Card Card::decode(const std::string& bytes) {
+  Card card;
+  WireReader(bytes).unpack(card.choices, card.heartbeat_timeout, card.host_name, card.machine,
+                           card.user, card.process_id, card.cores, card.core_quota, card.local_rank,
+                           card.local_size, card.addresses, card.master_address, card.nonce);
+  return card;
+}
+
+Census take_census(const Launch& launch, const Settings& settings, const Bootstrap& bootstrap) {
+  std::vector<Card> cards;
+  const Card own = own_card(launch, settings, bootstrap);
+  const Descriptor beacon = open_beacon_socket();
+  if (const Address address = beacon_of(own);
+      launch.size > 1 && bind(beacon.get(), address.get(), address.size()) != 0) {
+    fail_errno("open a Unix socket", ErrorKind::Startup);
+  }
+  const std::string mine = own.encode();
+  const std::vector<std::string> all = bootstrap.all_gather(mine);
+  if (std::ssize(all) != launch.size || all[launch.rank] != mine) {
+    fail(ErrorKind::Startup,
+         "the all-gather at start-up must give one string for each of the {} ranks, in rank order.",
+         launch.size);
+  }
+  cards.reserve(all.size());
+  for (const std::string& bytes : all) cards.push_back(Card::decode(bytes));
+  require_same_choices(cards);
+  const std::vector<std::string> networks =
+      bootstrap.all_gather(pack(first_in_reach(cards, launch.rank)));
+  for (int rank = 0; rank < launch.size; ++rank)
+    WireReader(networks.at(rank)).get(cards[rank].network);
+
+  Census census;
+  census.info = describe_job(launch, cards);
+  census.network = plan_network(launch, settings, cards, census.info);
+  census.core_share = share_of_cores(cards[launch.rank], cards);
+  // One value for all, since it also sets how often each rank sends heartbeats.
+  for (const Card& card : cards)
+    census.heartbeat_timeout = std::max(census.heartbeat_timeout, Seconds(card.heartbeat_timeout));
+  return census;
+}
+
+}  // namespace tutti::detail

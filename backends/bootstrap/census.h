@@ -1,0 +1,53 @@
+// What the ranks tell each other first, and what follows from it.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <tutti/comm.h>
+
+#include "backends/bootstrap/bootstrap.h"
+#include "backends/bootstrap/launcher.h"
+#include "backends/bootstrap/settings.h"
+#include "backends/net/mesh.h"
+
+namespace tutti::detail {
+
+struct TUTTI_INTERNAL Card {
+  /// The settings that decide how calls travel. They must be equal on all ranks.
+  std::string choices;
+  Seconds::rep heartbeat_timeout = 0;
+  std::string host_name;
+  /// Equal for processes that share cores.
+  std::string machine;
+  std::uint32_t user = 0;
+  int process_id = 0;
+  std::vector<int> cores;
+  int core_quota = 0;
+  /// The launcher's, or -1.
+  int local_rank = -1;
+  int local_size = -1;
+  /// Where other hosts may reach it. Empty on the master's host, which cannot know.
+  std::vector<std::string> addresses;
+  std::string master_address;
+  std::string nonce;
+  /// Equal for processes that share loopback and Unix sockets. Found out in a second round.
+  int network = 0;
+
+  std::string encode() const;
+  static Card decode(const std::string& bytes);
+};
+
+struct Census {
+  JobInfo info;
+  Network network;
+  Seconds heartbeat_timeout{};
+  /// This rank's cores, divided among the ranks that run on them; 0 if there are too few.
+  int core_share = 0;
+};
+
+/// Collective. Throws on all ranks if their settings differ.
+Census take_census(const Launch& launch, const Settings& settings, const Bootstrap& bootstrap);
+
+}  // namespace tutti::detail

@@ -1,0 +1,41 @@
+#include "backends/bootstrap/settings.h"
+
+#include "core/base/environment.h"
+#include "core/base/fail.h"
+#include "core/base/log.h"
+#include "core/transport/slices.h"
+
+namespace tutti::detail {
+namespace {
+
+constexpr std::int64_t kLargestChunk = std::int64_t{1} << 30;
+
+std::string text_or(const std::string& option, const char* variable, const char* fallback) {
+  return option.empty() ? env_text(variable).value_or(fallback) : option;
+}
+
+Seconds seconds_or(std::optional<Seconds> option, const char* name, const char* variable,
+                   double fallback) {
+  if (!option) return Seconds(env_seconds(variable).value_or(fallback));
+  if (!(option->count() > 0)) refuse("the option {} must be above 0 seconds.", name);
+  return *option;
+}
+
+}  // namespace
+
+Settings::Settings(const InitOptions& options)
+    : backend(text_or(options.backend, "TUTTI_BACKEND", "auto")),
+      timeout(seconds_or(options.timeout, "timeout", "TUTTI_TIMEOUT", 600)),
+      heartbeat_timeout(seconds_or(options.heartbeat_timeout, "heartbeat_timeout",
+                                   "TUTTI_HEARTBEAT_TIMEOUT", 30)),
+      reproducible(options.reproducible ? *options.reproducible
+                                        : env_integer("TUTTI_REPRODUCIBLE", 0, 1) == 1),
+      token(text_or(options.token, "TUTTI_TOKEN", "")),
+      network_interface(text_or(options.network_interface, "TUTTI_INTERFACE", "")),
+      chunk_limit(round_up(
+          env_integer("TUTTI_CHUNK_BYTES", kCacheLine, kLargestChunk).value_or(kLargestChunk),
+          kCacheLine)) {
+  log_threshold();  // A malformed TUTTI_LOG is reported now, not with the first warning.
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,162 @@
+#include "backends/bootstrap/star.h"
+
+#include <memory>
+
+#include "core/base/fail.h"
+#include "core/base/wire.h"
+
+namespace tutti::detail {
+namespace {
+
+constexpr std::size_t kLongestContribution = 1 << 16;
+/// A guest outwaits rank 0, which knows who is missing.
+constexpr Seconds kGuestsMargin(2);
+
+Error left_early(int rank) {
+  return {ErrorKind::Startup,
+          fmt::format("rank {} died, froze or gave up during start-up. See its own output.", rank),
+          {rank}};
+}
+
+bool has_hung_up(int socket) {
+  pollfd watched{socket, POLLRDHUP, 0};
+  return poll(&watched, 1, 0) > 0;
+}
+
+class Hub {
+ public:
+  Hub(int size, Seconds timeout) : guests_(size), timeout_(timeout) {}
+
+  void admit_all(Doorkeeper& door) {
+    Patience patience(timeout_, [this] { check(); });
+    const int size = static_cast<int>(guests_.size());
+    for (int present = 1; present < size; ++present) {
+      std::optional<Doorkeeper::Guest> guest = door.admit(patience);
+      if (!guest) call_off(absence(door.refusals()));
+      const auto [rank, claimed_size] = guest->claim;
+      if (claimed_size == size && rank > 0 && rank < size && !guests_[rank]) {
+        guests_[rank] = std::move(guest->socket);
+        continue;
+      }
+      guests_.push_back(std::move(guest->socket));  // So that it hears why.
+      call_off({ErrorKind::Startup,
+                claimed_size == size
+                    ? fmt::format("two processes claim to be rank {}. Give each its own RANK, and "
+                                  "each job its own MASTER_PORT or TUTTI_TOKEN.",
+                                  rank)
+                    : fmt::format("rank {} expects {} ranks, and rank 0 expects {}. Give all the "
+                                  "same WORLD_SIZE.",
+                                  rank, claimed_size, size),
+                {rank}});
+    }
+  }
+
+  std::vector<std::string> all_gather(const std::string& mine) {
+    Patience patience(timeout_, [this] { check(); });
+    std::vector<std::string> all = {mine};
+    for (int rank = 1; rank < std::ssize(guests_); ++rank) {
+      std::optional<std::string> theirs =
+          receive_text(guests_[rank].get(), kLongestContribution, patience);
+      if (!theirs) call_off(left_early(rank));
+      all.push_back(std::move(*theirs));
+    }
+    tell_all(pack(true, all), timeout_);
+    return all;
+  }
+
+  void check() {
+    for (int rank = 1; rank < std::ssize(guests_); ++rank) {
+      if (guests_[rank] && has_hung_up(guests_[rank].get())) call_off(left_early(rank));
+    }
+  }
+
+ private:
+  Error absence(int refusals) const {
+    std::vector<int> missing;
+    for (int rank = 1; rank < std::ssize(guests_); ++rank) {
+      if (!guests_[rank]) missing.push_back(rank);
+    }
+    return {
+        ErrorKind::Startup,
+        fmt::format(
+            "{} of {} did not start within {:g} s. Check that all ranks run and can "
+            "reach rank 0, or raise TUTTI_TIMEOUT.{}",
+            name_ranks(missing), guests_.size(), timeout_.count(),
+            refusals == 0 ? "" : " Callers with another TUTTI_TOKEN, job or attempt were refused."),
+        missing};
+  }
+
+  /// A guest that cannot be told is found out by the next step.
+  void tell_all(const std::string& message, Seconds limit) {
+    Patience patience(limit);
+    for (const Descriptor& guest : guests_) {
+      if (guest) send_all(guest.get(), pack(message), patience);
+    }
+  }
+
+  [[noreturn]] void call_off(const Error& error) {
+    tell_all(pack(false, error), Seconds(1));
+    throw Error(error);
+  }
+
+  std::vector<Descriptor> guests_;
+  Seconds timeout_;
+};
+
+class Spoke {
+ public:
+  Spoke(Descriptor socket, int size, Seconds timeout)
+      : socket_(std::move(socket)), size_(size), timeout_(timeout) {}
+
+  std::vector<std::string> all_gather(const std::string& mine) {
+    Patience patience(timeout_);
+    send_all(socket_.get(), pack(mine), patience);  // If it fails, the reply says why.
+    return read_reply();
+  }
+
+  void check() {
+    if (has_hung_up(socket_.get())) read_reply();
+  }
+
+ private:
+  std::vector<std::string> read_reply() {
+    Patience patience(timeout_ + kGuestsMargin);
+    const std::optional<std::string> reply =
+        receive_text(socket_.get(), (size_ + 1) * kLongestContribution, patience);
+    if (!reply) throw left_early(0);
+    WireReader reader(*reply);
+    if (!reader.next<bool>()) throw reader.next_error();
+    return reader.next<std::vector<std::string>>();
+  }
+
+  Descriptor socket_;
+  int size_;
+  Seconds timeout_;
+};
+
+template <class Side>
+Bootstrap bootstrap_from(const std::shared_ptr<Side>& side) {
+  return {[side](const std::string& mine) { return side->all_gather(mine); },
+          [side] { side->check(); }};
+}
+
+}  // namespace
+
+Bootstrap host_star(Doorkeeper door, int size, Seconds timeout) {
+  const auto hub = std::make_shared<Hub>(size, timeout);
+  hub->admit_all(door);
+  return bootstrap_from(hub);
+}
+
+Bootstrap join_star(Descriptor socket, int size, Seconds timeout) {
+  const Address own = Address::local_end(socket.get());
+  const Address master = Address::remote_end(socket.get());
+  Bootstrap bootstrap = bootstrap_from(std::make_shared<Spoke>(std::move(socket), size, timeout));
+  if (!own.is_local() && !master.is_local()) {
+    bootstrap.own_address = own.host();
+    bootstrap.master_address = master.host();
+  }
+  return bootstrap;
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,49 @@
+#include "backends/bootstrap/torch_store.h"
+
+#include <cstdint>
+
+#include "core/base/fail.h"
+#include "core/base/wire.h"
+
+namespace tutti::detail {
+namespace {
+
+enum class Request : std::uint8_t { Validate = 0, Set = 1, Get = 3, Check = 5 };
+constexpr std::uint32_t kValidationNumber = 0x3C85F7CE;
+constexpr std::size_t kLongestValue = 4096;
+
+[[noreturn]] void no_answer() {
+  fail(ErrorKind::Startup,
+       "torchrun's store does not answer. Tutti needs the torchrun of PyTorch 2.2 or later.");
+}
+
+}  // namespace
+
+TorchStore::TorchStore(Descriptor socket, Seconds timeout)
+    : socket_(std::move(socket)), timeout_(timeout) {
+  request(pack(Request::Validate, kValidationNumber));
+}
+
+void TorchStore::request(const std::string& message) {
+  Patience patience(timeout_);
+  if (!send_all(socket_.get(), message, patience)) no_answer();
+}
+
+void TorchStore::set(std::string_view key, std::string_view value) {
+  request(pack(Request::Set, key, value));
+  get(key);  // Setting has no reply; this one proves that the store has understood.
+}
+
+std::string TorchStore::get(std::string_view key) {
+  Patience patience(timeout_);
+  request(pack(Request::Check, std::uint64_t{1}, key));
+  const std::optional<std::string> is_missing = receive_exactly(socket_.get(), 1, patience);
+  if (!is_missing) no_answer();
+  if (is_missing->front() != 0) return {};
+  request(pack(Request::Get, key));
+  std::optional<std::string> value = receive_text(socket_.get(), kLongestValue, patience);
+  if (!value) no_answer();
+  return std::move(*value);
+}
+
+}  // namespace tutti::detail

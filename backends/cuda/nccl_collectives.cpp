@@ -1,0 +1,166 @@
+#include "backends/cuda/nccl_collectives.h"
+
+#include <optional>
+
+#include "backends/cuda/nccl_kernels.h"
+#include "core/device/cuda/launch.h"
+#include "core/transport/slices.h"
+
+extern "C" const unsigned char tutti_nccl_kernels[];
+
+namespace tutti::detail {
+namespace {
+
+using enum CollectiveKind;
+
+struct NativeReduction {
+  ncclDataType_t type;
+  ncclRedOp_t op;
+};
+
+/// Nothing where NCCL would break a rule: it has no bitwise operations and no bool, it rounds
+/// 16-bit floats at every step, and its minimum and maximum may lose a NaN.
+std::optional<NativeReduction> native_reduction(const Call& call, bool reproducible) {
+  const bool orders = call.op == Op::Min || call.op == Op::Max;
+  if (is_float(call.dtype) && (orders || reproducible)) return {};
+  if (call.op == Op::And || call.op == Op::Or || call.op == Op::Xor) return {};
+  // A mean is a sum and then a division. ncclAvg multiplies first, by a rounded reciprocal, and
+  // before NCCL 2.29.7 it drops trailing elements on one rank.
+  ncclRedOp_t op = call.op == Op::Product ? ncclProd : ncclSum;
+  if (orders) op = call.op == Op::Min ? ncclMin : ncclMax;
+  // clang-format off
+  switch (call.dtype) {
+    case DType::Float32: return {{ncclFloat32, op}};
+    case DType::Float64: return {{ncclFloat64, op}};
+    case DType::Int8:    return {{ncclInt8, op}};
+    case DType::UInt8:   return {{ncclUint8, op}};
+    case DType::Int32:   return {{ncclInt32, op}};
+    case DType::UInt32:  return {{ncclUint32, op}};
+    case DType::Int64:   return {{ncclInt64, op}};
+    case DType::UInt64:  return {{ncclUint64, op}};
+    default:             return {};
+  }
+  // clang-format on
+}
+
+void copy_within(const NcclLink& link, const std::byte* from, std::byte* to, std::size_t bytes) {
+  gpu::queue_copy(link.device(), from, to, bytes, link.stream());
+}
+
+void combine(const NcclLink& link, const Call& call, const void* in, int slices, void* out,
+             std::size_t bytes) {
+  const auto count = static_cast<std::int64_t>(bytes / size_of(call.dtype));
+  gpu::launch(tutti_nccl_kernels,
+              CombineSlices{count, out, in, slices, call.dtype, call.op, call.divisor},
+              link.device(), link.stream());
+}
+
+/// Makes `calls(peer)` for every other rank in one group: they wait for each other.
+template <class Calls>
+void with_peers(NcclLink& link, Calls calls) {
+  link.group([&] {
+    for (int peer = 0; peer < link.size(); ++peer) {
+      if (peer != link.rank()) calls(peer);
+    }
+  });
+}
+
+void reduce_natively(NcclLink& link, const Call& call, NativeReduction native) {
+  const void* in = call.input.data();
+  void* out = call.output.data();
+  const std::size_t count = (call.kind == Reduce ? call.input : ConstView(call.output)).count();
+  link.group([&] {
+    const auto [type, op] = native;
+    if (call.kind == AllReduce) {
+      check(nccl().ncclAllReduce(in, out, count, type, op, link.comm(), link.stream()));
+    } else if (call.kind == Reduce) {
+      check(nccl().ncclReduce(in, out, count, type, op, call.root, link.comm(), link.stream()));
+    } else {
+      check(nccl().ncclReduceScatter(in, out, count, type, op, link.comm(), link.stream()));
+    }
+  });
+  if (call.op == Op::Mean && (call.kind != Reduce || link.rank() == call.root)) {
+    combine(link, call, out, 1, out, call.output.size_bytes());
+  }
+}
+
+/// Each rank collects one slice from all, combines it in the fixed order and hands the result out.
+/// That moves as many bytes as a ring does.
+void reduce_by_slices(NcclLink& link, const Call& call) {
+  const std::byte* in = call.input_bytes().data();
+  const Slices slices(call, link.size());
+  const std::size_t part_size = NcclLink::kScratchBytes / link.size() / kCacheLine * kCacheLine;
+  std::byte* scratch = link.scratch();
+  for (std::size_t index = 0; index < slices.parts(part_size); ++index) {
+    const auto part_of = [&](int owner) { return slices[owner].part(index, part_size); };
+    const Extent own = part_of(link.rank());
+    copy_within(link, in + own.offset, scratch + link.rank() * own.size, own.size);
+    with_peers(link, [&](int peer) {
+      link.send(in + part_of(peer).offset, part_of(peer).size, peer);
+      link.receive(scratch + peer * own.size, own.size, peer);
+    });
+
+    std::byte* kept = result_of(call, link.rank(), own);
+    std::byte* result = kept != nullptr ? kept : scratch;
+    combine(link, call, scratch, link.size(), result, own.size);
+    if (call.kind == ReduceScatter) continue;
+    with_peers(link, [&](int peer) {
+      if (call.kind == AllReduce || peer == call.root) link.send(result, own.size, peer);
+      if (kept == nullptr) return;
+      link.receive(result_of(call, link.rank(), part_of(peer)), part_of(peer).size, peer);
+    });
+  }
+}
+
+/// Gathers, scatters and all-to-alls, as messages: NCCL has calls for them only from 2.28 on.
+void exchange_blocks(NcclLink& link, const Call& call) {
+  const std::byte* in = call.input_bytes().data();
+  std::byte* out = call.output_bytes().data();
+  const bool is_root = link.rank() == call.root;
+  std::vector<Extent> sent = blocks_of(call.input, call.input_counts, link.size());
+  std::vector<Extent> received = blocks_of(call.output, call.output_counts, link.size());
+  for (int peer = 0; peer < link.size(); ++peer) {
+    const Extent whole_input{0, call.input.size_bytes()};
+    if (call.kind == AllGatherUneven) sent[peer] = whole_input;
+    if (call.kind == Gather) {
+      sent[peer] = peer == call.root ? whole_input : Extent{};
+      if (!is_root) received[peer] = {};
+    }
+    if (call.kind == Scatter) {
+      received[peer] = peer == call.root ? Extent{0, call.output.size_bytes()} : Extent{};
+      if (!is_root) sent[peer] = {};
+    }
+  }
+  const Extent own = sent[link.rank()];
+  copy_within(link, in + own.offset, out + received[link.rank()].offset, own.size);
+  with_peers(link, [&](int peer) {
+    link.send(in + sent[peer].offset, sent[peer].size, peer);
+    link.receive(out + received[peer].offset, received[peer].size, peer);
+  });
+}
+
+}  // namespace
+
+void queue_collective(NcclLink& link, const Call& call, bool reproducible) {
+  if (call.count == 0 && !call.is_uneven()) return;
+  void* out = call.output.data();
+  if (call.reduces()) {
+    const auto native = native_reduction(call, reproducible);
+    return native ? reduce_natively(link, call, *native) : reduce_by_slices(link, call);
+  }
+  if (call.kind == Broadcast) {
+    return link.group([&] {
+      check(nccl().ncclBroadcast(out, out, call.output.size_bytes(), ncclUint8, call.root,
+                                 link.comm(), link.stream()));
+    });
+  }
+  if (call.kind == AllGather) {
+    return link.group([&] {
+      check(nccl().ncclAllGather(call.input.data(), out, call.input.size_bytes(), ncclUint8,
+                                 link.comm(), link.stream()));
+    });
+  }
+  exchange_blocks(link, call);
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,1 @@
+#include "backends/cuda/nccl_kernels.h"

@@ -1,0 +1,146 @@
+#include "backends/startup/connector.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "backends/hierarchical/two_level.h"
+#include "backends/shm/shm_transport.h"
+#include "backends/tcp/tcp_backend.h"
+#include "core/base/fail.h"
+#include "core/base/log.h"
+
+namespace tutti::detail {
+namespace {
+
+constexpr std::array<std::string_view, 6> kBuiltIn = {"auto", "gloo", "shm", "tcp", "mpi", "nccl"};
+
+void check_backend(const std::string& name, const Launch& launch, int hosts) {
+  if (std::find(kBuiltIn.begin(), kBuiltIn.end(), name) == kBuiltIn.end()) {
+    refuse("there is no backend \"{}\". Choose auto, shm, tcp, mpi or nccl.", name);
+  }
+  if (name == "shm" && hosts > 1) {
+    fail(ErrorKind::Unavailable,
+         "the shm backend needs one host and one user, but the job has {} hosts. Choose auto.",
+         hosts);
+  }
+  if (name == "mpi" && mpi_launcher().empty()) {
+    fail(ErrorKind::Unavailable,
+         "this build of Tutti has no MPI. Choose the backend auto, or build with "
+         "-DTUTTI_WITH_MPI=ON.");
+  }
+  if (name == "mpi" && launch.size > 1 && !launch.can_use_mpi) {
+    fail(ErrorKind::Unavailable,
+         "the mpi backend needs the mpirun of {}, but the launcher is \"{}\". Choose the backend "
+         "auto.",
+         mpi_launcher(), launch.launcher);
+  }
+}
+
+int count_hosts(const SetUp& set_up) {
+  std::set<int> hosts;
+  for (int rank = 0; rank < set_up.roster.size(); ++rank) hosts.insert(set_up.host_of(rank));
+  return static_cast<int>(hosts.size());
+}
+
+}  // namespace
+
+Connector::Connector(const Launch& launch, const InitOptions& options, Settings settings,
+                     const Census& census, GpuPlan gpus, std::shared_ptr<MpiWorld> mpi)
+    : settings_(std::move(settings)),
+      network_(census.network),
+      gpus_(std::move(gpus)),
+      mpi_(std::move(mpi)) {
+  const std::string& name = settings_.backend;
+  if (const auto outside = options.backends.find(name); outside != options.backends.end()) {
+    factory_ = outside->second;
+    if (!factory_) refuse("the factory of the backend \"{}\" is empty.", name);
+    return;
+  }
+  check_backend(name, launch, census.info.hosts);
+  uses_mpi_ = name == "mpi" || (name != "tcp" && launch.can_use_mpi && census.info.hosts > 1);
+}
+
+Connection Connector::operator()(Job& job, const Roster& roster) {
+  Monitor& monitor = job.monitor();
+  const auto check = [&monitor] {
+    if (monitor.has_failed()) throw Error(monitor.failure());
+  };
+  Connection connection =
+      connect_host_memory({network_, roster, job.all_gather_in(roster), check, settings_.timeout});
+  gpus_.complete(connection, job, roster);
+  return connection;
+}
+
+Connection Connector::connect_host_memory(const SetUp& set_up) {
+  if (factory_) return connect_outside_backend(set_up);
+  const std::string& name = settings_.backend;
+  const bool names_network = name == "tcp" || name == "mpi";
+  if (set_up.roster.size() == 1) {
+    return {names_network ? name : "shm",
+            std::make_unique<Transport>(set_up.roster, nullptr, TransportTuning{})};
+  }
+  // The whole job connects first, so this never runs on only some of its ranks.
+  if (uses_mpi_ && !mpi_) mpi_ = open_mpi_world();
+  if (name == "shm") return {name, ShmTransport::create(set_up, settings_.chunk_limit)};
+  return names_network ? connect_network(set_up) : connect_automatically(set_up);
+}
+
+Connection Connector::connect_automatically(const SetUp& set_up) {
+  const int hosts = count_hosts(set_up);
+  if (hosts == set_up.roster.size()) return connect_network(set_up);
+  std::unique_ptr<Transport> local;
+  try {
+    local = ShmTransport::create(set_up, settings_.chunk_limit);
+  } catch (const NoSharedMemory& error) {
+    if (set_up.roster.rank == 0) {
+      log(Severity::Warning,
+          fmt::format("{}. All ranks use {} instead.", cause_of(error), uses_mpi_ ? "mpi" : "tcp"));
+    }
+    return connect_network(set_up);
+  }
+  if (hosts == 1) return {"shm", std::move(local)};
+  return connect_two_levels(set_up, std::move(local));
+}
+
+TransportTuning Connector::network_tuning() const {
+  // Between machines, long parts hide the latency. On loopback, short ones stay in the cache.
+  const bool is_loopback = network_.addresses.front() == network_.addresses.back();
+  const TransportTuning tuning{.chunk_bytes = std::size_t{is_loopback ? 256U : 1024U} << 10,
+                               .driving = uses_mpi_ ? mpi_->driving() : Driving::ByThread};
+  return tuning.limited_to(settings_.chunk_limit);
+}
+
+Connection Connector::connect_network(const SetUp& set_up) {
+  if (!uses_mpi_)
+    return {"tcp",
+            std::make_unique<Transport>(set_up.roster, make_tcp_backend(set_up), network_tuning())};
+  return {.backend = "mpi",
+          .transport =
+              mpi_->make_transport(set_up.roster, settings_.chunk_limit, settings_.reproducible),
+          .sums_in_tree_order = settings_.reproducible};
+}
+
+Connection Connector::connect_two_levels(const SetUp& set_up, std::unique_ptr<Transport> local) {
+  const auto is_remote = [&](int peer) { return !set_up.is_on_my_host(peer); };
+  std::unique_ptr<Backend> network =
+      uses_mpi_ ? mpi_->make_backend(set_up.roster) : make_tcp_backend(set_up, is_remote);
+  std::unique_ptr<Transport> transport = make_two_level_transport(
+      set_up, std::move(local), std::move(network), network_tuning(), settings_.reproducible);
+  return {.backend = transport->backend().name(),
+          .transport = std::move(transport),
+          .sums_in_tree_order = settings_.reproducible};
+}
+
+Connection Connector::connect_outside_backend(const SetUp& set_up) {
+  const Roster& roster = set_up.roster;
+  std::unique_ptr<Backend> backend =
+      factory_({roster.rank, roster.size(), settings_.reproducible, set_up.all_gather});
+  if (!backend) refuse("the factory of the backend \"{}\" returned null.", settings_.backend);
+  return {.backend = backend->name(),
+          .transport = std::make_unique<Transport>(
+              roster, std::move(backend), TransportTuning{}.limited_to(settings_.chunk_limit)),
+          .sums_in_tree_order = settings_.reproducible};
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,80 @@
+#include <numeric>
+
+#include <tutti/comm.h>
+
+#include "backends/bootstrap/census.h"
+#include "backends/bootstrap/rendezvous.h"
+#include "backends/startup/connector.h"
+#include "backends/startup/start.h"
+#include "core/base/fail.h"
+#include "core/base/log.h"
+#include "core/base/threads.h"
+#include "core/comm/group.h"
+
+namespace tutti {
+namespace detail {
+namespace {
+
+Bootstrap meet(const Launch& launch, const InitOptions& options, const Settings& settings,
+               std::shared_ptr<MpiWorld>& mpi) {
+  switch (launch.meeting) {
+    case Meeting::Alone:
+      return {[](const std::string& mine) { return std::vector{mine}; }};
+    case Meeting::Callback:
+      return {options.all_gather};
+    case Meeting::Mpi:
+      if (!mpi) mpi = open_mpi_world();
+      return {[mpi, timeout = settings.timeout](const std::string& mine) {
+        return mpi->all_gather(mine, timeout);
+      }};
+    default:
+      return meet_at_rendezvous(launch, settings);
+  }
+}
+
+}  // namespace
+
+Communicator start_job(const Launch& launch, const InitOptions& options,
+                       std::shared_ptr<MpiWorld> mpi) {
+  const Settings settings(options);
+  Roster roster{0, launch.rank, std::vector<int>(launch.size)};
+  std::iota(roster.members.begin(), roster.members.end(), 0);
+
+  Bootstrap bootstrap = meet(launch, options, settings, mpi);
+  Census census = take_census(launch, settings, bootstrap);
+  const GpuPlan gpus(settings, options, launch.rank, census.info, bootstrap.all_gather);
+  const Connector connector(launch, options, settings, census, gpus, std::move(mpi));
+  const SetUp set_up{census.network, roster, bootstrap.all_gather, bootstrap.check,
+                     settings.timeout};
+  std::vector<Descriptor> sockets = connect_mesh(set_up, {.prefers_unix = true});
+  bootstrap.all_gather(
+      {});  // Until all are connected, only the bootstrap can tell that one has died.
+
+  set_core_share(census.core_share);
+  auto job = std::make_shared<Job>(
+      JobSettings{census.info, settings.timeout, census.core_share == 0, connector}, launch.rank,
+      std::move(sockets), census.heartbeat_timeout);
+  Communicator world = Access::communicator(Group::create(std::move(job), std::move(roster)));
+  if (world.is_main()) {
+    log(Severity::Info, fmt::format("{} ranks on {} hosts, backend {}, launcher {}", launch.size,
+                                    census.info.hosts, world.backend(), launch.launcher));
+  }
+  return world;
+}
+
+}  // namespace detail
+
+Communicator init(const InitOptions& options) {
+  try {
+    return detail::start_job(detail::detect_launch(options, detail::mpi_launcher()), options);
+  } catch (const Error& error) {
+    if (!options.continue_alone) throw;
+    detail::log(detail::Severity::Warning,
+                "carrying on alone, since the job did not start: " + detail::cause_of(error));
+    InitOptions alone = options;
+    alone.backend = "auto";
+    return detail::start_job({}, alone);
+  }
+}
+
+}  // namespace tutti

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <memory>
+
+#include <tutti/comm.h>
+
+#include "backends/bootstrap/launcher.h"
+#include "backends/mpi/mpi_world.h"
+
+namespace tutti::detail {
+
+/// Meets the other ranks and connects to them. `mpi` is given if the program brought its own.
+Communicator start_job(const Launch& launch, const InitOptions& options,
+                       std::shared_ptr<MpiWorld> mpi = {});
+
+}  // namespace tutti::detail

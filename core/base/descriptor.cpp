@@ -1,0 +1,54 @@
+#include "core/base/descriptor.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <mutex>
+#include <unordered_set>
+
+namespace tutti::detail {
+
+std::atomic<unsigned> fork_depth = 0;
+
+namespace {
+
+struct Registry {
+  std::mutex mutex;
+  std::unordered_set<int> open;
+};
+
+/// Never freed, so that descriptors in static objects can still be closed at exit.
+Registry& registry() {
+  static Registry* const instance = [] {
+    pthread_atfork([] { registry().mutex.lock(); }, [] { registry().mutex.unlock(); },
+                   [] {
+                     for (const int number : registry().open) ::close(number);
+                     registry().open.clear();
+                     ++fork_depth;
+                     registry().mutex.unlock();
+                   });
+    return new Registry;
+  }();
+  return *instance;
+}
+
+}  // namespace
+
+ProcessMark::ProcessMark() : depth_(fork_depth) {
+  registry();  // Installs the handler that counts forks.
+}
+
+Descriptor::Descriptor(int number) : number_(number) {
+  if (number < 0) return;
+  const std::lock_guard lock(registry().mutex);
+  registry().open.insert(number);
+}
+
+Descriptor::~Descriptor() {
+  if (number_ < 0 || owner_.is_inherited()) return;
+  const std::lock_guard lock(registry().mutex);
+  registry().open.erase(number_);
+  ::close(number_);
+}
+
+}  // namespace tutti::detail

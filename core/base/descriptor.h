@@ -1,0 +1,50 @@
+#pragma once
+
+#include <atomic>
+#include <utility>
+
+#include "core/base/internal.h"
+
+namespace tutti::detail {
+
+/// Counts the forks that led to this process, once a `Descriptor` or `ProcessMark` has been made.
+TUTTI_INTERNAL extern std::atomic<unsigned> fork_depth;
+
+/// Tells the process that made it from that process's forked children.
+class TUTTI_INTERNAL ProcessMark {
+ public:
+  ProcessMark();
+  bool is_inherited() const { return depth_ != fork_depth.load(std::memory_order_relaxed); }
+
+ private:
+  unsigned depth_;
+};
+
+/// Owns a file descriptor. A forked child closes it at once: its copy of a socket would otherwise
+/// hide the parent's death from the peer.
+class TUTTI_INTERNAL Descriptor {
+ public:
+  Descriptor() = default;
+  /// A negative `number` gives an empty descriptor and leaves `errno` as it is.
+  explicit Descriptor(int number);
+  Descriptor(Descriptor&& other) noexcept { swap(other); }
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    Descriptor(std::move(other)).swap(*this);
+    return *this;
+  }
+  ~Descriptor();
+
+  int get() const { return number_; }
+  explicit operator bool() const { return number_ >= 0; }
+
+ private:
+  void swap(Descriptor& other) noexcept {
+    std::swap(number_, other.number_);
+    std::swap(owner_, other.owner_);
+  }
+
+  int number_ = -1;
+  ProcessMark owner_;
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,24 @@
+// Threads, and how many of them a rank may keep busy.
+#pragma once
+
+#include <functional>
+#include <thread>
+#include <vector>
+
+#include "core/base/internal.h"
+
+namespace tutti::detail {
+
+/// Starts a thread with signals blocked, so that they reach only the program's own threads.
+TUTTI_INTERNAL std::thread start_thread(const char* name, std::function<void()> function);
+
+/// The numbers of the cores in this process's affinity mask.
+TUTTI_INTERNAL std::vector<int> allowed_cores();
+/// How many cores' worth of time the control group grants; a huge number if it sets no limit.
+TUTTI_INTERNAL int core_quota();
+
+/// How many compute threads this process may run: its cores, divided among the ranks on them.
+TUTTI_INTERNAL int core_share();
+TUTTI_INTERNAL void set_core_share(int cores);
+
+}  // namespace tutti::detail

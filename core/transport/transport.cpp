@@ -1,0 +1,210 @@
+#include "core/transport/transport.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <numeric>
+#include <thread>
+
+#include "core/base/fail.h"
+#include "core/transport/agreement.h"
+#include "core/transport/slices.h"
+
+namespace tutti {
+
+void Backend::wait(std::chrono::nanoseconds limit) { std::this_thread::sleep_for(limit); }
+std::unique_ptr<Operation> Backend::start(const Collective& /*collective*/) { return nullptr; }
+void Backend::abort() noexcept {}
+
+namespace detail {
+namespace {
+
+/// The backend of a rank that has no peers.
+struct NoPeers : Backend {
+  std::string name() const override { return "none"; }
+  std::size_t send(int, Lane, std::span<const std::byte>) override { return 0; }
+  std::size_t receive(int, Lane, std::span<std::byte>) override { return 0; }
+};
+
+std::vector<int> all_ranks(int size) {
+  std::vector<int> ranks(size);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return ranks;
+}
+
+/// The size of the input on a rank that has one.
+std::size_t input_size(const Call& call, int ranks) {
+  using enum CollectiveKind;
+  if (call.kind == Barrier) return 0;
+  return call.kind == Scatter ? call.output.size_bytes() * ranks : call.input.size_bytes();
+}
+
+/// Letters lie back to back, each aligned for any element type.
+std::size_t padded_size(const Letter& letter) {
+  return sizeof letter + round_up(letter.payload_size, alignof(Letter));
+}
+
+}  // namespace
+
+std::shared_ptr<void> allocate_private(std::size_t bytes) {
+  if (bytes == 0) return nullptr;
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) {
+    fail_errno(fmt::format("allocate {} bytes", bytes), ErrorKind::Unavailable);
+  }
+  madvise(memory, bytes, MADV_HUGEPAGE);
+  return {memory, [bytes](void* start) { munmap(start, bytes); }};
+}
+
+Transport::Transport(Roster roster, std::unique_ptr<Backend> backend, const TransportTuning& tuning)
+    : letters_(roster.size()),
+      roster_(std::move(roster)),
+      tuning_(tuning),
+      backend_(backend ? std::move(backend) : std::make_unique<NoPeers>()),
+      collective_lane_(*backend_, Lane::Collective, roster_.rank, all_ranks(roster_.size())),
+      message_lane_(*backend_, Lane::PointToPoint, roster_.rank, all_ranks(roster_.size())),
+      algorithms_(collective_lane_, tuning.chunk_bytes),
+      inputs_(roster_.size()) {}
+
+Transport::~Transport() = default;
+
+std::shared_ptr<void> Transport::allocate(std::size_t bytes) { return allocate_private(bytes); }
+void Transport::wait(std::chrono::nanoseconds limit) { backend_->wait(limit); }
+void Transport::abort() noexcept { backend_->abort(); }
+std::span<const std::byte> Transport::announce(const Call& /*call*/) { return {}; }
+
+std::size_t Transport::payload_limit(const TransportTuning& tuning, int size) {
+  const std::size_t counts = 2 * sizeof(std::size_t) * size;
+  return round_up(std::max({tuning.small_bytes / size, counts, kLongestDescription}), kCacheLine);
+}
+
+Task Transport::perform(const Call& call) {
+  if (call.purpose == Purpose::Send) return send(call);
+  if (call.purpose == Purpose::Receive) return receive(call);
+  return roster_.size() == 1 ? perform_alone(call) : perform_collective(call);
+}
+
+Task Transport::perform_alone(const Call& call) {
+  if (call.strings != nullptr) {
+    *call.strings = {std::string(static_cast<const char*>(call.input.data()), call.input.count())};
+  } else if (!call.agrees_only) {
+    copy_bytes(call.output_bytes().data(), call.input_bytes().data(), call.output.size_bytes());
+  }
+  co_return;
+}
+
+Task Transport::perform_collective(const Call& call) {
+  const int size = roster_.size();
+  const bool is_small = !call.is_uneven() && !call.agrees_only &&
+                        input_size(call, size) * size <= tuning_.small_bytes;
+  std::vector<std::size_t> counts;
+  std::span<const std::byte> payload;
+  if (call.is_uneven()) {
+    counts = counts_to_compare(call);
+    payload = std::as_bytes(std::span(counts));
+  } else if (!is_small) {
+    if (!call.agrees_only) payload = announce(call);
+  } else if (!call.fans_out() || roster_.rank == call.root) {
+    payload = call.input_bytes();
+  }
+  const Letter letter{Signature(call), static_cast<std::uint32_t>(payload.size()),
+                      call.is_blocking};
+  co_await exchange(letter, payload);
+
+  if (!do_letters_agree(call, letters_, roster_)) {
+    co_await report_mismatch(call);
+  } else if (is_small) {
+    for (int rank = 0; rank < size; ++rank) inputs_[rank] = letters_[rank]->payload().data();
+    collect(call, roster_.rank, inputs_);
+  } else if (call.strings != nullptr) {
+    co_await gather_strings(call);
+  } else if (!call.agrees_only) {
+    co_await transfer(call);
+  }
+}
+
+/// Bruck's all-gather: in each step a rank passes on the letters it has, and gets as many more.
+Task Transport::exchange(Letter letter, std::span<const std::byte> payload) {
+  const int rank = roster_.rank;
+  const int size = roster_.size();
+  const std::size_t limit = payload_limit(tuning_, size);
+  if (!letter_storage_) letter_storage_.reset(new std::byte[size * (sizeof letter + limit)]);
+  std::byte* const begin = letter_storage_.get();
+  letters_[rank] = new (begin) Letter(letter);
+  std::byte* end = begin + padded_size(letter);
+  copy_bytes(begin + sizeof letter, payload.data(), payload.size());
+  std::fill(begin + sizeof letter + payload.size(), end, std::byte{0});
+
+  for (int held = 1; held < size; held *= 2) {
+    const int to = (rank + size - held) % size;
+    const int from = (rank + held) % size;
+    const int passed = std::min(held, size - held);
+    const Letter* last = letters_[(rank + passed - 1) % size];
+    std::span<const std::byte> outgoing(
+        begin, reinterpret_cast<const std::byte*>(last) + padded_size(*last));
+    std::span<std::byte> incoming;
+    const auto receive_while_sending = [&] {
+      collective_lane_.send(to, outgoing);
+      return collective_lane_.receive(from, incoming);
+    };
+    for (int index = 0; index < passed; ++index) {
+      const Letter* next = new (end) Letter;
+      incoming = {end, sizeof letter};
+      co_await until(receive_while_sending);
+      if (next->payload_size > limit) {
+        fail(ErrorKind::BadData, "rank {} sent a garbled message. Check the backend.",
+             roster_.members[from]);
+      }
+      incoming = {end + sizeof letter, padded_size(*next) - sizeof letter};
+      co_await until(receive_while_sending);
+      letters_[(from + index) % size] = next;
+      end += padded_size(*next);
+    }
+    co_await until([&] { return collective_lane_.send(to, outgoing); });
+  }
+}
+
+Task Transport::transfer(const Call& call) {
+  if (const std::unique_ptr<Operation> native = backend_->start(call)) {
+    co_await until([&] {
+      const bool is_done = native->test();
+      native_moves_ = native->progress();
+      return is_done;
+    });
+  } else {
+    co_await algorithms_.run(call);
+  }
+}
+
+/// The letters hold the strings' lengths.
+Task Transport::gather_strings(const Call& call) {
+  std::vector<std::size_t> lengths;
+  lengths.reserve(letters_.size());
+  for (const Letter* letter : letters_) lengths.push_back(count_in(*letter, 0));
+  std::string joined(std::accumulate(lengths.begin(), lengths.end(), std::size_t{0}), '\0');
+  Call gather = call;
+  gather.output = joined;
+  gather.output_counts = lengths;
+  co_await transfer(gather);
+
+  call.strings->clear();
+  for (const Extent block : blocks_of(gather.output, lengths, roster_.size())) {
+    call.strings->push_back(joined.substr(block.offset, block.size));
+  }
+}
+
+/// All ranks get here together, and swap descriptions of their calls for the message.
+Task Transport::report_mismatch(const Call& call) {
+  const Disagreement disagreement = compare_letters(call, letters_, roster_);
+  const std::string mine = describe(call).substr(0, kLongestDescription);
+  const Letter letter{{}, static_cast<std::uint32_t>(mine.size())};
+  const std::span<const std::byte> payload = std::as_bytes(std::span(mine));
+  co_await exchange(letter, payload);
+  std::vector<std::string> calls;
+  calls.reserve(letters_.size());
+  for (const Letter* theirs : letters_) calls.emplace_back(theirs->text());
+  throw mismatch_error(call.sequence, roster_, calls, disagreement);
+}
+
+}  // namespace detail
+}  // namespace tutti

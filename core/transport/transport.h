@@ -1,0 +1,107 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <tutti/backend.h>
+
+#include "core/transport/algorithms.h"
+#include "core/transport/call.h"
+#include "core/transport/letter.h"
+#include "core/transport/roster.h"
+#include "core/transport/streams.h"
+#include "core/transport/task.h"
+
+namespace tutti::detail {
+
+/// Who advances async calls.
+enum class Driving {
+  ByThread,     ///< A progress thread, and any thread that waits.
+  ByAnyCaller,  ///< Any thread that waits.
+  ByOwnCaller,  ///< The thread that made them.
+};
+
+struct TransportTuning {
+  /// Collectives with no more input than this, on all ranks together, ride in their letters.
+  std::size_t small_bytes = std::size_t{256} << 10;
+  std::size_t chunk_bytes = std::size_t{1} << 20;
+  Driving driving = Driving::ByThread;
+
+  /// With no part of a message larger than `limit`.
+  TransportTuning limited_to(std::size_t limit) const {
+    return {std::min(small_bytes, limit), std::min(chunk_bytes, limit), driving};
+  }
+};
+
+/// Runs a group's calls on CPU memory over a `Backend`. Built-in backends derive from it to
+/// replace the parts that they can do faster.
+///
+/// Every collective opens with the same exchange, in which each rank gets a letter from each other
+/// rank. Ranks that disagree therefore never wait for each other in vain, and all of them find out.
+class TUTTI_INTERNAL Transport {
+ public:
+  /// A group of one rank needs no `backend`.
+  Transport(Roster roster, std::unique_ptr<Backend> backend, const TransportTuning& tuning);
+  virtual ~Transport();
+
+  /// One collective at a time, and beside it one send and one receive for each peer.
+  /// `call` must outlive the task.
+  Task perform(const Call& call);
+
+  /// Collective, and made while no other is pending. Zeroed memory, aligned to a cache line.
+  virtual std::shared_ptr<void> allocate(std::size_t bytes);
+  /// Changes whenever a task gets further.
+  virtual std::uint64_t moves() const {
+    return collective_lane_.moves() + message_lane_.moves() + native_moves_;
+  }
+  virtual void wait(std::chrono::nanoseconds limit);
+  virtual void abort() noexcept;
+
+  Backend& backend() { return *backend_; }
+  const Roster& roster() const { return roster_; }
+  Driving driving() const { return roster_.size() > 1 ? tuning_.driving : Driving::ByAnyCaller; }
+
+ protected:
+  /// Gives this rank's letter to all, and fills `letters_`, which stay valid until the next
+  /// exchange or transfer. By default it takes log2(size) steps.
+  virtual Task exchange(Letter letter, std::span<const std::byte> payload);
+  /// The payload of a call that is too large to ride in its letter.
+  virtual std::span<const std::byte> announce(const Call& call);
+  /// Moves the data of a call on which all ranks agree.
+  virtual Task transfer(const Call& call);
+
+  /// No payload is longer.
+  static std::size_t payload_limit(const TransportTuning& tuning, int size);
+
+  std::vector<const Letter*> letters_;
+
+ private:
+  Task perform_alone(const Call& call);
+  Task perform_collective(const Call& call);
+  Task gather_strings(const Call& call);
+  Task report_mismatch(const Call& call);
+  Task send(const Call& call);
+  Task receive(const Call& call);
+
+  Roster roster_;
+  TransportTuning tuning_;
+  std::unique_ptr<Backend> backend_;
+  Streams collective_lane_;
+  Streams message_lane_;
+  Algorithms algorithms_;
+  std::uint64_t native_moves_ = 0;
+  std::unique_ptr<std::byte[]> letter_storage_;
+  std::vector<const std::byte*> inputs_;
+  std::deque<std::string> messages_to_self_;
+};
+
+/// Zeroed memory of this process alone.
+TUTTI_INTERNAL std::shared_ptr<void> allocate_private(std::size_t bytes);
+
+}  // namespace tutti::detail

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+
+#include <tutti/nn/tensor.h>
+
+#include "nn/autograd/graph.h"
+
+namespace tutti::nn::detail {
+
+/// A range of a tensor's elements, in row-major order.
+struct Slice {
+  std::int64_t first = 0;
+  std::int64_t count = 0;
+
+  friend bool operator==(Slice, Slice) = default;
+};
+
+/// An optimizer's step for one parameter. `apply` updates a part of this rank's slice; the pointers
+/// are to the start of that part.
+struct ParameterUpdate {
+  Tensor parameter;
+  std::function<void(Slice part, float* weights, const float* gradients)> apply;
+};
+
+/// What autograd, optimizers and checkpoints see of a model that several ranks train together.
+/// Parameters are named by their `TensorState::index`.
+class ParameterOwner {
+ public:
+  virtual ~ParameterOwner() = default;
+
+  /// Owners are made by collective calls, so this orders them alike on all ranks.
+  const std::uint64_t birth = next_sequence();
+
+  // A backward pass, in order. It ends with `abandon_backward` if a node or a hook throws.
+  virtual void begin_backward(bool is_only_owner) = 0;
+  /// Where the whole local gradient is to be written.
+  virtual Tensor gradient_buffer(std::size_t index) = 0;
+  virtual void gradient_ready(std::size_t index) = 0;
+  virtual void end_backward() = 0;
+  /// To be called in the `catch` block.
+  virtual void abandon_backward() = 0;
+
+  /// False for a parameter that was frozen when the model was wrapped.
+  virtual bool is_averaged(std::size_t index) const = 0;
+  /// Whether this rank has the averaged gradient, and keeps optimizer state, only for its `slice`.
+  virtual bool is_sharded(std::size_t index) const = 0;
+  virtual Slice slice(std::size_t index) const = 0;
+  /// Collective. The whole of something of which each rank passes its slice.
+  virtual Tensor gather(std::size_t index, const Tensor& slice) = 0;
+  /// Collective. Adds up `values` over the ranks.
+  virtual void sum_over_ranks(const Tensor& values) = 0;
+
+  /// Throws if the weights are no longer to be trusted.
+  virtual void check_intact() const = 0;
+  virtual Tensor read_weights(std::size_t index) = 0;
+  virtual void write_weights(std::size_t index, const Tensor& whole) = 0;
+
+  /// Throws unless the gradients have been exchanged.
+  virtual void check_exchanged() const = 0;
+  /// Collective. This rank's slice of the averaged gradient, in place.
+  virtual Tensor gradient_slice(std::size_t index) = 0;
+  /// Collective. Applies `updates` to the averaged gradients, and shares the new weights.
+  virtual void update(std::span<const ParameterUpdate> updates) = 0;
+};
+
+/// The counterpart of `Tensor::whole`: sets a tensor that may be a sharded parameter.
+inline void write_whole(const Tensor& tensor, const Tensor& value) {
+  const NoGrad no_grad;
+  const TensorState& state = state_of(tensor);
+  if (state.owner != nullptr) return state.owner->write_weights(state.index, value);
+  tensor.copy_(value);
+}
+
+}  // namespace tutti::nn::detail

@@ -1,1 +1,0 @@
-#include "nn/cuda/kernels.h"

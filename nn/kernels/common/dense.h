@@ -1,0 +1,175 @@
+// Kernels over contiguous float32 elements: reductions, rows by index, the loss and dropout.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "core/base/host_device.h"
+
+namespace tutti::nn::detail {
+
+enum class ReduceOp : std::uint8_t { Sum, SumOfSquares, Max };
+
+TUTTI_HOST_DEVICE float identity(ReduceOp op) { return op == ReduceOp::Max ? -INFINITY : 0.0F; }
+TUTTI_HOST_DEVICE float term(ReduceOp op, float x) {
+  return op == ReduceOp::SumOfSquares ? x * x : x;
+}
+TUTTI_HOST_DEVICE float combine(ReduceOp op, float total, float x) {
+  if (op != ReduceOp::Max) return total + x;
+  return x > total || std::isnan(x) ? x : total;
+}
+
+/// Reduces adjacent elements in 16 interleaved lanes: one order for every vector width.
+TUTTI_HOST_DEVICE float reduce_line(ReduceOp op, const float* x, std::int64_t length) {
+  constexpr int kLanes = 16;
+  float lanes[kLanes];
+  for (float& lane : lanes) lane = identity(op);
+  std::int64_t at = 0;
+  for (; at + kLanes <= length; at += kLanes) {
+    for (int l = 0; l < kLanes; ++l) lanes[l] = combine(op, lanes[l], term(op, x[at + l]));
+  }
+  float total = identity(op);
+  for (const float lane : lanes) total = combine(op, total, lane);
+  for (; at < length; ++at) total = combine(op, total, term(op, x[at]));
+  return total;
+}
+
+/// `in` [outer, length, inner] becomes `out` [outer, blocks, inner], of `count` elements. Each is
+/// the reduction of `block` positions along `length`, or of those that are left.
+struct Reduce {
+  std::int64_t count = 0;
+  ReduceOp op = ReduceOp::Sum;
+  float* out = nullptr;
+  const float* in = nullptr;
+  std::int64_t length = 0;
+  std::int64_t inner = 1;
+  std::int64_t block = 1;
+  std::int64_t blocks = 1;
+
+  /// The first input, and the number of positions, of row `row` of [outer * blocks, inner].
+  TUTTI_HOST_DEVICE const float* first(std::int64_t row) const {
+    return in + (row / blocks * length + row % blocks * block) * inner;
+  }
+  TUTTI_HOST_DEVICE std::int64_t positions(std::int64_t row) const {
+    const std::int64_t left = length - row % blocks * block;
+    return left < block ? left : block;
+  }
+
+  TUTTI_HOST_DEVICE void operator()(std::int64_t i) const {
+    const float* x = first(i / inner) + i % inner;
+    const std::int64_t n = positions(i / inner);
+    if (inner == 1) {
+      out[i] = reduce_line(op, x, n);
+      return;
+    }
+    float total = identity(op);
+    for (std::int64_t at = 0; at < n; ++at) total = combine(op, total, term(op, x[at * inner]));
+    out[i] = total;
+  }
+};
+
+/// `in` [outer, length, inner] becomes `out` [outer, inner]. A NaN counts as the largest.
+struct ArgMax {
+  std::int64_t count = 0;
+  std::int64_t* out = nullptr;
+  const float* in = nullptr;
+  std::int64_t length = 1;
+  std::int64_t inner = 1;
+
+  TUTTI_HOST_DEVICE void operator()(std::int64_t i) const {
+    const float* x = in + i / inner * length * inner + i % inner;
+    std::int64_t best = 0;
+    for (std::int64_t at = 1; at < length && !std::isnan(x[best * inner]); ++at) {
+      if (!(x[at * inner] <= x[best * inner])) best = at;
+    }
+    out[i] = best;
+  }
+};
+
+/// out[n] = table[indices[n]], for `count` elements in rows of `width`. A bad index gives NaN.
+struct GatherRows {
+  std::int64_t count = 0;
+  float* out = nullptr;
+  const float* table = nullptr;
+  const std::int64_t* indices = nullptr;
+  std::int64_t rows = 0;
+  std::int64_t width = 1;
+
+  TUTTI_HOST_DEVICE void operator()(std::int64_t i) const {
+    const std::int64_t row = indices[i / width];
+    out[i] = row >= 0 && row < rows ? table[row * width + i % width] : NAN;
+  }
+};
+
+/// table[indices[n]] += in[n], for n ascending. An item is one of the `count` columns, so the order
+/// of the sums is fixed. A bad index is skipped.
+struct ScatterRows {
+  std::int64_t count = 0;
+  float* table = nullptr;
+  const float* in = nullptr;
+  const std::int64_t* indices = nullptr;
+  std::int64_t index_count = 0;
+  std::int64_t rows = 0;
+
+  TUTTI_HOST_DEVICE void add(std::int64_t n, std::int64_t column) const {
+    const std::int64_t row = indices[n];
+    if (row >= 0 && row < rows) table[row * count + column] += in[n * count + column];
+  }
+  TUTTI_HOST_DEVICE void operator()(std::int64_t column) const {
+    for (std::int64_t n = 0; n < index_count; ++n) add(n, column);
+  }
+};
+
+/// The loss of each of `count` rows and, unless `slopes` is null, its derivative by each logit.
+/// A bad target gives NaN.
+struct CrossEntropy {
+  std::int64_t count = 0;
+  float* losses = nullptr;
+  float* slopes = nullptr;
+  const float* logits = nullptr;
+  const std::int64_t* targets = nullptr;
+  std::int64_t classes = 1;
+
+  TUTTI_HOST_DEVICE void operator()(std::int64_t row) const {
+    const float* x = logits + row * classes;
+    float* slope = slopes != nullptr ? slopes + row * classes : nullptr;
+    const std::int64_t target = targets[row];
+    const bool valid = target >= 0 && target < classes;
+    float largest = x[0];
+    for (std::int64_t c = 1; c < classes; ++c) largest = x[c] > largest ? x[c] : largest;
+    double total = 0;
+    for (std::int64_t c = 0; c < classes; ++c) {
+      // Anything smaller would be subnormal in the products that follow, which is slow.
+      const float weight = x[c] - largest < -60 ? 0.0F : expf(x[c] - largest);
+      if (slope != nullptr) slope[c] = weight;
+      total += weight;
+    }
+    const float sum = valid ? static_cast<float>(total) : NAN;
+    losses[row] = logf(sum) - (valid ? x[target] - largest : 0.0F);
+    if (slope == nullptr) return;
+    for (std::int64_t c = 0; c < classes; ++c) {
+      slope[c] = slope[c] / sum - (c == target ? 1.0F : 0.0F);
+    }
+  }
+};
+
+/// out = in * (`scale` or 0), as a hash of `key` and the position decides.
+struct RandomMask {
+  std::int64_t count = 0;
+  float* out = nullptr;
+  const float* in = nullptr;
+  std::uint64_t key = 0;
+  float probability = 0;
+  float scale = 1;
+
+  TUTTI_HOST_DEVICE void operator()(std::int64_t i) const {
+    // SplitMix64, of whose result the top 24 bits are used.
+    std::uint64_t bits = key + static_cast<std::uint64_t>(i) * 0x9E3779B97F4A7C15U;
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9U;
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBU;
+    const float draw = static_cast<float>(static_cast<std::int32_t>(bits >> 40)) * 0x1p-24F;
+    out[i] = in[i] * (draw < probability ? 0.0F : scale);
+  }
+};
+
+}  // namespace tutti::nn::detail

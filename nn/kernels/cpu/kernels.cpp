@@ -1,0 +1,99 @@
+// The CPU's kernel table.
+#include <algorithm>
+
+#include "nn/kernels/cpu/loops.h"
+#include "nn/kernels/cpu/memory.h"
+#include "nn/kernels/cpu/pool.h"
+#include "nn/kernels/cpu/vectors.h"
+
+namespace tutti::nn::detail {
+namespace {
+
+/// How many items of `elements` each make a thread's worth.
+std::int64_t grain_for(std::int64_t elements) {
+  return kGrain / std::max<std::int64_t>(elements, 1) + 1;
+}
+
+template <class Kernel>
+void run_each(const Kernel& kernel, std::int64_t elements_per_item) {
+  parallel_for(kernel.count, grain_for(elements_per_item),
+               [&](std::int64_t begin, std::int64_t end) {
+                 for (std::int64_t i = begin; i < end; ++i) kernel(i);
+               });
+}
+
+template <class Kernel>
+void run_vectorised(const Kernel& kernel) {
+  parallel_for(kernel.count, kGrain, [&](std::int64_t begin, std::int64_t end) {
+    vectorised([&kernel, begin, end] {
+      const Kernel local = kernel;  // No store can change a local, so its fields stay in registers.
+#pragma omp simd
+      for (std::int64_t i = begin; i < end; ++i) local(i);
+    });
+  });
+}
+
+/// The sums of `Reduce`, in its order, but for neighbouring results side by side.
+template <ReduceOp kOp>
+void reduce_rows(const Reduce& kernel) {
+  parallel_for(kernel.count, grain_for(kernel.block), [&](std::int64_t begin, std::int64_t end) {
+    vectorised([&kernel, begin, end] {
+      const std::int64_t inner = kernel.inner;
+      for (std::int64_t i = begin, width = 0; i < end; i += width) {
+        width = std::min(inner - i % inner, end - i);
+        float* out = kernel.out + i;
+        const float* x = kernel.first(i / inner) + i % inner;
+        const std::int64_t positions = kernel.positions(i / inner);
+        if (inner == 1) {
+          *out = reduce_line(kOp, x, positions);
+          continue;
+        }
+        std::fill_n(out, width, identity(kOp));
+        for (std::int64_t at = 0; at < positions; ++at, x += inner) {
+#pragma omp simd
+          for (std::int64_t c = 0; c < width; ++c) out[c] = combine(kOp, out[c], term(kOp, x[c]));
+        }
+      }
+    });
+  });
+}
+
+class CpuKernels final : public Kernels {
+ public:
+  std::shared_ptr<void> allocate(std::size_t bytes) override { return allocate_cached(bytes); }
+  void release_cache() override { release_idle_blocks(); }
+
+  void run(const Product& kernel) override { run_on_cpu(kernel); }
+  void run(const Map& kernel) override { run_on_cpu(kernel); }
+  void run(const Copy& kernel) override { run_on_cpu(kernel); }
+  void run(const ArgMax& kernel) override { run_each(kernel, kernel.length); }
+  void run(const GatherRows& kernel) override { run_each(kernel, 1); }
+  void run(const CrossEntropy& kernel) override { run_each(kernel, kernel.classes); }
+  void run(const RandomMask& kernel) override { run_vectorised(kernel); }
+  void run(const SgdUpdate& kernel) override { run_vectorised(kernel); }
+  void run(const AdamUpdate& kernel) override { run_vectorised(kernel); }
+
+  void run(const Reduce& kernel) override {
+    if (kernel.op == ReduceOp::Sum) reduce_rows<ReduceOp::Sum>(kernel);
+    if (kernel.op == ReduceOp::SumOfSquares) reduce_rows<ReduceOp::SumOfSquares>(kernel);
+    if (kernel.op == ReduceOp::Max) reduce_rows<ReduceOp::Max>(kernel);
+  }
+
+  void run(const ScatterRows& kernel) override {
+    const auto add_columns = [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t n = 0; n < kernel.index_count; ++n) {
+        for (std::int64_t column = begin; column < end; ++column) kernel.add(n, column);
+      }
+    };
+    parallel_for(kernel.count, grain_for(kernel.index_count), add_columns);
+  }
+};
+
+}  // namespace
+
+Kernels& cpu_kernels() {
+  static CpuKernels instance;
+  return instance;
+}
+
+}  // namespace tutti::nn::detail

@@ -1,0 +1,19 @@
+// The CPU's cache of tensor memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "core/base/internal.h"
+
+namespace tutti::nn::detail {
+
+/// Aligned to a cache line.
+std::shared_ptr<void> allocate_cached(std::size_t bytes);
+void release_idle_blocks();
+
+/// How often the cache has had to ask the system for memory.
+TUTTI_INTERNAL std::uint64_t cache_misses();
+
+}  // namespace tutti::nn::detail

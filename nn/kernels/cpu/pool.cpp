@@ -1,0 +1,105 @@
+#include "nn/kernels/cpu/pool.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+#include "core/base/threads.h"
+
+namespace tutti::nn::detail {
+namespace {
+
+/// Longer than the gaps between a step's kernels, which waking a sleeper would double.
+constexpr std::chrono::microseconds kStayAwake{100};
+
+/// The caller works too, and takes any part that no worker has claimed: a worker that is asleep or
+/// has lost its core delays nobody.
+class Pool {
+ public:
+  explicit Pool(Pool* inherited) : inherited_(inherited) {}
+
+  void run(std::int64_t count, int parts, const RangeFunction& function) {
+    if (busy_.exchange(true)) return function(0, count);
+    const std::unique_ptr<std::atomic<bool>, void (*)(std::atomic<bool>*)> release(
+        &busy_, [](std::atomic<bool>* busy) { *busy = false; });
+    for (; workers_ < parts - 1; ++workers_) {
+      tutti::detail::start_thread("tutti-compute", [this] { work(); }).detach();
+    }
+    function_ = &function;
+    count_ = count;
+    parts_ = parts;
+    unfinished_ = parts;
+    unclaimed_ = parts;
+    if (sleepers_ > 0) {
+      const std::lock_guard lock(mutex_);
+      wake_.notify_all();
+    }
+    while (run_one_part()) {
+    }
+    while (unfinished_ > 0) std::this_thread::yield();
+  }
+
+ private:
+  bool run_one_part() {
+    int part = unclaimed_;
+    while (part > 0 && !unclaimed_.compare_exchange_weak(part, part - 1)) {
+    }
+    if (part == 0) return false;
+    (*function_)(count_*(part - 1) / parts_, count_ * part / parts_);
+    --unfinished_;
+    return true;
+  }
+
+  [[noreturn]] void work() {
+    for (auto last_work = std::chrono::steady_clock::now();;) {
+      if (!run_one_part()) {
+        if (std::chrono::steady_clock::now() - last_work < kStayAwake) {
+          std::this_thread::yield();
+          continue;
+        }
+        std::unique_lock lock(mutex_);
+        ++sleepers_;
+        wake_.wait(lock, [this] { return unclaimed_ > 0; });
+        --sleepers_;
+      }
+      last_work = std::chrono::steady_clock::now();
+    }
+  }
+
+  /// The parent's pool, kept reachable for leak checkers.
+  [[maybe_unused]] Pool* inherited_;
+  std::atomic<bool> busy_ = false;
+  int workers_ = 0;
+  const RangeFunction* function_ = nullptr;
+  std::int64_t count_ = 0;
+  int parts_ = 0;
+  std::atomic<int> unclaimed_ = 0;
+  std::atomic<int> unfinished_ = 0;
+  std::atomic<int> sleepers_ = 0;
+  std::mutex mutex_;
+  std::condition_variable wake_;
+};
+
+/// Never destroyed, since its threads never end. A forked child has none of them, and starts anew.
+Pool& pool() {
+  static Pool* instance = [] {
+    pthread_atfork(nullptr, nullptr, [] { instance = new Pool(instance); });
+    return new Pool(nullptr);
+  }();
+  return *instance;
+}
+
+}  // namespace
+
+void run_on_pool(std::int64_t count, std::int64_t grain, const RangeFunction& function) {
+  const std::int64_t parts = std::min<std::int64_t>(tutti::detail::core_share(), count / grain);
+  if (parts < 2) return function(0, count);
+  pool().run(count, static_cast<int>(parts), function);
+}
+
+}  // namespace tutti::nn::detail

@@ -1,0 +1,89 @@
+// Choosing a matrix product, and sharing it among threads.
+#include "nn/kernels/cpu/product.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "nn/kernels/cpu/loops.h"
+#include "nn/kernels/cpu/memory.h"
+#include "nn/kernels/cpu/pool.h"
+#include "nn/kernels/cpu/vectors.h"
+
+namespace tutti::nn::detail {
+namespace {
+
+/// With fewer multiplications than this for each, threads cost more than they give.
+constexpr std::int64_t kProductGrain = 1 << 20;
+
+std::int64_t divide_up(std::int64_t count, std::int64_t unit) { return (count + unit - 1) / unit; }
+
+Product item_of(Product product, std::int64_t item) {
+  product.out += item * product.m * product.n;
+  product.a.data += item * product.a.batch_stride;
+  product.b.data += item * product.b.batch_stride;
+  return product;
+}
+
+/// The tiles are fixed, so that the result does not depend on the number of threads.
+void run_with_eigen(const Product& product) {
+  constexpr std::int64_t kSide = 128;
+  const std::int64_t down = divide_up(product.m, kSide);
+  const std::int64_t across = divide_up(product.n, kSide);
+  const std::int64_t work = std::min(kSide, product.m) * std::min(kSide, product.n) * product.k;
+  const auto run_tiles = [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t index = begin; index < end; ++index) {
+      const std::int64_t row = index / across % down * kSide;
+      const std::int64_t column = index % across * kSide;
+      multiply_with_eigen(
+          item_of(product, index / (down * across)),
+          {row, std::min(kSide, product.m - row), column, std::min(kSide, product.n - column)});
+    }
+  };
+  parallel_for(product.batch * down * across, divide_up(kProductGrain, work), run_tiles);
+}
+
+#ifdef __x86_64__
+Scratch thread_scratch() {
+  thread_local const std::shared_ptr<void> memory = allocate_cached(Scratch::kSize * sizeof(float));
+  static const std::int64_t panel = [] {
+    std::int64_t level2 = 0;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    level2 = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#endif
+    return std::clamp<std::int64_t>(level2 / 2 / 4, 1 << 15, Scratch::kMostPanel);
+  }();
+  return {static_cast<float*>(memory.get()), panel};
+}
+
+/// Each thread takes a band along the result's longer side.
+void run_in_bands(const Product& product, decltype(multiply_with_avx2)* multiply) {
+  constexpr std::int64_t kUnit = 64;
+  const bool by_rows = product.m > product.n;
+  const std::int64_t length = by_rows ? product.m : product.n;
+  const std::int64_t units = divide_up(length, kUnit);
+  const std::int64_t work = product.m * product.n / units * product.k;
+  const auto run_bands = [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t item = begin / units; item * units < end; ++item) {
+      const std::int64_t first = std::max<std::int64_t>(begin - item * units, 0) * kUnit;
+      const std::int64_t count = std::min((end - item * units) * kUnit, length) - first;
+      multiply(item_of(product, item),
+               by_rows ? Tile{first, count, 0, product.n} : Tile{0, product.m, first, count},
+               thread_scratch());
+    }
+  };
+  parallel_for(product.batch * units, divide_up(kProductGrain, work), run_bands);
+}
+#endif
+
+}  // namespace
+
+void run_on_cpu(const Product& kernel) {
+#ifdef __x86_64__
+  if (vector_set() == VectorSet::Avx512) return run_in_bands(kernel, multiply_with_avx512);
+  if (vector_set() == VectorSet::Avx2) return run_in_bands(kernel, multiply_with_avx2);
+#endif
+  run_with_eigen(kernel);
+}
+
+}  // namespace tutti::nn::detail

@@ -1,0 +1,281 @@
+// The matrix product for x86-64, written once over the width of a vector.
+//
+// A batch is short and the weights are large, so a general library spends much of its time laying
+// the weights out for its kernel, anew in every call. Here the left operand is read where it lies,
+// and a product with transposed weights is turned round to make them the left operand.
+//
+// Files that include this are compiled for wider vectors than every processor has. They must call
+// no inline function from elsewhere, whose one copy in the program might then be theirs.
+#pragma once
+
+#include <immintrin.h>
+
+#include <cstdint>
+
+#include "nn/kernels/cpu/product.h"
+
+namespace tutti::nn::detail {
+
+/// `Simd` has `Vector`, `kLanes`, `kMostVectors` and the few operations used below.
+template <class Simd>
+class Multiplier {
+ public:
+  explicit Multiplier(Scratch scratch)
+      : panel_size_(scratch.panel),
+        panels_(scratch.data),
+        strip_(panels_ + Scratch::kMostPanel),
+        turned_(strip_ + kStripRows * kMostDepth) {}
+
+  void run(const Product& product, Tile tile) const {
+    const Operand a = Operand::of(product.a).from(tile.row, 0);
+    const Operand b = Operand::of(product.b).from(0, tile.column);
+    const float* bias = product.bias != nullptr ? product.bias + tile.column : nullptr;
+    float* out = product.out + tile.row * product.n + tile.column;
+    if (!product.b.transposed || tile.rows >= tile.columns) {
+      return multiply({out, product.n, bias}, a, b, tile.rows, tile.columns, product.k);
+    }
+    for (Index row = 0; row < tile.rows; row += kTurnedWidth) {
+      for (Index column = 0; column < tile.columns; column += kTurnedHeight) {
+        const Index rows = least(kTurnedWidth, tile.rows - row);
+        const Index columns = least(kTurnedHeight, tile.columns - column);
+        multiply({turned_, kTurnedWidth, nullptr}, b.from(0, column).flipped(),
+                 a.from(row, 0).flipped(), columns, rows, product.k);
+        transpose(out + row * product.n + column, product.n, turned_, kTurnedWidth, columns, rows,
+                  bias != nullptr ? bias + column : nullptr);
+      }
+    }
+  }
+
+ private:
+  using Index = std::int64_t;
+  using Vector = typename Simd::Vector;
+
+  static constexpr Index kLanes = Simd::kLanes;
+  /// The block of the result that stays in registers.
+  static constexpr int kRows = 6;
+  static constexpr Index kWidth = Simd::kMostVectors * kLanes;
+  /// How many rows of a transposed left operand are laid out at once.
+  static constexpr Index kStripRows = 48;
+  static constexpr Index kMostDepth = 2048;
+  static constexpr Index kTurnedWidth = 64;
+  static constexpr Index kTurnedHeight = 2048;
+  static_assert(Scratch::kMostPanel + kStripRows * kMostDepth + kTurnedWidth * kTurnedHeight <=
+                Scratch::kSize);
+
+  struct Operand {
+    const float* data;
+    Index down;
+    Index across;
+
+    static Operand of(const Matrices& matrix) {
+      const Operand stored{matrix.data, matrix.row_stride, 1};
+      return matrix.transposed ? stored.flipped() : stored;
+    }
+    Operand flipped() const { return {data, across, down}; }
+    Operand from(Index row, Index column) const {
+      return {data + row * down + column * across, down, across};
+    }
+  };
+
+  struct Result {
+    float* data;
+    Index down;
+    const float* bias;
+  };
+
+  /// One call of the kernel.
+  struct Block {
+    Result out;
+    Operand a;
+    /// [depth, kWidth]
+    const float* panel;
+    Index depth;
+    Index columns;
+    /// Whether `out` holds the sums over earlier depths.
+    bool resumes;
+  };
+
+  static Index least(Index a, Index b) { return a < b ? a : b; }
+
+  void multiply(Result out, Operand a, Operand b, Index m, Index n, Index k) const {
+    // The panels are filled in long runs along whichever way `b` lies in memory.
+    const Index most_depth =
+        least(k, b.across == 1 ? 256 : least(kMostDepth, panel_size_ / kWidth));
+    const Index most_columns = panel_size_ / most_depth / kWidth * kWidth;
+    for (Index column = 0; column < n; column += most_columns) {
+      for (Index at = 0; at < k; at += most_depth) {
+        const Index columns = least(most_columns, n - column);
+        const Index depth = least(most_depth, k - at);
+        const bool adds_bias = out.bias != nullptr && at + depth == k;
+        fill_panels(b.from(at, column), depth, columns);
+        sweep({{out.data + column, out.down, adds_bias ? out.bias + column : nullptr},
+               a.from(0, at),
+               panels_,
+               depth,
+               columns,
+               at > 0},
+              m);
+      }
+    }
+  }
+
+  /// Multiplies all `m` rows by all panels.
+  void sweep(const Block& all, Index m) const {
+    for (Index first = 0; first < m; first += kStripRows) {
+      const Index rows = least(kStripRows, m - first);
+      Operand strip = all.a.from(first, 0);
+      if (strip.across != 1) {
+        // A stride of a power of two would put a whole column into one set of the cache.
+        for (Index at = 0; at < all.depth; ++at) {
+          copy_padded(strip_ + at * kStripRows, strip.data + at * strip.across, rows);
+        }
+        strip = {strip_, 1, kStripRows};
+      }
+      for (Index column = 0; column < all.columns; column += kWidth) {
+        for (Index row = 0; row < rows; row += kRows) {
+          const Result out{all.out.data + (first + row) * all.out.down + column, all.out.down,
+                           all.out.bias != nullptr ? all.out.bias + column : nullptr};
+          dispatch<kRows, Simd::kMostVectors>(
+              {out, strip.from(row, 0), all.panel + column * all.depth, all.depth,
+               least(kWidth, all.columns - column), all.resumes},
+              rows - row);
+        }
+      }
+    }
+  }
+
+  void fill_panels(Operand b, Index depth, Index columns) const {
+    if (b.across == 1) {
+      for (Index at = 0; at < depth; ++at) {
+        const float* row = b.data + at * b.down;
+        for (Index column = 0; column < columns; column += kWidth) {
+          copy_padded(panels_ + column * depth + at * kWidth, row + column,
+                      least(kWidth, columns - column));
+        }
+      }
+      return;
+    }
+    for (Index column = 0; column < columns; column += kWidth) {
+      float* panel = panels_ + column * depth;
+      const Index count = least(kWidth, columns - column);
+      for (Index at = 0; count % kLanes != 0 && at < depth; ++at) {
+        Simd::store(panel + at * kWidth + count / kLanes * kLanes, Simd::all(0));
+      }
+      transpose(panel, kWidth, b.data + column * b.across, b.across, count, depth, nullptr);
+    }
+  }
+
+  /// Copies `count` floats, and zeros up to the end of the last vector.
+  static void copy_padded(float* to, const float* from, Index count) {
+    Index at = 0;
+#pragma GCC unroll 4
+    for (; at + kLanes <= count; at += kLanes) Simd::store(to + at, Simd::load(from + at));
+    if (at < count) Simd::store(to + at, Simd::load_first(from + at, count - at));
+  }
+
+  /// to[column][row] = from[row][column], plus bias[row] if there is one.
+  static void transpose(float* to, Index to_down, const float* from, Index from_down, Index rows,
+                        Index columns, const float* bias) {
+    const Index whole_rows = rows / 8 * 8;
+    const Index whole_columns = columns / 4 * 4;
+    for (Index row = 0; row < whole_rows; row += 8) {
+      for (Index column = 0; column < whole_columns; column += 4) {
+        transpose_8_by_4(to + column * to_down + row, to_down, from + row * from_down + column,
+                         from_down, bias != nullptr ? bias + row : nullptr);
+      }
+    }
+    for (Index row = 0; row < rows; ++row) {
+      for (Index column = row < whole_rows ? whole_columns : 0; column < columns; ++column) {
+        const float value = from[row * from_down + column];
+        to[column * to_down + row] = bias != nullptr ? value + bias[row] : value;
+      }
+    }
+  }
+
+  static void transpose_8_by_4(float* to, Index to_down, const float* from, Index from_down,
+                               const float* bias) {
+    __m256 rows[4];
+    for (int i = 0; i < 4; ++i) {
+      rows[i] = _mm256_loadu2_m128(from + (i + 4) * from_down, from + i * from_down);
+    }
+    const __m256 pairs[] = {
+        _mm256_unpacklo_ps(rows[0], rows[1]), _mm256_unpacklo_ps(rows[2], rows[3]),
+        _mm256_unpackhi_ps(rows[0], rows[1]), _mm256_unpackhi_ps(rows[2], rows[3])};
+    const __m256 columns[] = {
+        _mm256_shuffle_ps(pairs[0], pairs[1], 0x44), _mm256_shuffle_ps(pairs[0], pairs[1], 0xEE),
+        _mm256_shuffle_ps(pairs[2], pairs[3], 0x44), _mm256_shuffle_ps(pairs[2], pairs[3], 0xEE)};
+    for (int i = 0; i < 4; ++i) {
+      _mm256_storeu_ps(to + i * to_down,
+                       bias != nullptr ? columns[i] + _mm256_loadu_ps(bias) : columns[i]);
+    }
+  }
+
+  /// Picks the smallest kernel that covers the block.
+  template <int kHeight, int kVectors>
+  static void dispatch(const Block& block, Index rows) {
+    if constexpr (kHeight > 1) {
+      if (rows < kHeight) return dispatch<kHeight - 1, kVectors>(block, rows);
+    }
+    if constexpr (kVectors > 1) {
+      if (block.columns <= (kVectors - 1) * kLanes)
+        return dispatch<kHeight, kVectors - 1>(block, rows);
+    }
+    kernel<kHeight, kVectors>(block);
+  }
+
+  template <int kHeight, int kVectors>
+  [[gnu::noinline]] static void kernel(const Block& block) {
+    const Index last_lanes = block.columns - (kVectors - 1) * kLanes;
+    const auto load = [&](const float* row, int v) {
+      return v + 1 < kVectors ? Simd::load(row + v * kLanes)
+                              : Simd::load_first(row + v * kLanes, last_lanes);
+    };
+
+    Vector sums[kHeight][kVectors];
+#pragma GCC unroll 6
+    for (int r = 0; r < kHeight; ++r) {
+      const float* row = block.out.data + r * block.out.down;
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) {
+        __builtin_prefetch(row + v * kLanes, 1);
+        sums[r][v] = block.resumes ? load(row, v) : Simd::all(0);
+      }
+    }
+
+    const float* a = block.a.data;
+    const float* b = block.panel;
+    for (Index left = block.depth; left > 0; --left, a += block.a.across, b += kWidth) {
+      Vector right[kVectors];
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) right[v] = Simd::load(b + v * kLanes);
+#pragma GCC unroll 6
+      for (int r = 0; r < kHeight; ++r) {
+        const Vector factor = Simd::all(a[r * block.a.down]);
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v) sums[r][v] = Simd::fma(factor, right[v], sums[r][v]);
+      }
+    }
+
+    const Result out = block.out;
+#pragma GCC unroll 6
+    for (int r = 0; r < kHeight; ++r) {
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) {
+        const Vector value = out.bias != nullptr ? sums[r][v] + load(out.bias, v) : sums[r][v];
+        float* to = out.data + r * out.down + v * kLanes;
+        if (v + 1 < kVectors || last_lanes == kLanes) {
+          Simd::store(to, value);
+        } else {
+          Simd::store_first(to, value, last_lanes);
+        }
+      }
+    }
+  }
+
+  Index panel_size_;
+  float* panels_;
+  float* strip_;
+  float* turned_;
+};
+
+}  // namespace tutti::nn::detail

@@ -1,0 +1,1 @@
+#include "nn/kernels/cuda/kernels.h"
