@@ -4,7 +4,7 @@
 
 #include <cerrno>
 
-#include "backends/bootstrap/star.h"
+#include "backends/bootstrap/bootstrap_server.h"
 #include "backends/bootstrap/torch_store.h"
 #include "core/base/fail.h"
 #include "core/base/log.h"
@@ -20,7 +20,7 @@ constexpr Seconds kTimePerTry(5);
 class Rendezvous {
  public:
   Rendezvous(const Launch& launch, const Settings& settings)
-      : launch_(launch), settings_(settings), patience_(settings.timeout) {}
+      : launch_(launch), settings_(settings), deadline_(settings.timeout) {}
 
   Bootstrap at_local_socket() {
     const std::string name = to_hex(derive_key(pack(geteuid(), launch_.launcher, launch_.job_id)));
@@ -38,9 +38,9 @@ class Rendezvous {
           listen(stays_on_loopback() ? master_addresses(0).front() : Address::any(0));
       const std::string salt = random_bytes(16);
       store.set(kStoreKey, pack(Address::local_end(listener.get()).port(), salt));
-      return host_star({std::move(listener), key(salt)}, launch_.size, settings_.timeout);
+      return serve_bootstrap({std::move(listener), key(salt)}, launch_.size, settings_.timeout);
     }
-    for (; !patience_.is_spent(); patience_.pause()) {
+    for (; !deadline_.has_expired(); deadline_.pause()) {
       const std::string entry = store.get(kStoreKey);
       if (entry.empty()) continue;
       int port = 0;
@@ -74,9 +74,9 @@ class Rendezvous {
   }
 
   Descriptor connect_to_store() {
-    for (; !patience_.is_spent(); patience_.pause()) {
+    for (; !deadline_.has_expired(); deadline_.pause()) {
       for (const Address& address : Address::resolve(launch_.master_address, launch_.master_port)) {
-        Patience briefly = patience_.at_most(kTimePerTry);
+        Deadline briefly = deadline_.at_most(kTimePerTry);
         if (Descriptor socket = connect_to(address, briefly)) return socket;
       }
     }
@@ -87,10 +87,10 @@ class Rendezvous {
 
   Bootstrap at(std::vector<Address> addresses, bool is_local) {
     if (launch_.rank == 0) {
-      const Address door = is_local ? addresses.front() : Address::any(launch_.master_port);
-      return host_star({listen(door, addresses), key()}, launch_.size, settings_.timeout);
+      const Address endpoint = is_local ? addresses.front() : Address::any(launch_.master_port);
+      return serve_bootstrap({listen(endpoint, addresses), key()}, launch_.size, settings_.timeout);
     }
-    for (; !patience_.is_spent(); patience_.pause()) {
+    for (; !deadline_.has_expired(); deadline_.pause()) {
       // In a cluster, a name may begin to resolve only when its host is up.
       if (addresses.empty()) addresses = await_name();
       if (auto joined = try_join(addresses, key())) return std::move(*joined);
@@ -107,8 +107,8 @@ class Rendezvous {
   }
 
   std::vector<Address> await_name() {
-    for (Patience patience = patience_.at_most(Seconds(30)); !patience.is_spent();
-         patience.pause()) {
+    for (Deadline deadline = deadline_.at_most(Seconds(30)); !deadline.has_expired();
+         deadline.pause()) {
       if (auto addresses = master_addresses(launch_.master_port); !addresses.empty())
         return addresses;
     }
@@ -122,7 +122,7 @@ class Rendezvous {
     if (!listener && errno != EADDRINUSE)
       fail_errno("listen on " + address.text(), ErrorKind::Startup);
     if (!listener) {
-      patience_ = patience_.at_most(Seconds(1));
+      deadline_ = deadline_.at_most(Seconds(1));
       if (auto rival = try_join(rivals, key()))
         rival->all_gather({});  // Throws the rival's verdict.
       fail(ErrorKind::Startup,
@@ -140,15 +140,15 @@ class Rendezvous {
 
   std::optional<Bootstrap> try_join(const std::vector<Address>& addresses, const std::string& key) {
     for (const Address& address : addresses) {
-      Patience briefly = patience_.at_most(kTimePerTry);
+      Deadline briefly = deadline_.at_most(kTimePerTry);
       Descriptor socket = connect_to(address, briefly);
       if (!socket) continue;
       // Hanging up on a slow rank 0 would look like this rank's death, so only a stale entry of
       // the store is worth giving up on early.
-      Patience& patience = launch_.meeting == Meeting::TorchStore ? briefly : patience_;
-      last_answer_ = introduce(socket.get(), key, {launch_.rank, launch_.size}, patience);
+      Deadline& deadline = launch_.meeting == Meeting::TorchStore ? briefly : deadline_;
+      last_answer_ = introduce(socket.get(), key, {launch_.rank, launch_.size}, deadline);
       if (last_answer_ == Admission::Granted)
-        return join_star(std::move(socket), launch_.size, settings_.timeout);
+        return join_bootstrap(std::move(socket), launch_.size, settings_.timeout);
     }
     return std::nullopt;
   }
@@ -165,7 +165,7 @@ class Rendezvous {
 
   const Launch& launch_;
   const Settings& settings_;
-  Patience patience_;
+  Deadline deadline_;
   Admission last_answer_ = Admission::NoAnswer;
 };
 

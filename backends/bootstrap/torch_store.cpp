@@ -25,8 +25,8 @@ TorchStore::TorchStore(Descriptor socket, Seconds timeout)
 }
 
 void TorchStore::request(const std::string& message) {
-  Patience patience(timeout_);
-  if (!send_all(socket_.get(), message, patience)) no_answer();
+  Deadline deadline(timeout_);
+  if (!send_all(socket_.get(), message, deadline)) no_answer();
 }
 
 void TorchStore::set(std::string_view key, std::string_view value) {
@@ -35,13 +35,13 @@ void TorchStore::set(std::string_view key, std::string_view value) {
 }
 
 std::string TorchStore::get(std::string_view key) {
-  Patience patience(timeout_);
+  Deadline deadline(timeout_);
   request(pack(Request::Check, std::uint64_t{1}, key));
-  const std::optional<std::string> is_missing = receive_exactly(socket_.get(), 1, patience);
+  const std::optional<std::string> is_missing = receive_exactly(socket_.get(), 1, deadline);
   if (!is_missing) no_answer();
   if (is_missing->front() != 0) return {};
   request(pack(Request::Get, key));
-  std::optional<std::string> value = receive_text(socket_.get(), kLongestValue, patience);
+  std::optional<std::string> value = receive_text(socket_.get(), kLongestValue, deadline);
   if (!value) no_answer();
   return std::move(*value);
 }

@@ -96,20 +96,20 @@ void NcclChannel::await_close() {
 
 void NcclChannel::run() noexcept {
   std::optional<gpu::DeviceScope> scope;
-  std::optional<NcclLink> link;
+  std::optional<NcclComm> comm;
   try {
     scope.emplace(settings_.device);
-    const Roster& joined = settings_.joined;
-    link.emplace(NcclLink::Seat{agree_on_id(), joined.rank, joined.size(), settings_.device},
+    const RankMap& joined = settings_.joined;
+    comm.emplace(NcclComm::Member{agree_on_id(), joined.rank, joined.size(), settings_.device},
                  [this] { check_job(); });
-    link->join();
-    serve(*link);
-    link->finish();
+    comm->join();
+    serve(*comm);
+    comm->finish();
   } catch (const std::exception& error) {
     give_up(error);
     if (running_ > 0) std::this_thread::sleep_for(kHeadStartOfBadNews);
   }
-  link.reset();
+  comm.reset();
   scope.reset();
   const std::lock_guard lock(mutex_);
   tickets_.clear();
@@ -129,7 +129,7 @@ ncclUniqueId NcclChannel::agree_on_id() {
   return id;
 }
 
-void NcclChannel::serve(NcclLink& link) {
+void NcclChannel::serve(NcclComm& comm) {
   Stopwatch since_watched;
   while (true) {
     std::unique_lock lock(mutex_);
@@ -144,28 +144,28 @@ void NcclChannel::serve(NcclLink& link) {
     check_job();
     if (is_over) return;
     if (next) {
-      queue(link, *next);
+      queue(comm, *next);
       ++running_;
     }
     if (running_ == 0 || since_watched.elapsed() < kBusyPoll) continue;
     since_watched = Stopwatch();
-    link.check_health();
+    comm.check_health();
     watch_running_calls();
   }
 }
 
-void NcclChannel::queue(NcclLink& link, Ticket& ticket) const {
+void NcclChannel::queue(NcclComm& comm, Ticket& ticket) const {
   const Call& call = ticket.call;
-  ticket.inputs_ready.precede(link.stream());
+  ticket.inputs_ready.precede(comm.stream());
   if (!call.is_message()) {
-    queue_collective(link, call, settings_.reproducible);
+    queue_collective(comm, call, settings_.reproducible);
   } else {
-    link.group([&] {
-      link.send(call.input_bytes().data(), call.input.size_bytes(), 1 - link.rank());
-      link.receive(call.output_bytes().data(), call.output.size_bytes(), 1 - link.rank());
+    comm.group([&] {
+      comm.send(call.input_bytes().data(), call.input.size_bytes(), 1 - comm.rank());
+      comm.receive(call.output_bytes().data(), call.output.size_bytes(), 1 - comm.rank());
     });
   }
-  ticket.outputs_ready.record(link.stream());
+  ticket.outputs_ready.record(comm.stream());
   ticket.is_queued = true;
 }
 

@@ -9,7 +9,7 @@
 #include <optional>
 #include <vector>
 
-#include "backends/cuda/nccl_link.h"
+#include "backends/cuda/nccl_comm.h"
 #include "core/base/stopwatch.h"
 #include "core/control/monitor.h"
 #include "core/transport/call.h"
@@ -38,8 +38,8 @@ class NcclChannel {
  public:
   struct Settings {
     /// The group whose calls these are, and those of its ranks that this channel joins.
-    Roster group;
-    Roster joined;
+    RankMap group;
+    RankMap joined;
     Device device;
     Seconds timeout;
     bool reproducible;
@@ -63,8 +63,8 @@ class NcclChannel {
  private:
   void run() noexcept;
   ncclUniqueId agree_on_id();
-  void serve(NcclLink& link);
-  void queue(NcclLink& link, Ticket& ticket) const;
+  void serve(NcclComm& comm);
+  void queue(NcclComm& comm, Ticket& ticket) const;
   void watch_running_calls();
   void check_job();
   void give_up(const std::exception& error);

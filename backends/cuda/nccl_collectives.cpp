@@ -43,83 +43,83 @@ std::optional<NativeReduction> native_reduction(const Call& call, bool reproduci
   // clang-format on
 }
 
-void copy_within(const NcclLink& link, const std::byte* from, std::byte* to, std::size_t bytes) {
-  gpu::queue_copy(link.device(), from, to, bytes, link.stream());
+void copy_within(const NcclComm& comm, const std::byte* from, std::byte* to, std::size_t bytes) {
+  gpu::queue_copy(comm.device(), from, to, bytes, comm.stream());
 }
 
-void combine(const NcclLink& link, const Call& call, const void* in, int slices, void* out,
+void combine(const NcclComm& comm, const Call& call, const void* in, int slices, void* out,
              std::size_t bytes) {
   const auto count = static_cast<std::int64_t>(bytes / size_of(call.dtype));
   gpu::launch(tutti_nccl_kernels,
               CombineSlices{count, out, in, slices, call.dtype, call.op, call.divisor},
-              link.device(), link.stream());
+              comm.device(), comm.stream());
 }
 
 /// Makes `calls(peer)` for every other rank in one group: they wait for each other.
 template <class Calls>
-void with_peers(NcclLink& link, Calls calls) {
-  link.group([&] {
-    for (int peer = 0; peer < link.size(); ++peer) {
-      if (peer != link.rank()) calls(peer);
+void with_peers(NcclComm& comm, Calls calls) {
+  comm.group([&] {
+    for (int peer = 0; peer < comm.size(); ++peer) {
+      if (peer != comm.rank()) calls(peer);
     }
   });
 }
 
-void reduce_natively(NcclLink& link, const Call& call, NativeReduction native) {
+void reduce_natively(NcclComm& comm, const Call& call, NativeReduction native) {
   const void* in = call.input.data();
   void* out = call.output.data();
   const std::size_t count = (call.kind == Reduce ? call.input : ConstView(call.output)).count();
-  link.group([&] {
+  comm.group([&] {
     const auto [type, op] = native;
     if (call.kind == AllReduce) {
-      check(nccl().ncclAllReduce(in, out, count, type, op, link.comm(), link.stream()));
+      check(nccl().ncclAllReduce(in, out, count, type, op, comm.handle(), comm.stream()));
     } else if (call.kind == Reduce) {
-      check(nccl().ncclReduce(in, out, count, type, op, call.root, link.comm(), link.stream()));
+      check(nccl().ncclReduce(in, out, count, type, op, call.root, comm.handle(), comm.stream()));
     } else {
-      check(nccl().ncclReduceScatter(in, out, count, type, op, link.comm(), link.stream()));
+      check(nccl().ncclReduceScatter(in, out, count, type, op, comm.handle(), comm.stream()));
     }
   });
-  if (call.op == Op::Mean && (call.kind != Reduce || link.rank() == call.root)) {
-    combine(link, call, out, 1, out, call.output.size_bytes());
+  if (call.op == Op::Mean && (call.kind != Reduce || comm.rank() == call.root)) {
+    combine(comm, call, out, 1, out, call.output.size_bytes());
   }
 }
 
 /// Each rank collects one slice from all, combines it in the fixed order and hands the result out.
 /// That moves as many bytes as a ring does.
-void reduce_by_slices(NcclLink& link, const Call& call) {
+void reduce_by_slices(NcclComm& comm, const Call& call) {
   const std::byte* in = call.input_bytes().data();
-  const Slices slices(call, link.size());
-  const std::size_t part_size = NcclLink::kScratchBytes / link.size() / kCacheLine * kCacheLine;
-  std::byte* scratch = link.scratch();
+  const Slices slices(call, comm.size());
+  const std::size_t part_size = NcclComm::kScratchBytes / comm.size() / kCacheLine * kCacheLine;
+  std::byte* scratch = comm.scratch();
   for (std::size_t index = 0; index < slices.parts(part_size); ++index) {
     const auto part_of = [&](int owner) { return slices[owner].part(index, part_size); };
-    const Extent own = part_of(link.rank());
-    copy_within(link, in + own.offset, scratch + link.rank() * own.size, own.size);
-    with_peers(link, [&](int peer) {
-      link.send(in + part_of(peer).offset, part_of(peer).size, peer);
-      link.receive(scratch + peer * own.size, own.size, peer);
+    const Extent own = part_of(comm.rank());
+    copy_within(comm, in + own.offset, scratch + comm.rank() * own.size, own.size);
+    with_peers(comm, [&](int peer) {
+      comm.send(in + part_of(peer).offset, part_of(peer).size, peer);
+      comm.receive(scratch + peer * own.size, own.size, peer);
     });
 
-    std::byte* kept = result_of(call, link.rank(), own);
+    std::byte* kept = result_of(call, comm.rank(), own);
     std::byte* result = kept != nullptr ? kept : scratch;
-    combine(link, call, scratch, link.size(), result, own.size);
+    combine(comm, call, scratch, comm.size(), result, own.size);
     if (call.kind == ReduceScatter) continue;
-    with_peers(link, [&](int peer) {
-      if (call.kind == AllReduce || peer == call.root) link.send(result, own.size, peer);
+    with_peers(comm, [&](int peer) {
+      if (call.kind == AllReduce || peer == call.root) comm.send(result, own.size, peer);
       if (kept == nullptr) return;
-      link.receive(result_of(call, link.rank(), part_of(peer)), part_of(peer).size, peer);
+      comm.receive(result_of(call, comm.rank(), part_of(peer)), part_of(peer).size, peer);
     });
   }
 }
 
 /// Gathers, scatters and all-to-alls, as messages: NCCL has calls for them only from 2.28 on.
-void exchange_blocks(NcclLink& link, const Call& call) {
+void exchange_blocks(NcclComm& comm, const Call& call) {
   const std::byte* in = call.input_bytes().data();
   std::byte* out = call.output_bytes().data();
-  const bool is_root = link.rank() == call.root;
-  std::vector<Extent> sent = blocks_of(call.input, call.input_counts, link.size());
-  std::vector<Extent> received = blocks_of(call.output, call.output_counts, link.size());
-  for (int peer = 0; peer < link.size(); ++peer) {
+  const bool is_root = comm.rank() == call.root;
+  std::vector<Extent> sent = blocks_of(call.input, call.input_counts, comm.size());
+  std::vector<Extent> received = blocks_of(call.output, call.output_counts, comm.size());
+  for (int peer = 0; peer < comm.size(); ++peer) {
     const Extent whole_input{0, call.input.size_bytes()};
     if (call.kind == AllGatherUneven) sent[peer] = whole_input;
     if (call.kind == Gather) {
@@ -131,36 +131,36 @@ void exchange_blocks(NcclLink& link, const Call& call) {
       if (!is_root) sent[peer] = {};
     }
   }
-  const Extent own = sent[link.rank()];
-  copy_within(link, in + own.offset, out + received[link.rank()].offset, own.size);
-  with_peers(link, [&](int peer) {
-    link.send(in + sent[peer].offset, sent[peer].size, peer);
-    link.receive(out + received[peer].offset, received[peer].size, peer);
+  const Extent own = sent[comm.rank()];
+  copy_within(comm, in + own.offset, out + received[comm.rank()].offset, own.size);
+  with_peers(comm, [&](int peer) {
+    comm.send(in + sent[peer].offset, sent[peer].size, peer);
+    comm.receive(out + received[peer].offset, received[peer].size, peer);
   });
 }
 
 }  // namespace
 
-void queue_collective(NcclLink& link, const Call& call, bool reproducible) {
+void queue_collective(NcclComm& comm, const Call& call, bool reproducible) {
   if (call.count == 0 && !call.is_uneven()) return;
   void* out = call.output.data();
   if (call.reduces()) {
     const auto native = native_reduction(call, reproducible);
-    return native ? reduce_natively(link, call, *native) : reduce_by_slices(link, call);
+    return native ? reduce_natively(comm, call, *native) : reduce_by_slices(comm, call);
   }
   if (call.kind == Broadcast) {
-    return link.group([&] {
+    return comm.group([&] {
       check(nccl().ncclBroadcast(out, out, call.output.size_bytes(), ncclUint8, call.root,
-                                 link.comm(), link.stream()));
+                                 comm.handle(), comm.stream()));
     });
   }
   if (call.kind == AllGather) {
-    return link.group([&] {
+    return comm.group([&] {
       check(nccl().ncclAllGather(call.input.data(), out, call.input.size_bytes(), ncclUint8,
-                                 link.comm(), link.stream()));
+                                 comm.handle(), comm.stream()));
     });
   }
-  exchange_blocks(link, call);
+  exchange_blocks(comm, call);
 }
 
 }  // namespace tutti::detail

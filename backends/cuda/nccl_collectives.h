@@ -1,11 +1,12 @@
 #pragma once
 
-#include "backends/cuda/nccl_link.h"
+#include "backends/cuda/nccl_comm.h"
 #include "core/transport/call.h"
 
 namespace tutti::detail {
 
-/// Puts a collective on the link's stream. With `reproducible`, floats are summed in Tutti's order.
-void queue_collective(NcclLink& link, const Call& call, bool reproducible);
+/// Puts a collective on the stream of `comm`. With `reproducible`, floats are summed in Tutti's
+/// order.
+void queue_collective(NcclComm& comm, const Call& call, bool reproducible);
 
 }  // namespace tutti::detail

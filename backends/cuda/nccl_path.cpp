@@ -38,8 +38,8 @@ class NcclCall final : public DeviceCall {
 
 class NcclPath final : public DevicePath {
  public:
-  NcclPath(Job& job, const Roster& roster, const NcclOptions& options)
-      : job_(job), roster_(roster), options_(options), staged_(make_staged_path(roster)) {}
+  NcclPath(Job& job, const RankMap& rank_map, const NcclOptions& options)
+      : job_(job), rank_map_(rank_map), options_(options), staged_(make_staged_path(rank_map)) {}
 
   ~NcclPath() override {
     flush();
@@ -53,7 +53,7 @@ class NcclPath final : public DevicePath {
           "choose the GPU with InitOptions::gpu.\n  {}",
           to_string(options_.device), to_string(call.input.device()), describe(call));
     }
-    if (call.is_message() && call.root == roster_.rank) return staged_->begin(call);
+    if (call.is_message() && call.root == rank_map_.rank) return staged_->begin(call);
     gpu::require_on_its_device(call.input);
     gpu::require_on_its_device(call.output);
     auto ticket = std::make_shared<Ticket>(call, options_.device);
@@ -79,21 +79,21 @@ class NcclPath final : public DevicePath {
   /// first send to each other and then receive would wait for ever.
   std::shared_ptr<NcclChannel> channel_for(const Call& call) {
     const std::lock_guard lock(mutex_);
-    const int queue = Standing::queue_of(call);
+    const int queue = CallCounters::queue_of(call);
     if (const auto found = channels_.find(queue); found != channels_.end()) return found->second;
 
-    Roster joined = roster_;
+    RankMap joined = rank_map_;
     std::uint64_t number = 1;
     if (call.is_message()) {
       const bool sends = call.purpose == Purpose::Send;
-      const int from = sends ? roster_.rank : call.root;
-      const int to = sends ? call.root : roster_.rank;
-      joined = {0, sends ? 0 : 1, {roster_.members[from], roster_.members[to]}};
-      number = 2 + std::uint64_t{1} * from * roster_.size() + to;
+      const int from = sends ? rank_map_.rank : call.root;
+      const int to = sends ? call.root : rank_map_.rank;
+      joined = {0, sends ? 0 : 1, {rank_map_.members[from], rank_map_.members[to]}};
+      number = 2 + std::uint64_t{1} * from * rank_map_.size() + to;
     }
-    // The id travels in mail of its own, as the thread that asks for it is not the caller's.
-    joined.id = roster_.id + (number << 32);
-    NcclChannel::Settings settings{roster_, joined, options_.device, job_.settings().timeout,
+    // The id needs a set-up exchange of its own, as another thread than the caller's asks for it.
+    joined.id = rank_map_.id + (number << 32);
+    NcclChannel::Settings settings{rank_map_, joined, options_.device, job_.settings().timeout,
                                    options_.reproducible};
     auto channel = NcclChannel::open(std::move(settings), job_.monitor());
     return channels_[queue] = std::move(channel);
@@ -112,7 +112,7 @@ class NcclPath final : public DevicePath {
   }
 
   Job& job_;
-  const Roster roster_;
+  const RankMap rank_map_;
   const NcclOptions options_;
   const std::unique_ptr<DevicePath> staged_;
   std::mutex mutex_;  ///< `abort` may come from the progress thread.
@@ -127,9 +127,9 @@ int nccl_version() {
   return version;
 }
 
-std::unique_ptr<DevicePath> make_nccl_path(Job& job, const Roster& roster,
+std::unique_ptr<DevicePath> make_nccl_path(Job& job, const RankMap& rank_map,
                                            const NcclOptions& options) {
-  return std::make_unique<NcclPath>(job, roster, options);
+  return std::make_unique<NcclPath>(job, rank_map, options);
 }
 
 }  // namespace tutti::detail

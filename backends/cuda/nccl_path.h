@@ -17,7 +17,7 @@ struct NcclOptions {
 int nccl_version();
 
 /// Runs a group's calls on GPU memory through NCCL, which is not started before the first of them.
-std::unique_ptr<DevicePath> make_nccl_path(Job& job, const Roster& roster,
+std::unique_ptr<DevicePath> make_nccl_path(Job& job, const RankMap& rank_map,
                                            const NcclOptions& options);
 
 }  // namespace tutti::detail

@@ -74,8 +74,8 @@ class LoneCall final : public DeviceCall {
 
 class StagedPath final : public DevicePath {
  public:
-  StagedPath(const Roster& roster, std::string notice)
-      : rank_(roster.rank), size_(roster.size()), notice_(std::move(notice)) {}
+  StagedPath(const RankMap& rank_map, std::string notice)
+      : rank_(rank_map.rank), size_(rank_map.size()), notice_(std::move(notice)) {}
 
   std::unique_ptr<DeviceCall> begin(const Call& call) override {
     gpu::require_on_its_device(call.input);
@@ -104,8 +104,8 @@ class StagedPath final : public DevicePath {
 
 }  // namespace
 
-std::unique_ptr<DevicePath> make_staged_path(const Roster& roster, const std::string& notice) {
-  return std::make_unique<StagedPath>(roster, notice);
+std::unique_ptr<DevicePath> make_staged_path(const RankMap& rank_map, const std::string& notice) {
+  return std::make_unique<StagedPath>(rank_map, notice);
 }
 
 }  // namespace tutti::detail

@@ -3,7 +3,7 @@
 
 namespace tutti::detail {
 
-std::unique_ptr<DevicePath> make_staged_path(const Roster& /*roster*/,
+std::unique_ptr<DevicePath> make_staged_path(const RankMap& /*rank_map*/,
                                              const std::string& /*notice*/) {
   return nullptr;
 }

@@ -8,7 +8,7 @@ int nccl_version() {
   fail(ErrorKind::Unavailable, "this build of Tutti has no NCCL (install it, and build again)");
 }
 
-std::unique_ptr<DevicePath> make_nccl_path(Job& /*job*/, const Roster& /*roster*/,
+std::unique_ptr<DevicePath> make_nccl_path(Job& /*job*/, const RankMap& /*rank_map*/,
                                            const NcclOptions& /*options*/) {
   return nullptr;
 }

@@ -12,7 +12,7 @@ struct Layout {
   explicit Layout(const SetUp& set_up) {
     std::map<int, int> hosts;
     std::vector<int> sizes;
-    for (int rank = 0; rank < set_up.roster.size(); ++rank) {
+    for (int rank = 0; rank < set_up.rank_map.size(); ++rank) {
       const auto [entry, is_new] = hosts.try_emplace(set_up.host_of(rank), hosts.size());
       if (is_new) {
         leaders.push_back(rank);
@@ -21,7 +21,7 @@ struct Layout {
       host.push_back(entry->second);
       local_rank.push_back(sizes[entry->second]++);
     }
-    own_host = host[set_up.roster.rank];
+    own_host = host[set_up.rank_map.rank];
   }
 
   std::vector<int> host;  ///< For each rank, as an index into `leaders`.
@@ -69,10 +69,10 @@ class Router : public Backend {
 /// each host rather than once for each rank.
 class TwoLevelTransport : public Transport {
  public:
-  TwoLevelTransport(const Roster& roster, const Layout& layout, std::unique_ptr<Transport> local,
+  TwoLevelTransport(const RankMap& rank_map, const Layout& layout, std::unique_ptr<Transport> local,
                     std::unique_ptr<Backend> network, const TransportTuning& tuning,
                     bool reproducible)
-      : Transport(roster, std::make_unique<Router>(layout, local->backend(), std::move(network)),
+      : Transport(rank_map, std::make_unique<Router>(layout, local->backend(), std::move(network)),
                   tuning),
         layout_(layout),
         local_(std::move(local)),
@@ -98,7 +98,7 @@ class TwoLevelTransport : public Transport {
     return Transport::transfer(call);
   }
 
-  bool is_leader() const { return layout_.local_rank[roster().rank] == 0; }
+  bool is_leader() const { return layout_.local_rank[rank_map().rank] == 0; }
 
   static Call rooted(Call call, CollectiveKind kind, int root) {
     call.kind = kind;
@@ -139,7 +139,7 @@ std::unique_ptr<Transport> make_two_level_transport(const SetUp& set_up,
                                                     std::unique_ptr<Backend> network,
                                                     const TransportTuning& tuning,
                                                     bool reproducible) {
-  return std::make_unique<TwoLevelTransport>(set_up.roster, Layout(set_up), std::move(local),
+  return std::make_unique<TwoLevelTransport>(set_up.rank_map, Layout(set_up), std::move(local),
                                              std::move(network), tuning, reproducible);
 }
 

@@ -25,9 +25,9 @@ void abandon(std::vector<std::byte> buffer) {
 
 class MpiTransport : public Transport {
  public:
-  MpiTransport(const Roster& roster, std::unique_ptr<MpiBackend> backend,
+  MpiTransport(const RankMap& rank_map, std::unique_ptr<MpiBackend> backend,
                const TransportTuning& tuning, std::size_t chunk_limit, bool reproducible)
-      : Transport(roster, std::move(backend), tuning),
+      : Transport(rank_map, std::move(backend), tuning),
         communicator_(static_cast<MpiBackend&>(this->backend()).communicator()),
         chunk_limit_(chunk_limit),
         reproducible_(reproducible) {}
@@ -36,8 +36,8 @@ class MpiTransport : public Transport {
   /// MPI's blocking calls are much faster than its polled ones. They are safe to enter only if
   /// every rank is known to stay in this call, and they match only each other.
   Task transfer(const Call& call) override {
-    const auto blocks = [](const Letter* letter) { return letter->is_blocking != 0; };
-    if (!is_native(call) || !std::all_of(letters_.begin(), letters_.end(), blocks))
+    const auto blocks = [](const CallHeader* header) { return header->is_blocking != 0; };
+    if (!is_native(call) || !std::all_of(headers_.begin(), headers_.end(), blocks))
       return Transport::transfer(call);
     return run_native(call);
   }
@@ -56,10 +56,10 @@ class MpiTransport : public Transport {
 
   Task run_native(const Call& call) {
     const std::span<std::byte> output = call.output_bytes();
-    const int block = static_cast<int>(output.size() / roster().size());
+    const int block = static_cast<int>(output.size() / rank_map().size());
     if (call.kind == AllGather) {
-      copy_bytes(output.data() + roster().rank * call.input.size_bytes(), call.input_bytes().data(),
-                 block);
+      copy_bytes(output.data() + rank_map().rank * call.input.size_bytes(),
+                 call.input_bytes().data(), block);
       check_mpi(MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, output.data(), block, MPI_BYTE,
                               communicator_),
                 "MPI_Allgather");
@@ -165,11 +165,11 @@ std::size_t MpiBackend::receive(int peer, Lane lane, std::span<std::byte> bytes)
   return size;
 }
 
-std::unique_ptr<Transport> make_mpi_transport(const Roster& roster,
+std::unique_ptr<Transport> make_mpi_transport(const RankMap& rank_map,
                                               std::unique_ptr<MpiBackend> backend,
                                               const TransportTuning& tuning,
                                               std::size_t chunk_limit, bool reproducible) {
-  return std::make_unique<MpiTransport>(roster, std::move(backend), tuning, chunk_limit,
+  return std::make_unique<MpiTransport>(rank_map, std::move(backend), tuning, chunk_limit,
                                         reproducible);
 }
 

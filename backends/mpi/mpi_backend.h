@@ -38,7 +38,7 @@ class MpiBackend : public Backend {
 };
 
 /// Adds MPI's own collectives, where they keep Tutti's rules.
-std::unique_ptr<Transport> make_mpi_transport(const Roster& roster,
+std::unique_ptr<Transport> make_mpi_transport(const RankMap& rank_map,
                                               std::unique_ptr<MpiBackend> backend,
                                               const TransportTuning& tuning,
                                               std::size_t chunk_limit, bool reproducible);

@@ -52,14 +52,14 @@ class World : public MpiWorld {
     return all;
   }
 
-  std::unique_ptr<Backend> make_backend(const Roster& roster) override {
-    return backend_for(roster);
+  std::unique_ptr<Backend> make_backend(const RankMap& rank_map) override {
+    return backend_for(rank_map);
   }
 
-  std::unique_ptr<Transport> make_transport(const Roster& roster, std::size_t chunk_limit,
+  std::unique_ptr<Transport> make_transport(const RankMap& rank_map, std::size_t chunk_limit,
                                             bool reproducible) override {
     const TransportTuning tuning{.small_bytes = 16 << 10, .driving = driving()};
-    return make_mpi_transport(roster, backend_for(roster), tuning.limited_to(chunk_limit),
+    return make_mpi_transport(rank_map, backend_for(rank_map), tuning.limited_to(chunk_limit),
                               chunk_limit, reproducible);
   }
 
@@ -83,13 +83,13 @@ class World : public MpiWorld {
          timeout.count());
   }
 
-  std::unique_ptr<MpiBackend> backend_for(const Roster& roster) {
+  std::unique_ptr<MpiBackend> backend_for(const RankMap& rank_map) {
     MPI_Group all = MPI_GROUP_NULL;
     MPI_Group members = MPI_GROUP_NULL;
     MPI_Comm_group(handle_.get(), &all);
-    MPI_Group_incl(all, roster.size(), roster.members.data(), &members);
+    MPI_Group_incl(all, rank_map.size(), rank_map.members.data(), &members);
     MPI_Comm communicator = MPI_COMM_NULL;
-    const int tag = static_cast<int>(roster.id % 32768);  // The least that MPI must allow.
+    const int tag = static_cast<int>(rank_map.id % 32768);  // The least that MPI must allow.
     const int code = MPI_Comm_create_group(handle_.get(), members, tag, &communicator);
     MPI_Group_free(&members);
     MPI_Group_free(&all);

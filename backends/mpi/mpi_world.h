@@ -6,7 +6,7 @@
 
 #include <tutti/backend.h>
 
-#include "core/transport/roster.h"
+#include "core/transport/rank_map.h"
 #include "core/transport/transport.h"
 
 namespace tutti::detail {
@@ -18,10 +18,10 @@ class MpiWorld {
 
   /// For start-up.
   virtual std::vector<std::string> all_gather(const std::string& mine, Seconds timeout) = 0;
-  /// These two are collective over `roster`, and block: all its ranks must be known to come.
-  virtual std::unique_ptr<Backend> make_backend(const Roster& roster) = 0;
-  virtual std::unique_ptr<Transport> make_transport(const Roster& roster, std::size_t chunk_limit,
-                                                    bool reproducible) = 0;
+  /// These two are collective over `rank_map`, and block: all its ranks must be known to come.
+  virtual std::unique_ptr<Backend> make_backend(const RankMap& rank_map) = 0;
+  virtual std::unique_ptr<Transport> make_transport(const RankMap& rank_map,
+                                                    std::size_t chunk_limit, bool reproducible) = 0;
   /// What MPI's level of thread support allows.
   virtual Driving driving() const = 0;
 };

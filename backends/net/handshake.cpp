@@ -68,37 +68,37 @@ std::string to_hex(std::string_view bytes) {
 
 std::string derive_key(std::string_view material) { return hash(material, {}); }
 
-Admission introduce(int socket, const std::string& key, Claim claim, Patience& patience) {
-  const std::optional<std::string> greeting = receive_exactly(socket, kGreetingSize, patience);
+Admission introduce(int socket, const std::string& key, Claim claim, Deadline& deadline) {
+  const std::optional<std::string> greeting = receive_exactly(socket, kGreetingSize, deadline);
   if (!greeting) return Admission::NoAnswer;
   if (!greeting->starts_with(kMagic)) return Admission::NotTutti;
   const std::string statement = pack(claim.rank, claim.detail) + random_bytes(kNonceSize);
   const std::string transcript = *greeting + statement;
   send_short(socket, statement + proof(key, "caller", transcript));
-  const std::optional<std::string> reply = receive_exactly(socket, kProofSize, patience);
+  const std::optional<std::string> reply = receive_exactly(socket, kProofSize, deadline);
   if (!reply) return Admission::NoAnswer;
   return proofs_match(proof(key, "listener", transcript), *reply) ? Admission::Granted
                                                                   : Admission::Refused;
 }
 
-std::optional<Doorkeeper::Guest> Doorkeeper::admit(Patience& patience) {
+std::optional<Acceptor::Accepted> Acceptor::accept(Deadline& deadline) {
   do {
     std::erase_if(callers_, [](const Caller& caller) { return !caller.socket; });
     std::vector<pollfd> watched;
     watched.reserve(callers_.size() + 1);
     for (const Caller& caller : callers_) watched.push_back({caller.socket.get(), POLLIN, 0});
     watched.push_back({listener_.get(), POLLIN, 0});
-    if (!patience.await(watched)) break;
+    if (!deadline.await(watched)) break;
     for (std::size_t index = 0; index < callers_.size(); ++index) {
       if (watched[index].revents == 0) continue;
-      if (std::optional<Guest> guest = hear(callers_[index])) return guest;
+      if (std::optional<Accepted> accepted = hear(callers_[index])) return accepted;
     }
     if (watched.back().revents != 0) greet();
-  } while (!patience.is_spent());
+  } while (!deadline.has_expired());
   return std::nullopt;
 }
 
-void Doorkeeper::greet() {
+void Acceptor::greet() {
   Descriptor socket = accept_from(listener_.get());
   if (!socket) return;
   if (callers_.size() >= kMostCallers) callers_.pop_front();
@@ -107,7 +107,7 @@ void Doorkeeper::greet() {
   callers_.push_back({std::move(socket), std::move(greeting)});
 }
 
-std::optional<Doorkeeper::Guest> Doorkeeper::hear(Caller& caller) {
+std::optional<Acceptor::Accepted> Acceptor::hear(Caller& caller) {
   std::array<char, kSignedSize + kProofSize> bytes{};
   std::string& transcript = caller.transcript;
   const ssize_t size =
@@ -119,17 +119,17 @@ std::optional<Doorkeeper::Guest> Doorkeeper::hear(Caller& caller) {
   transcript.append(bytes.data(), size);
   if (transcript.size() < bytes.size()) return std::nullopt;
 
-  Guest guest{std::move(caller.socket), {}};
+  Accepted accepted{std::move(caller.socket), {}};
   if (!proofs_match(proof(key_, "caller", transcript),
                     std::string_view(transcript).substr(kSignedSize))) {
     ++refusals_;
-    send_short(guest.socket.get(), std::string(kProofSize, '\0'));
+    send_short(accepted.socket.get(), std::string(kProofSize, '\0'));
     return std::nullopt;
   }
-  send_short(guest.socket.get(), proof(key_, "listener", transcript));
+  send_short(accepted.socket.get(), proof(key_, "listener", transcript));
   WireReader(std::string_view(transcript).substr(kGreetingSize))
-      .unpack(guest.claim.rank, guest.claim.detail);
-  return guest;
+      .unpack(accepted.claim.rank, accepted.claim.detail);
+  return accepted;
 }
 
 }  // namespace tutti::detail

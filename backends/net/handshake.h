@@ -33,21 +33,21 @@ enum class Admission { Granted, Refused, NotTutti, NoAnswer };
 
 /// The caller's side.
 TUTTI_INTERNAL Admission introduce(int socket, const std::string& key, Claim claim,
-                                   Patience& patience);
+                                   Deadline& deadline);
 
 /// The listener's side. Handshakes run side by side, so a silent stranger holds nobody up.
-class TUTTI_INTERNAL Doorkeeper {
+class TUTTI_INTERNAL Acceptor {
  public:
-  struct Guest {
+  struct Accepted {
     Descriptor socket;
     Claim claim;
   };
 
-  Doorkeeper(Descriptor listener, std::string key)
+  Acceptor(Descriptor listener, std::string key)
       : listener_(std::move(listener)), key_(std::move(key)) {}
 
   /// The next caller that proves the key, or nothing once the time is up.
-  std::optional<Guest> admit(Patience& patience);
+  std::optional<Accepted> accept(Deadline& deadline);
   /// How many callers have had another key.
   int refusals() const { return refusals_; }
 
@@ -58,7 +58,7 @@ class TUTTI_INTERNAL Doorkeeper {
   };
 
   void greet();
-  std::optional<Guest> hear(Caller& caller);
+  std::optional<Accepted> hear(Caller& caller);
 
   Descriptor listener_;
   std::string key_;

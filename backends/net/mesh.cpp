@@ -13,20 +13,20 @@ namespace {
 /// A host may list addresses that lead nowhere from here.
 constexpr Seconds kTimePerAddress(3);
 
-/// Each rank calls the lower ranks and then admits the higher ones, so no two wait for each other.
+/// Each rank calls the lower ranks and then accepts the higher ones, so no two wait for each other.
 class MeshBuilder {
  public:
   MeshBuilder(const SetUp& set_up, const MeshShape& shape)
       : set_up_(set_up),
         shape_(shape),
-        roster_(set_up.roster),
-        patience_(set_up.timeout, set_up.check),
-        sockets_(roster_.size() * shape.connections_per_pair) {}
+        rank_map_(set_up.rank_map),
+        deadline_(set_up.timeout, set_up.check),
+        sockets_(rank_map_.size() * shape.connections_per_pair) {}
 
   std::vector<Descriptor> build() {
     const std::string unix_name = "tutti-" + to_hex(random_bytes(16));
     std::map<bool, std::vector<int>> callers;  // By whether they come through the Unix socket.
-    for (int peer = roster_.rank + 1; peer < roster_.size(); ++peer) {
+    for (int peer = rank_map_.rank + 1; peer < rank_map_.size(); ++peer) {
       if (includes(peer)) callers[uses_unix(peer)].push_back(peer);
     }
     std::map<bool, Descriptor> listeners;
@@ -35,13 +35,13 @@ class MeshBuilder {
     const int port =
         callers.contains(false) ? Address::local_end(listeners[false].get()).port() : 0;
 
-    const std::vector<std::string> doors = set_up_.all_gather(pack(unix_name, port));
-    key_ = derive_key(pack(set_up_.network.key, doors));  // Good for this mesh alone.
-    for (int peer = 0; peer < roster_.rank; ++peer) {
-      if (includes(peer)) call(peer, addresses_of(peer, doors[peer]));
+    const std::vector<std::string> endpoints = set_up_.all_gather(pack(unix_name, port));
+    key_ = derive_key(pack(set_up_.network.key, endpoints));  // Good for this mesh alone.
+    for (int peer = 0; peer < rank_map_.rank; ++peer) {
+      if (includes(peer)) call(peer, addresses_of(peer, endpoints[peer]));
     }
-    // Callers go through the lower ranks in order, so either door may be served first.
-    for (auto& [is_unix, peers] : callers) admit(std::move(listeners[is_unix]), peers);
+    // Callers go through the lower ranks in order, so either listener may be served first.
+    for (auto& [is_unix, peers] : callers) accept(std::move(listeners[is_unix]), peers);
     return std::move(sockets_);
   }
 
@@ -63,13 +63,13 @@ class MeshBuilder {
     return listener;
   }
 
-  std::vector<Address> addresses_of(int peer, const std::string& door) const {
+  std::vector<Address> addresses_of(int peer, const std::string& endpoint) const {
     std::string unix_name;
     int port = 0;
-    WireReader(door).unpack(unix_name, port);
+    WireReader(endpoint).unpack(unix_name, port);
     if (uses_unix(peer)) return {Address::unix_socket(unix_name)};
     std::vector<Address> addresses;
-    for (const std::string& host : set_up_.network.addresses[roster_.members[peer]]) {
+    for (const std::string& host : set_up_.network.addresses[rank_map_.members[peer]]) {
       if (const auto address = Address::numeric(host, port)) addresses.push_back(*address);
     }
     return addresses;
@@ -78,8 +78,8 @@ class MeshBuilder {
   void call(int peer, std::vector<Address> addresses) {
     for (int index = 0; index < shape_.connections_per_pair; ++index) {
       while (!try_call(peer, index, addresses)) {
-        if (addresses.empty() || patience_.is_spent()) give_up_on(peer, addresses);
-        patience_.pause();
+        if (addresses.empty() || deadline_.has_expired()) give_up_on(peer, addresses);
+        deadline_.pause();
       }
     }
   }
@@ -88,10 +88,10 @@ class MeshBuilder {
   bool try_call(int peer, int index, std::vector<Address>& addresses) {
     std::size_t refusals = 0;
     for (Address& address : addresses) {
-      Patience briefly = patience_.at_most(kTimePerAddress);
+      Deadline briefly = deadline_.at_most(kTimePerAddress);
       Descriptor opened = connect_to(address, briefly);
       if (!opened) continue;
-      const Admission answer = introduce(opened.get(), key_, {roster_.rank, index}, patience_);
+      const Admission answer = introduce(opened.get(), key_, {rank_map_.rank, index}, deadline_);
       refusals += answer == Admission::Refused;
       if (answer != Admission::Granted) continue;
       socket(peer, index) = std::move(opened);
@@ -102,8 +102,8 @@ class MeshBuilder {
     throw Error(
         ErrorKind::Startup,
         fmt::format("rank {} has another secret than rank {}. Give all ranks the same TUTTI_TOKEN.",
-                    roster_.members[roster_.rank], roster_.members[peer]),
-        {roster_.members[roster_.rank], roster_.members[peer]});
+                    rank_map_.members[rank_map_.rank], rank_map_.members[peer]),
+        {rank_map_.members[rank_map_.rank], rank_map_.members[peer]});
   }
 
   [[noreturn]] void give_up_on(int peer, const std::vector<Address>& addresses) const {
@@ -112,44 +112,44 @@ class MeshBuilder {
     throw Error(ErrorKind::Startup,
                 fmt::format("rank {} cannot reach rank {} at {}. Check the firewall, or name the "
                             "network between the hosts in TUTTI_INTERFACE.",
-                            roster_.members[roster_.rank], roster_.members[peer],
+                            rank_map_.members[rank_map_.rank], rank_map_.members[peer],
                             tried.empty() ? "any address" : tried),
-                {roster_.members[peer]});
+                {rank_map_.members[peer]});
   }
 
-  void admit(Descriptor listener, const std::vector<int>& peers) {
-    Doorkeeper door(std::move(listener), key_);
+  void accept(Descriptor listener, const std::vector<int>& peers) {
+    Acceptor acceptor(std::move(listener), key_);
     // A caller makes its connections in order, so its last one completes it.
     const auto is_in = [&](int peer) {
       return static_cast<bool>(socket(peer, shape_.connections_per_pair - 1));
     };
     while (!std::all_of(peers.begin(), peers.end(), is_in)) {
-      std::optional<Doorkeeper::Guest> guest = door.admit(patience_);
-      if (!guest) {
+      std::optional<Acceptor::Accepted> accepted = acceptor.accept(deadline_);
+      if (!accepted) {
         std::vector<int> missing;
         for (const int peer : peers) {
-          if (!is_in(peer)) missing.push_back(roster_.members[peer]);
+          if (!is_in(peer)) missing.push_back(rank_map_.members[peer]);
         }
         std::sort(missing.begin(), missing.end());
         throw Error(ErrorKind::Startup,
                     fmt::format("{} did not connect to rank {} within {:g} s. Check the firewall, "
                                 "or name the network between the hosts in TUTTI_INTERFACE.",
-                                name_ranks(missing), roster_.members[roster_.rank],
-                                patience_.limit().count()),
+                                name_ranks(missing), rank_map_.members[rank_map_.rank],
+                                deadline_.limit().count()),
                     missing);
       }
-      const auto [peer, index] = guest->claim;
+      const auto [peer, index] = accepted->claim;
       if (std::binary_search(peers.begin(), peers.end(), peer) && index >= 0 &&
           index < shape_.connections_per_pair) {
-        socket(peer, index) = std::move(guest->socket);
+        socket(peer, index) = std::move(accepted->socket);
       }
     }
   }
 
   const SetUp& set_up_;
   const MeshShape& shape_;
-  const Roster& roster_;
-  Patience patience_;
+  const RankMap& rank_map_;
+  Deadline deadline_;
   std::string key_;
   std::vector<Descriptor> sockets_;
 };

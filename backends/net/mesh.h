@@ -8,7 +8,7 @@
 #include <tutti/options.h>
 
 #include "core/base/descriptor.h"
-#include "core/transport/roster.h"
+#include "core/transport/rank_map.h"
 
 namespace tutti::detail {
 
@@ -25,14 +25,14 @@ struct Network {
 /// A group that is being set up.
 struct SetUp {
   const Network& network;
-  Roster roster;
+  RankMap rank_map;
   AllGather all_gather;
   /// Throws if the job has failed meanwhile.
   std::function<void()> check;
   Seconds timeout;
 
-  int host_of(int rank) const { return network.hosts[roster.members[rank]]; }
-  bool is_on_my_host(int rank) const { return host_of(rank) == host_of(roster.rank); }
+  int host_of(int rank) const { return network.hosts[rank_map.members[rank]]; }
+  bool is_on_my_host(int rank) const { return host_of(rank) == host_of(rank_map.rank); }
 };
 
 struct MeshShape {

@@ -36,27 +36,27 @@ bool is_another_user(int socket) {
   return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 || peer.uid != geteuid();
 }
 
-bool can_go_on(ssize_t moved, int socket, short event, Patience& patience) {
+bool can_go_on(ssize_t moved, int socket, short event, Deadline& deadline) {
   if (moved >= 0) return moved > 0;
-  return (errno == EAGAIN || errno == EINTR) && patience.await(socket, event);
+  return (errno == EAGAIN || errno == EINTR) && deadline.await(socket, event);
 }
 
 }  // namespace
 
-bool Patience::await(std::span<pollfd> watched) {
+bool Deadline::await(std::span<pollfd> watched) {
   while (poll(watched.data(), watched.size(), 50) <= 0) {
     if (check_) check_();
-    if (is_spent()) return false;
+    if (has_expired()) return false;
   }
   return true;
 }
 
-bool Patience::await(int socket, short events) {
+bool Deadline::await(int socket, short events) {
   pollfd watched{socket, events, 0};
   return await({&watched, 1});
 }
 
-void Patience::pause() {
+void Deadline::pause() {
   if (check_) check_();
   pauses_ = std::min(pauses_ + 1, 200);
   std::this_thread::sleep_for(std::chrono::microseconds(250 * pauses_));
@@ -83,14 +83,14 @@ Descriptor accept_from(int listener) {
   return accepted;
 }
 
-Descriptor connect_to(const Address& address, Patience& patience) {
+Descriptor connect_to(const Address& address, Deadline& deadline) {
   Descriptor opened = open_socket(address.family());
   if (!opened) return {};
   const int socket = opened.get();
   if (connect(socket, address.get(), address.size()) != 0) {
     int error = 0;
     socklen_t size = sizeof error;
-    if ((errno != EINPROGRESS && errno != EINTR) || !patience.await(socket, POLLOUT) ||
+    if ((errno != EINPROGRESS && errno != EINTR) || !deadline.await(socket, POLLOUT) ||
         getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &size) != 0 || error != 0) {
       return {};
     }
@@ -101,31 +101,31 @@ Descriptor connect_to(const Address& address, Patience& patience) {
   return opened;
 }
 
-bool send_all(int socket, std::string_view bytes, Patience& patience) {
+bool send_all(int socket, std::string_view bytes, Deadline& deadline) {
   while (!bytes.empty()) {
     const ssize_t sent = send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
-    if (!can_go_on(sent, socket, POLLOUT, patience)) return false;
+    if (!can_go_on(sent, socket, POLLOUT, deadline)) return false;
     bytes.remove_prefix(std::max<ssize_t>(sent, 0));
   }
   return true;
 }
 
-std::optional<std::string> receive_exactly(int socket, std::size_t size, Patience& patience) {
+std::optional<std::string> receive_exactly(int socket, std::size_t size, Deadline& deadline) {
   std::string bytes(size, '\0');
   for (std::size_t filled = 0; filled < size;) {
     const ssize_t received = recv(socket, bytes.data() + filled, size - filled, MSG_DONTWAIT);
-    if (!can_go_on(received, socket, POLLIN, patience)) return std::nullopt;
+    if (!can_go_on(received, socket, POLLIN, deadline)) return std::nullopt;
     filled += std::max<ssize_t>(received, 0);
   }
   return bytes;
 }
 
-std::optional<std::string> receive_text(int socket, std::size_t longest, Patience& patience) {
+std::optional<std::string> receive_text(int socket, std::size_t longest, Deadline& deadline) {
   const std::optional<std::string> prefix =
-      receive_exactly(socket, sizeof(std::uint64_t), patience);
+      receive_exactly(socket, sizeof(std::uint64_t), deadline);
   if (!prefix) return std::nullopt;
   const auto size = WireReader(*prefix).next<std::uint64_t>();
-  return size > longest ? std::nullopt : receive_exactly(socket, size, patience);
+  return size > longest ? std::nullopt : receive_exactly(socket, size, deadline);
 }
 
 }  // namespace tutti::detail

@@ -16,18 +16,18 @@
 
 namespace tutti::detail {
 
-/// How long to keep waiting.
-class TUTTI_INTERNAL Patience {
+/// Bounds a wait. Time in which this process was suspended does not count.
+class TUTTI_INTERNAL Deadline {
  public:
   /// `check` is called several times a second, and throws to give up early.
-  explicit Patience(Seconds limit, std::function<void()> check = {})
+  explicit Deadline(Seconds limit, std::function<void()> check = {})
       : limit_(limit), check_(std::move(check)) {}
 
   Seconds limit() const { return limit_; }
-  bool is_spent() { return clock_.elapsed() > limit_; }
+  bool has_expired() { return clock_.elapsed() > limit_; }
   /// For one step, which may take `limit` at most.
-  Patience at_most(Seconds limit) {
-    return Patience(std::min(limit, limit_ - clock_.elapsed()), check_);
+  Deadline at_most(Seconds limit) {
+    return Deadline(std::min(limit, limit_ - clock_.elapsed()), check_);
   }
 
   /// True once one of the events has happened, false once the time is up.
@@ -48,14 +48,14 @@ TUTTI_INTERNAL Descriptor listen_on(const Address& address);
 /// Empty if nobody is waiting.
 Descriptor accept_from(int listener);
 /// Empty if nobody listens there, or the time is up.
-TUTTI_INTERNAL Descriptor connect_to(const Address& address, Patience& patience);
+TUTTI_INTERNAL Descriptor connect_to(const Address& address, Deadline& deadline);
 
 /// These give up, returning false or nothing, if the connection ends or the time is up.
-TUTTI_INTERNAL bool send_all(int socket, std::string_view bytes, Patience& patience);
+TUTTI_INTERNAL bool send_all(int socket, std::string_view bytes, Deadline& deadline);
 TUTTI_INTERNAL std::optional<std::string> receive_exactly(int socket, std::size_t size,
-                                                          Patience& patience);
+                                                          Deadline& deadline);
 /// What `pack(text)` made. It gives up on a text longer than `longest`.
 TUTTI_INTERNAL std::optional<std::string> receive_text(int socket, std::size_t longest,
-                                                       Patience& patience);
+                                                       Deadline& deadline);
 
 }  // namespace tutti::detail

@@ -1,4 +1,4 @@
-// The path of ordinary buffers: they stream through the board's slots.
+// The path of ordinary buffers: they stream through the slots of the double buffer.
 #include <algorithm>
 
 #include "backends/shm/shm_transport.h"
@@ -13,14 +13,14 @@ constexpr std::size_t kSmallestChunk = 16 << 10;
 /// A part takes three steps: ranks post it, its owner combines it, and they fetch the result. The
 /// owner writes that over what it has read, so each cache line crosses once in each direction.
 Task ShmTransport::reduce_in_chunks(const Call& call) {
-  const int rank = roster().rank;
-  const int size = roster().size();
+  const int rank = rank_map().rank;
+  const int size = rank_map().size();
   const Slices slices(call, size);
   const std::size_t parts = slices.parts(part_bytes_);
   const auto part_of = [&](int owner, std::size_t index) {
     return slices[owner].part(index, part_bytes_);
   };
-  const auto place_in = [&](Board::Slot& slot, int owner) {
+  const auto place_in = [&](DoubleBuffer::Slot& slot, int owner) {
     return slot.data() + owner * part_bytes_;
   };
   const std::byte* input = call.input_bytes().data();
@@ -29,7 +29,7 @@ Task ShmTransport::reduce_in_chunks(const Call& call) {
   for (std::size_t index = 0; index < parts + 2; ++index) {
     for (int peer = 0; peer < size; ++peer) {
       if (peer == rank) continue;
-      std::byte* place = place_in(board_.next(), peer);
+      std::byte* place = place_in(slots_.next(), peer);
       const Extent done =
           index >= 2 && call.gives_all_to(rank) ? part_of(peer, index - 2) : Extent{};
       const Extent next = part_of(peer, index);
@@ -42,7 +42,7 @@ Task ShmTransport::reduce_in_chunks(const Call& call) {
       targets_.clear();
       if (std::byte* own = result_of(call, rank, mine)) targets_.push_back(own);
       for (int peer = 0; peer < size; ++peer) {
-        std::byte* place = place_in(board_.posted(peer), rank);
+        std::byte* place = place_in(slots_.posted(peer), rank);
         sources_[peer] = peer == rank ? input + mine.offset : place;
         if (peer != rank && call.gives_all_to(peer)) targets_.push_back(place);
       }
@@ -55,8 +55,8 @@ Task ShmTransport::reduce_in_chunks(const Call& call) {
 
 /// Broadcast and all-gather: a rank posts its block once, however many read it.
 Task ShmTransport::share_in_chunks(const Call& call) {
-  const int rank = roster().rank;
-  const int size = roster().size();
+  const int rank = rank_map().rank;
+  const int size = rank_map().size();
   std::vector<Extent> blocks(size);
   if (call.kind == CollectiveKind::Broadcast) {
     blocks[call.root] = {0, call.output.size_bytes()};
@@ -72,14 +72,14 @@ Task ShmTransport::share_in_chunks(const Call& call) {
   for (std::size_t index = 0; index < divide_up(longest, chunk); ++index) {
     const std::span<const std::byte> mine =
         Extent{0, blocks[rank].size}.part(index, chunk).of(call.input_bytes());
-    copy_bytes(board_.next().data(), mine.data(), mine.size());
-    board_.post();
+    copy_bytes(slots_.next().data(), mine.data(), mine.size());
+    slots_.post();
     copy_bytes(blocks[rank].part(index, chunk).of(call.output_bytes()).data(), mine.data(),
                mine.size());
-    co_await until([this] { return board_.have_all_posted(); });
+    co_await until([this] { return slots_.have_all_posted(); });
     for (int peer = 0; peer < size; ++peer) {
       const std::span<std::byte> theirs = blocks[peer].part(index, chunk).of(call.output_bytes());
-      if (peer != rank) copy_bytes(theirs.data(), board_.posted(peer).data(), theirs.size());
+      if (peer != rank) copy_bytes(theirs.data(), slots_.posted(peer).data(), theirs.size());
     }
   }
 }

@@ -94,7 +94,7 @@ std::string trouble_in(const std::function<void()>& action) {
   }
 }
 
-void throw_if_any(const std::vector<std::string>& troubles, const Roster& group) {
+void throw_if_any(const std::vector<std::string>& troubles, const RankMap& group) {
   for (int rank = 0; rank < group.size(); ++rank) {
     if (troubles[rank].empty()) continue;
     throw NoSharedMemory(
@@ -129,7 +129,7 @@ void Segment::make_private() noexcept {
 }
 
 SegmentSource::SegmentSource(const SetUp& set_up)
-    : group_(set_up.roster), all_gather_(set_up.all_gather), neighbours_{group_.id, 0, {}} {
+    : group_(set_up.rank_map), all_gather_(set_up.all_gather), neighbours_{group_.id, 0, {}} {
   int first = -1;
   for (int rank = 0; rank < group_.size(); ++rank) {
     if (!set_up.is_on_my_host(rank)) continue;

@@ -47,15 +47,15 @@ class SegmentSource {
   explicit SegmentSource(const SetUp& set_up);
 
   /// The group's ranks on this host.
-  const Roster& neighbours() const { return neighbours_; }
+  const RankMap& neighbours() const { return neighbours_; }
 
   /// If any rank of the group cannot have its part, all throw `NoSharedMemory`.
   std::shared_ptr<Segment> create(std::size_t part_bytes);
 
  private:
-  Roster group_;
+  RankMap group_;
   AllGather all_gather_;
-  Roster neighbours_;
+  RankMap neighbours_;
   std::vector<Descriptor> sockets_;  ///< From the first rank to the others, or to the first.
 };
 

@@ -26,7 +26,7 @@ std::unique_ptr<ShmTransport> ShmTransport::create(const SetUp& set_up, std::siz
   const std::size_t slot_bytes =
       round_up(std::max(part_bytes * size, payload_limit(tuning, size)), 2 * kCacheLine);
   const std::shared_ptr<Segment> segment =
-      source.create(Rings::bytes_per_rank(size) + Board::bytes_per_rank(slot_bytes));
+      source.create(Rings::bytes_per_rank(size) + DoubleBuffer::bytes_per_rank(slot_bytes));
   return std::unique_ptr<ShmTransport>(
       new ShmTransport(std::move(source), segment, tuning, part_bytes, slot_bytes));
 }
@@ -39,22 +39,22 @@ ShmTransport::ShmTransport(SegmentSource source, const std::shared_ptr<Segment>&
           std::make_unique<Rings>(segment, source.neighbours().rank, source.neighbours().size()),
           tuning),
       source_(std::move(source)),
-      board_(*segment, Rings::bytes_per_rank(roster().size()), slot_bytes, roster().rank,
-             roster().size(), static_cast<Rings&>(backend()).doorbell()),
+      slots_(*segment, Rings::bytes_per_rank(rank_map().size()), slot_bytes, rank_map().rank,
+             rank_map().size(), static_cast<Rings&>(backend()).doorbell()),
       part_bytes_(part_bytes),
-      sources_(roster().size()) {}
+      sources_(rank_map().size()) {}
 
 std::shared_ptr<void> ShmTransport::allocate(std::size_t bytes) {
   if (bytes == 0) return nullptr;
   std::shared_ptr<void> memory = allocate_private(bytes);  // Refuses what the machine cannot hold.
   try {
     const std::shared_ptr<Segment> segment = source_.create(bytes);
-    std::byte* own_part = segment->part(roster().rank);
+    std::byte* own_part = segment->part(rank_map().rank);
     std::erase_if(allocations_, [](const Allocation& old) { return old.segment.expired(); });
     allocations_.push_back({++allocations_made_, {own_part, bytes}, segment});
     return {segment, own_part};
   } catch (const NoSharedMemory& error) {
-    if (error.ranks() == std::vector{roster().members[roster().rank]}) {
+    if (error.ranks() == std::vector{rank_map().members[rank_map().rank]}) {
       log(Severity::Warning, cause_of(error) + ". This buffer works, but calls on it copy.");
     }
     return memory;
@@ -68,12 +68,12 @@ void ShmTransport::abort() noexcept {
   }
 }
 
-Task ShmTransport::exchange(Letter letter, std::span<const std::byte> payload) {
-  Letter& outgoing = board_.next().letter;
+Task ShmTransport::exchange(CallHeader header, std::span<const std::byte> payload) {
+  CallHeader& outgoing = slots_.next().header;
   copy_bytes(reinterpret_cast<std::byte*>(&outgoing + 1), payload.data(), payload.size());
-  outgoing = letter;
+  outgoing = header;
   co_await step();
-  for (int rank = 0; rank < roster().size(); ++rank) letters_[rank] = &board_.posted(rank).letter;
+  for (int rank = 0; rank < rank_map().size(); ++rank) headers_[rank] = &slots_.posted(rank).header;
 }
 
 std::span<const std::byte> ShmTransport::announce(const Call& call) {

@@ -6,14 +6,14 @@
 #include <memory>
 #include <vector>
 
-#include "backends/shm/board.h"
+#include "backends/shm/double_buffer.h"
 #include "backends/shm/rings.h"
 #include "backends/shm/segment.h"
 #include "core/transport/transport.h"
 
 namespace tutti::detail {
 
-/// Collectives among the ranks of one host, by three paths: tiny messages ride in their letters,
+/// Collectives among the ranks of one host, by three paths: tiny messages ride in their headers,
 /// ordinary buffers stream through cache-sized slots, and `allocate`d ones are used where they lie.
 class ShmTransport : public Transport {
  public:
@@ -21,7 +21,7 @@ class ShmTransport : public Transport {
   static std::unique_ptr<ShmTransport> create(const SetUp& set_up, std::size_t chunk_limit);
 
   std::shared_ptr<void> allocate(std::size_t bytes) override;
-  std::uint64_t moves() const override { return Transport::moves() + board_.moves(); }
+  std::uint64_t moves() const override { return Transport::moves() + slots_.moves(); }
   void abort() noexcept override;
 
  private:
@@ -41,14 +41,14 @@ class ShmTransport : public Transport {
   ShmTransport(SegmentSource source, const std::shared_ptr<Segment>& segment,
                const TransportTuning& tuning, std::size_t part_bytes, std::size_t slot_bytes);
 
-  Task exchange(Letter letter, std::span<const std::byte> payload) override;
+  Task exchange(CallHeader header, std::span<const std::byte> payload) override;
   std::span<const std::byte> announce(const Call& call) override;
   Task transfer(const Call& call) override;
 
   /// Posts this rank's slot and waits for all others.
   auto step() {
-    board_.post();
-    return until([this] { return board_.have_all_posted(); });
+    slots_.post();
+    return until([this] { return slots_.have_all_posted(); });
   }
 
   // In zero_copy.cpp.
@@ -63,7 +63,7 @@ class ShmTransport : public Transport {
   Task share_in_chunks(const Call& call);
 
   SegmentSource source_;
-  Board board_;
+  DoubleBuffer slots_;
   /// A slot holds one part for each rank.
   std::size_t part_bytes_;
 

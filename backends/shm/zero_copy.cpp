@@ -32,9 +32,9 @@ void ShmTransport::expose(Role role, ConstView view) {
 bool ShmTransport::find_peers(Role role) {
   if (!exposed_[role]) return false;
   peer_views_[role].clear();
-  for (int rank = 0; rank < roster().size(); ++rank) {
+  for (int rank = 0; rank < rank_map().size(); ++rank) {
     Place place;
-    std::memcpy(&place, letters_[rank]->payload().data() + role * sizeof place, sizeof place);
+    std::memcpy(&place, headers_[rank]->payload().data() + role * sizeof place, sizeof place);
     if (place.allocation != places_[role].allocation) return false;
     peer_views_[role].push_back(exposed_[role]->part(rank) + place.offset);
   }
@@ -47,7 +47,7 @@ Task ShmTransport::work_in_place(const Call& call) {
   } else if (call.reduces()) {
     reduce_in_place(call);
   } else {
-    collect(call, roster().rank, peer_views_[kInput]);
+    collect(call, rank_map().rank, peer_views_[kInput]);
   }
   co_await step();  // Until then, a peer may still be using this rank's buffer.
   exposed_ = {};
@@ -55,11 +55,11 @@ Task ShmTransport::work_in_place(const Call& call) {
 
 /// Combines this rank's slice of all buffers, and writes it to each rank that wants it.
 void ShmTransport::reduce_in_place(const Call& call) {
-  const int rank = roster().rank;
-  const Extent mine = Slices(call, roster().size())[rank];
+  const int rank = rank_map().rank;
+  const Extent mine = Slices(call, rank_map().size())[rank];
   targets_.clear();
   if (std::byte* own = result_of(call, rank, mine)) targets_.push_back(own);
-  for (int peer = 0; peer < roster().size(); ++peer) {
+  for (int peer = 0; peer < rank_map().size(); ++peer) {
     std::byte* slice = peer_views_[kInput][peer] + mine.offset;
     sources_[peer] = slice;
     if (peer != rank && call.gives_all_to(peer)) targets_.push_back(slice);
@@ -68,7 +68,7 @@ void ShmTransport::reduce_in_place(const Call& call) {
 }
 
 void ShmTransport::update_in_place(const Call& call) {
-  const int rank = roster().rank;
+  const int rank = rank_map().rank;
   const std::size_t begin = rank * call.count;
   const std::vector<std::byte*>& weights = peer_views_[kWeights];
   alignas(kCacheLine) std::array<float, kUpdateTile> gradients;
@@ -77,7 +77,7 @@ void ShmTransport::update_in_place(const Call& call) {
   for (std::size_t first = begin; first < begin + call.count; first += kUpdateTile) {
     const std::size_t count = std::min(kUpdateTile, begin + call.count - first);
     const std::size_t offset = first * sizeof(float);
-    for (int peer = 0; peer < roster().size(); ++peer)
+    for (int peer = 0; peer < rank_map().size(); ++peer)
       sources_[peer] = peer_views_[kInput][peer] + offset;
     reduce(call.reduction(), sources_, {&tile, 1}, count);
     call.update->tile(first, {gradients.data(), count});

@@ -39,16 +39,16 @@ void check_backend(const std::string& name, const Launch& launch, int hosts) {
 
 int count_hosts(const SetUp& set_up) {
   std::set<int> hosts;
-  for (int rank = 0; rank < set_up.roster.size(); ++rank) hosts.insert(set_up.host_of(rank));
+  for (int rank = 0; rank < set_up.rank_map.size(); ++rank) hosts.insert(set_up.host_of(rank));
   return static_cast<int>(hosts.size());
 }
 
 }  // namespace
 
 Connector::Connector(const Launch& launch, const InitOptions& options, Settings settings,
-                     const Census& census, GpuPlan gpus, std::shared_ptr<MpiWorld> mpi)
+                     const Topology& topology, GpuPlan gpus, std::shared_ptr<MpiWorld> mpi)
     : settings_(std::move(settings)),
-      network_(census.network),
+      network_(topology.network),
       gpus_(std::move(gpus)),
       mpi_(std::move(mpi)) {
   const std::string& name = settings_.backend;
@@ -57,18 +57,18 @@ Connector::Connector(const Launch& launch, const InitOptions& options, Settings 
     if (!factory_) refuse("the factory of the backend \"{}\" is empty.", name);
     return;
   }
-  check_backend(name, launch, census.info.hosts);
-  uses_mpi_ = name == "mpi" || (name != "tcp" && launch.can_use_mpi && census.info.hosts > 1);
+  check_backend(name, launch, topology.info.hosts);
+  uses_mpi_ = name == "mpi" || (name != "tcp" && launch.can_use_mpi && topology.info.hosts > 1);
 }
 
-Connection Connector::operator()(Job& job, const Roster& roster) {
+Connection Connector::operator()(Job& job, const RankMap& rank_map) {
   Monitor& monitor = job.monitor();
   const auto check = [&monitor] {
     if (monitor.has_failed()) throw Error(monitor.failure());
   };
-  Connection connection =
-      connect_host_memory({network_, roster, job.all_gather_in(roster), check, settings_.timeout});
-  gpus_.complete(connection, job, roster);
+  Connection connection = connect_host_memory(
+      {network_, rank_map, job.all_gather_in(rank_map), check, settings_.timeout});
+  gpus_.complete(connection, job, rank_map);
   return connection;
 }
 
@@ -76,9 +76,9 @@ Connection Connector::connect_host_memory(const SetUp& set_up) {
   if (factory_) return connect_outside_backend(set_up);
   const std::string& name = settings_.backend;
   const bool names_network = name == "tcp" || name == "mpi";
-  if (set_up.roster.size() == 1) {
+  if (set_up.rank_map.size() == 1) {
     return {names_network ? name : "shm",
-            std::make_unique<Transport>(set_up.roster, nullptr, TransportTuning{})};
+            std::make_unique<Transport>(set_up.rank_map, nullptr, TransportTuning{})};
   }
   // The whole job connects first, so this never runs on only some of its ranks.
   if (uses_mpi_ && !mpi_) mpi_ = open_mpi_world();
@@ -88,12 +88,12 @@ Connection Connector::connect_host_memory(const SetUp& set_up) {
 
 Connection Connector::connect_automatically(const SetUp& set_up) {
   const int hosts = count_hosts(set_up);
-  if (hosts == set_up.roster.size()) return connect_network(set_up);
+  if (hosts == set_up.rank_map.size()) return connect_network(set_up);
   std::unique_ptr<Transport> local;
   try {
     local = ShmTransport::create(set_up, settings_.chunk_limit);
   } catch (const NoSharedMemory& error) {
-    if (set_up.roster.rank == 0) {
+    if (set_up.rank_map.rank == 0) {
       log(Severity::Warning,
           fmt::format("{}. All ranks use {} instead.", cause_of(error), uses_mpi_ ? "mpi" : "tcp"));
     }
@@ -113,18 +113,18 @@ TransportTuning Connector::network_tuning() const {
 
 Connection Connector::connect_network(const SetUp& set_up) {
   if (!uses_mpi_)
-    return {"tcp",
-            std::make_unique<Transport>(set_up.roster, make_tcp_backend(set_up), network_tuning())};
+    return {"tcp", std::make_unique<Transport>(set_up.rank_map, make_tcp_backend(set_up),
+                                               network_tuning())};
   return {.backend = "mpi",
           .transport =
-              mpi_->make_transport(set_up.roster, settings_.chunk_limit, settings_.reproducible),
+              mpi_->make_transport(set_up.rank_map, settings_.chunk_limit, settings_.reproducible),
           .sums_in_tree_order = settings_.reproducible};
 }
 
 Connection Connector::connect_two_levels(const SetUp& set_up, std::unique_ptr<Transport> local) {
   const auto is_remote = [&](int peer) { return !set_up.is_on_my_host(peer); };
   std::unique_ptr<Backend> network =
-      uses_mpi_ ? mpi_->make_backend(set_up.roster) : make_tcp_backend(set_up, is_remote);
+      uses_mpi_ ? mpi_->make_backend(set_up.rank_map) : make_tcp_backend(set_up, is_remote);
   std::unique_ptr<Transport> transport = make_two_level_transport(
       set_up, std::move(local), std::move(network), network_tuning(), settings_.reproducible);
   return {.backend = transport->backend().name(),
@@ -133,13 +133,13 @@ Connection Connector::connect_two_levels(const SetUp& set_up, std::unique_ptr<Tr
 }
 
 Connection Connector::connect_outside_backend(const SetUp& set_up) {
-  const Roster& roster = set_up.roster;
+  const RankMap& rank_map = set_up.rank_map;
   std::unique_ptr<Backend> backend =
-      factory_({roster.rank, roster.size(), settings_.reproducible, set_up.all_gather});
+      factory_({rank_map.rank, rank_map.size(), settings_.reproducible, set_up.all_gather});
   if (!backend) refuse("the factory of the backend \"{}\" returned null.", settings_.backend);
   return {.backend = backend->name(),
           .transport = std::make_unique<Transport>(
-              roster, std::move(backend), TransportTuning{}.limited_to(settings_.chunk_limit)),
+              rank_map, std::move(backend), TransportTuning{}.limited_to(settings_.chunk_limit)),
           .sums_in_tree_order = settings_.reproducible};
 }
 

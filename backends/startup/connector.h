@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "backends/bootstrap/census.h"
+#include "backends/bootstrap/topology.h"
 #include "backends/mpi/mpi_world.h"
 #include "backends/startup/gpu_plan.h"
 #include "core/comm/job.h"
@@ -14,9 +14,9 @@ class Connector {
  public:
   /// Throws if the job cannot have the backend that `settings` name.
   Connector(const Launch& launch, const InitOptions& options, Settings settings,
-            const Census& census, GpuPlan gpus, std::shared_ptr<MpiWorld> mpi);
+            const Topology& topology, GpuPlan gpus, std::shared_ptr<MpiWorld> mpi);
 
-  Connection operator()(Job& job, const Roster& roster);
+  Connection operator()(Job& job, const RankMap& rank_map);
 
  private:
   Connection connect_host_memory(const SetUp& set_up);

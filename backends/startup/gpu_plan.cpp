@@ -164,13 +164,13 @@ GpuPlan::GpuPlan(const Settings& settings, const InitOptions& options, int rank,
   }
 }
 
-void GpuPlan::complete(Connection& connection, Job& job, const Roster& roster) const {
+void GpuPlan::complete(Connection& connection, Job& job, const RankMap& rank_map) const {
   if (device_.is_cpu()) return;
-  if (backend_ == "nccl" || (uses_nccl_ && roster.size() > 1)) {
+  if (backend_ == "nccl" || (uses_nccl_ && rank_map.size() > 1)) {
     connection.backend = backend_ == "nccl" ? backend_ : connection.backend + "+nccl";
-    connection.device_path = make_nccl_path(job, roster, {device_, reproducible_, check_calls_});
+    connection.device_path = make_nccl_path(job, rank_map, {device_, reproducible_, check_calls_});
   } else {
-    connection.device_path = make_staged_path(roster, roster.id == 0 ? notice_ : "");
+    connection.device_path = make_staged_path(rank_map, rank_map.id == 0 ? notice_ : "");
   }
 }
 

@@ -18,7 +18,7 @@ class GpuPlan {
           const AllGather& all_gather);
 
   /// Gives a new group's connection its way for GPU memory.
-  void complete(Connection& connection, Job& job, const Roster& roster) const;
+  void complete(Connection& connection, Job& job, const RankMap& rank_map) const;
 
  private:
   std::string backend_;

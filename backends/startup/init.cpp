@@ -2,8 +2,8 @@
 
 #include <tutti/comm.h>
 
-#include "backends/bootstrap/census.h"
 #include "backends/bootstrap/rendezvous.h"
+#include "backends/bootstrap/topology.h"
 #include "backends/startup/connector.h"
 #include "backends/startup/start.h"
 #include "core/base/fail.h"
@@ -37,27 +37,27 @@ Bootstrap meet(const Launch& launch, const InitOptions& options, const Settings&
 Communicator start_job(const Launch& launch, const InitOptions& options,
                        std::shared_ptr<MpiWorld> mpi) {
   const Settings settings(options);
-  Roster roster{0, launch.rank, std::vector<int>(launch.size)};
-  std::iota(roster.members.begin(), roster.members.end(), 0);
+  RankMap rank_map{0, launch.rank, std::vector<int>(launch.size)};
+  std::iota(rank_map.members.begin(), rank_map.members.end(), 0);
 
   Bootstrap bootstrap = meet(launch, options, settings, mpi);
-  Census census = take_census(launch, settings, bootstrap);
-  const GpuPlan gpus(settings, options, launch.rank, census.info, bootstrap.all_gather);
-  const Connector connector(launch, options, settings, census, gpus, std::move(mpi));
-  const SetUp set_up{census.network, roster, bootstrap.all_gather, bootstrap.check,
+  Topology topology = discover_topology(launch, settings, bootstrap);
+  const GpuPlan gpus(settings, options, launch.rank, topology.info, bootstrap.all_gather);
+  const Connector connector(launch, options, settings, topology, gpus, std::move(mpi));
+  const SetUp set_up{topology.network, rank_map, bootstrap.all_gather, bootstrap.check,
                      settings.timeout};
   std::vector<Descriptor> sockets = connect_mesh(set_up, {.prefers_unix = true});
   bootstrap.all_gather(
       {});  // Until all are connected, only the bootstrap can tell that one has died.
 
-  set_core_share(census.core_share);
+  set_core_share(topology.core_share);
   auto job = std::make_shared<Job>(
-      JobSettings{census.info, settings.timeout, census.core_share == 0, connector}, launch.rank,
-      std::move(sockets), census.heartbeat_timeout);
-  Communicator world = Access::communicator(Group::create(std::move(job), std::move(roster)));
+      JobSettings{topology.info, settings.timeout, topology.core_share == 0, connector},
+      launch.rank, std::move(sockets), topology.heartbeat_timeout);
+  Communicator world = Access::communicator(Group::create(std::move(job), std::move(rank_map)));
   if (world.is_main()) {
     log(Severity::Info, fmt::format("{} ranks on {} hosts, backend {}, launcher {}", launch.size,
-                                    census.info.hosts, world.backend(), launch.launcher));
+                                    topology.info.hosts, world.backend(), launch.launcher));
   }
   return world;
 }

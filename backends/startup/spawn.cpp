@@ -60,8 +60,8 @@ Error error_in_flight(int rank) {
     } catch (...) {
       report = pack(Clock::now().time_since_epoch().count(), error_in_flight(launch.rank));
     }
-    Patience patience(kTimeToUnwind);
-    send_all(socket, pack(report), patience);
+    Deadline deadline(kTimeToUnwind);
+    send_all(socket, pack(report), deadline);
   }
   halt_all_groups();
   Monitor::leave_all_jobs();
@@ -108,8 +108,8 @@ class Child {
   Clock::rep failed_at() const { return failed_at_; }
 
   void read_report() {
-    Patience patience(kTimeToUnwind);
-    if (const auto message = receive_text(socket(), FrameBuffer::kLargestFrame, patience)) {
+    Deadline deadline(kTimeToUnwind);
+    if (const auto message = receive_text(socket(), FrameBuffer::kLargestFrame, deadline)) {
       has_reported_ = true;
       if (message->empty()) return;
       WireReader reader(*message);
@@ -159,18 +159,18 @@ void spawn(int size, const std::function<void(Communicator&)>& function,
   for (; launch.rank < size; ++launch.rank) children.emplace_back(launch, options, function);
 
   const Child* first_to_fail = nullptr;
-  Patience patience(Seconds::max());
+  Deadline deadline(Seconds::max());
   const auto is_running = [](const Child& child) { return child.socket() >= 0; };
   while (std::any_of(children.begin(), children.end(), is_running)) {
     std::vector<pollfd> watched;
     watched.reserve(size);
     for (const Child& child : children) watched.push_back({child.socket(), POLLIN, 0});
-    if (!patience.await(watched)) break;
+    if (!deadline.await(watched)) break;
     for (int rank = 0; rank < size; ++rank) {
       Child& child = children[rank];
       if (watched[rank].revents != 0) child.read_report();
       if (!child.failure()) continue;
-      if (first_to_fail == nullptr) patience = Patience(kTimeToUnwind);
+      if (first_to_fail == nullptr) deadline = Deadline(kTimeToUnwind);
       if (first_to_fail == nullptr || child.failed_at() < first_to_fail->failed_at())
         first_to_fail = &child;
     }

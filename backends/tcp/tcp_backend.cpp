@@ -22,8 +22,8 @@ constexpr Seconds kTimeForControlChannel(3);
 
 class TcpBackend : public Backend {
  public:
-  TcpBackend(Roster roster, std::vector<Descriptor> sockets)
-      : roster_(std::move(roster)), streams_(sockets.size()) {
+  TcpBackend(RankMap rank_map, std::vector<Descriptor> sockets)
+      : rank_map_(std::move(rank_map)), streams_(sockets.size()) {
     for (std::size_t index = 0; index < sockets.size(); ++index)
       streams_[index].socket = std::move(sockets[index]);
   }
@@ -87,15 +87,15 @@ class TcpBackend : public Backend {
     if (moved > 0) return moved;
     if (!stream.broken_for) stream.broken_for.emplace();
     if (stream.broken_for->elapsed() < kTimeForControlChannel) return 0;
-    const int other = roster_.members[peer];
+    const int other = rank_map_.members[peer];
     throw Error(
         ErrorKind::RankLost,
         fmt::format("the connection from rank {} to rank {} broke. Check the network between them.",
-                    roster_.members[roster_.rank], other),
+                    rank_map_.members[rank_map_.rank], other),
         {other});
   }
 
-  Roster roster_;
+  RankMap rank_map_;
   std::vector<Stream> streams_;
   std::vector<pollfd> watched_;
 };
@@ -104,7 +104,7 @@ class TcpBackend : public Backend {
 
 std::unique_ptr<Backend> make_tcp_backend(const SetUp& set_up, std::function<bool(int)> includes) {
   return std::make_unique<TcpBackend>(
-      set_up.roster,
+      set_up.rank_map,
       connect_mesh(set_up, {.connections_per_pair = kLanes, .includes = std::move(includes)}));
 }
 

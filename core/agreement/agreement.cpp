@@ -61,7 +61,7 @@ CallOptions call_for(std::string_view purpose, CallSite site) {
   return {.tag = hash_of(purpose) >> 32, .site = site};
 }
 
-CallOptions patient(CallOptions options) {
+CallOptions without_timeout(CallOptions options) {
   options.timeout = Seconds(std::numeric_limits<double>::infinity());
   return options;
 }
@@ -93,7 +93,7 @@ void DeferredFailure::share(const Communicator& world, const CallOptions& option
 }
 
 std::vector<int> in_whole_job(const Communicator& group, std::vector<int> ranks) {
-  for (int& rank : ranks) rank = Access::group(group)->roster().members[rank];
+  for (int& rank : ranks) rank = Access::group(group)->rank_map().members[rank];
   std::ranges::sort(ranks);
   return ranks;
 }

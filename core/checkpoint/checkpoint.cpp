@@ -108,7 +108,7 @@ void require_fit(const SafetensorsFile& file, const std::string& path, const Ent
 class Loading {
  public:
   Loading(Communicator world, const CallOptions& call)
-      : world_(std::move(world)), call_(patient(call)) {}
+      : world_(std::move(world)), call_(without_timeout(call)) {}
 
   /// Reads the whole file once, so that damage shows before anything has changed.
   void open(const std::string& path, Entries& entries, const Texts& texts,
@@ -269,13 +269,13 @@ void Checkpoint::save(const std::string& path, const SaveOptions& options) const
     }
     const HostArray whole(world.is_main() ? entry.info.count() : 0, entry.info.dtype);
     // `get` may be collective: all ranks enter it or none, and none times out on a slow disk.
-    failure.share(world, patient(call));
+    failure.share(world, without_timeout(call));
     failure.attempt([&] { entry.get(whole.view()); });
     on_rank_0([&] { writer->write(index, whole.view()); });
   }
-  failure.share(world, patient(call));
+  failure.share(world, without_timeout(call));
   on_rank_0([&] { writer->commit(); });
-  failure.share(world, patient(call));
+  failure.share(world, without_timeout(call));
 }
 
 void Checkpoint::load(const std::string& path, const LoadOptions& options) const {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/transport/call.h"
-#include "core/transport/roster.h"
+#include "core/transport/rank_map.h"
 
 namespace tutti::detail {
 
@@ -10,8 +10,8 @@ class CallMaker {
  public:
   using Counts = std::span<const std::size_t>;
 
-  CallMaker(const Roster& roster, const CallOptions& options)
-      : rank_(roster.rank), size_(roster.size()), options_(options) {}
+  CallMaker(const RankMap& rank_map, const CallOptions& options)
+      : rank_(rank_map.rank), size_(rank_map.size()), options_(options) {}
 
   Call all_reduce(View data, Op op) const;
   Call reduce(View data, int root, Op op) const;

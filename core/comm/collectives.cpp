@@ -14,7 +14,7 @@ using detail::Call;
 using detail::Pending;
 
 detail::CallMaker make(const Communicator& group, const CallOptions& options) {
-  return {Access::group(group)->roster(), options};
+  return {Access::group(group)->rank_map(), options};
 }
 
 void run(const Communicator& group, const Call& call) { Access::group(group)->run(call); }

@@ -41,8 +41,8 @@ const std::shared_ptr<detail::Group>& Access::group(const Communicator& communic
 
 Communicator::Communicator(std::shared_ptr<detail::Group> group) : group_(std::move(group)) {}
 
-int Communicator::rank() const { return Access::group(*this)->roster().rank; }
-int Communicator::size() const { return Access::group(*this)->roster().size(); }
+int Communicator::rank() const { return Access::group(*this)->rank_map().rank; }
+int Communicator::size() const { return Access::group(*this)->rank_map().size(); }
 int Communicator::local_rank() const { return own_info(*this).local_rank; }
 int Communicator::local_size() const { return own_info(*this).local_size; }
 std::string Communicator::backend() const { return Access::group(*this)->info().backend; }
@@ -52,21 +52,22 @@ JobInfo Communicator::job() const { return Access::group(*this)->info(); }
 Communicator Communicator::split(int color, int key, const CallOptions& options) const {
   detail::Group& parent = *Access::group(*this);
   const std::array mine = {color, key};
-  std::vector<int> wishes(2 * size());
-  Call call = CallMaker(parent.roster(), options).all_gather(mine, wishes);
+  std::vector<int> colors_and_keys(2 * size());
+  Call call = CallMaker(parent.rank_map(), options).all_gather(mine, colors_and_keys);
   call.purpose = Purpose::Split;
   parent.run(call);
 
   std::vector<int> ranks(size());
   std::iota(ranks.begin(), ranks.end(), 0);
-  std::erase_if(ranks, [&](int rank) { return wishes[2 * rank] != color; });
-  std::stable_sort(ranks.begin(), ranks.end(),
-                   [&](int a, int b) { return wishes[2 * a + 1] < wishes[2 * b + 1]; });
-  detail::Roster roster;
-  roster.id = mix(mix(parent.roster().id + parent.collectives_made()) + color);
-  roster.rank = static_cast<int>(std::find(ranks.begin(), ranks.end(), rank()) - ranks.begin());
-  for (const int rank : ranks) roster.members.push_back(parent.roster().members[rank]);
-  return Communicator(detail::Group::create(parent.job(), std::move(roster)));
+  std::erase_if(ranks, [&](int rank) { return colors_and_keys[2 * rank] != color; });
+  std::stable_sort(ranks.begin(), ranks.end(), [&](int a, int b) {
+    return colors_and_keys[2 * a + 1] < colors_and_keys[2 * b + 1];
+  });
+  detail::RankMap rank_map;
+  rank_map.id = mix(mix(parent.rank_map().id + parent.collectives_made()) + color);
+  rank_map.rank = static_cast<int>(std::find(ranks.begin(), ranks.end(), rank()) - ranks.begin());
+  for (const int rank : ranks) rank_map.members.push_back(parent.rank_map().members[rank]);
+  return Communicator(detail::Group::create(parent.job(), std::move(rank_map)));
 }
 
 std::shared_ptr<void> Communicator::allocate_memory(std::size_t count, DType dtype, Device device,
@@ -81,7 +82,7 @@ std::shared_ptr<void> Communicator::allocate_memory(std::size_t count, DType dty
     detail::fail(ErrorKind::Unavailable, "cannot allocate on {}: this rank has no GPU.",
                  to_string(device));
   }
-  Call call = CallMaker(group.roster(), options).barrier(Purpose::Allocate);
+  Call call = CallMaker(group.rank_map(), options).barrier(Purpose::Allocate);
   call.count = count;
   call.dtype = dtype;
   call.agrees_only = !device.is_cpu();
@@ -97,14 +98,14 @@ std::shared_ptr<void> Communicator::allocate_memory(std::size_t count, DType dty
 
 void Communicator::abort(const std::string& reason) const {
   detail::Group& group = *Access::group(*this);
-  const int self = group.roster().members[rank()];
+  const int self = group.rank_map().members[rank()];
   group.abort(
       {ErrorKind::Aborted, fmt::format("rank {} aborted the job: {}", self, reason), {self}});
 }
 
 void Communicator::close(const CallOptions& options) const {
   detail::Group& group = *Access::group(*this);
-  group.close(CallMaker(group.roster(), options).barrier(Purpose::Close), *this);
+  group.close(CallMaker(group.rank_map(), options).barrier(Purpose::Close), *this);
 }
 
 bool detail::sums_in_tree_order(const Communicator& group, Device device) {

@@ -5,12 +5,12 @@
 #include "core/base/fail.h"
 #include "core/base/threads.h"
 #include "core/comm/arguments.h"
-#include "core/comm/deadline.h"
 #include "core/comm/live_groups.h"
 #include "core/comm/pacer.h"
+#include "core/comm/watchdog.h"
 #include "core/device/device.h"
 #include "core/trace/tracer.h"
-#include "core/transport/agreement.h"
+#include "core/transport/mismatch.h"
 
 namespace tutti::detail {
 namespace {
@@ -23,17 +23,17 @@ constexpr Seconds kGrace(0.1);
 constexpr std::chrono::microseconds kShortestNap = 50us;
 constexpr std::chrono::microseconds kLongestNap = 1ms;
 
-JobInfo info_of(const JobInfo& job, const Roster& roster) {
-  if (roster.id == 0) return job;
+JobInfo info_of(const JobInfo& job, const RankMap& rank_map) {
+  if (rank_map.id == 0) return job;
   JobInfo info{.launcher = job.launcher, .master_address = job.master_address};
-  for (const int member : roster.members) info.ranks.push_back(job.ranks[member]);
+  for (const int member : rank_map.members) info.ranks.push_back(job.ranks[member]);
   number_hosts(info);
   return info;
 }
 
 /// The exception in flight, as the other ranks should see it.
-Error blame_self(const Roster& roster, const std::string& activity) {
-  const int rank = roster.members[roster.rank];
+Error blame_self(const RankMap& rank_map, const std::string& activity) {
+  const int rank = rank_map.members[rank_map.rank];
   const auto blame = [&](ErrorKind kind, const std::string& cause) {
     return Error(kind, fmt::format("rank {} failed in {}\n{}", rank, activity, cause), {rank});
   };
@@ -48,20 +48,20 @@ Error blame_self(const Roster& roster, const std::string& activity) {
 
 }  // namespace
 
-std::shared_ptr<Group> Group::create(std::shared_ptr<Job> job, Roster roster) {
-  std::shared_ptr<Group> group(new Group(std::move(job), std::move(roster)), [](Group* self) {
+std::shared_ptr<Group> Group::create(std::shared_ptr<Job> job, RankMap rank_map) {
+  std::shared_ptr<Group> group(new Group(std::move(job), std::move(rank_map)), [](Group* self) {
     if (!self->is_inherited()) delete self;  // A forked child has neither its threads nor a say.
   });
   group->connect();
   return group;
 }
 
-Group::Group(std::shared_ptr<Job> job, Roster roster)
+Group::Group(std::shared_ptr<Job> job, RankMap rank_map)
     : job_(std::move(job)),
-      standing_(std::make_shared<Standing>(std::move(roster))),
-      info_(info_of(job_->settings().info, standing_->roster)),
-      made_(standing_->completed.size()),
-      queues_(standing_->completed.size()) {}
+      counters_(std::make_shared<CallCounters>(std::move(rank_map))),
+      info_(info_of(job_->settings().info, counters_->rank_map)),
+      made_(counters_->completed.size()),
+      queues_(counters_->completed.size()) {}
 
 Group::~Group() {
   const bool is_unwinding = std::uncaught_exceptions() > exceptions_at_birth_;
@@ -69,15 +69,15 @@ Group::~Group() {
 }
 
 void Group::connect() {
-  job_->monitor().enter(standing_);
+  job_->monitor().enter(counters_);
   try {
-    connection_ = job_->settings().connect(*job_, roster());
+    connection_ = job_->settings().connect(*job_, rank_map());
     // This is also a barrier: nobody leaves before all can hear it.
-    const auto wishes = job_->all_gather_in(roster())(Tracer::wish());
-    if (is_world()) job_->tracer() = Tracer::create(wishes, roster().rank, info_);
+    const auto requests = job_->all_gather_in(rank_map())(Tracer::request());
+    if (is_world()) job_->tracer() = Tracer::create(requests, rank_map().rank, info_);
     tracer_ = job_->tracer();
   } catch (...) {
-    job_->monitor().fail(blame_self(roster(), "setting up its backend"));
+    job_->monitor().fail(blame_self(rank_map(), "setting up its backend"));
     throw Error(job_->monitor().failure());
   }
   info_.backend = connection_.backend;
@@ -95,8 +95,8 @@ void Group::release(const char* how) noexcept {
     progress_thread_.join();
   }
   remove_live_group(*this);
-  if (connection_.transport && job_->monitor().has_failed()) collapse();
-  job_->monitor().leave(roster().id, how);
+  if (connection_.transport && job_->monitor().has_failed()) fail_calls();
+  job_->monitor().leave(rank_map().id, how);
   connection_.device_path.reset();
   connection_.transport.reset();
   tracer_.reset();
@@ -123,18 +123,18 @@ void Group::close(const Call& barrier, const Communicator& handle) {
 
 /// A small send succeeds without its receive, so its loss would otherwise go unnoticed.
 void Group::check_all_received(const CallOptions& options) {
-  const int size = roster().size();
+  const int size = rank_map().size();
   std::vector<std::uint64_t> sent(size);
   std::vector<std::uint64_t> due(size);
-  for (int peer = 0; peer < size; ++peer) sent[peer] = made_[Standing::sends_to(peer)];
-  Call swap = CallMaker(roster(), options).all_to_all(sent, due);
+  for (int peer = 0; peer < size; ++peer) sent[peer] = made_[CallCounters::sends_to(peer)];
+  Call swap = CallMaker(rank_map(), options).all_to_all(sent, due);
   swap.purpose = Purpose::Close;
   run(swap);
   for (int peer = 0; peer < size; ++peer) {
-    const std::uint64_t received = made_[Standing::receives_from(peer)];
+    const std::uint64_t received = made_[CallCounters::receives_from(peer)];
     if (received == due[peer]) continue;
-    job_->monitor().fail(
-        unreceived(roster().members[peer], roster().members[roster().rank], due[peer] - received));
+    job_->monitor().fail(unreceived(rank_map().members[peer], rank_map().members[rank_map().rank],
+                                    due[peer] - received));
   }
 }
 
@@ -142,11 +142,11 @@ void Group::abort(const Error& error) {
   if (!job_ || is_inherited()) return;
   job_->monitor().fail(error);
   const std::unique_lock lock = take_over();
-  collapse();
+  fail_calls();
 }
 
 void Group::abort_with_current_exception(const std::string& activity) {
-  abort(blame_self(roster(), activity));
+  abort(blame_self(rank_map(), activity));
   throw Error(*failure_);
 }
 
@@ -179,10 +179,10 @@ const Connection& Group::connection() {
 void Group::number(Pending& pending) {
   check_usable();
   Call& call = pending.call;
-  call.divisor = roster().size();
-  call.sequence = made_[Standing::queue_of(call)];
+  call.divisor = rank_map().size();
+  call.sequence = made_[CallCounters::queue_of(call)];
   if (call.purpose == Purpose::Send) {
-    job_->monitor().check_departures(roster(), call);
+    job_->monitor().check_departures(rank_map(), call);
     check_usable();
   }
   if (!call.is_on_cpu()) {
@@ -192,8 +192,8 @@ void Group::number(Pending& pending) {
     }
     pending.device_call = connection_.device_path->begin(call);
   }
-  ++made_[Standing::queue_of(call)];
-  standing_->entered_collectives.store(collectives_made(), std::memory_order_relaxed);
+  ++made_[CallCounters::queue_of(call)];
+  counters_->entered_collectives.store(collectives_made(), std::memory_order_relaxed);
   if (tracer_) pending.traced_since = tracer_->enter(call);
 }
 
@@ -224,7 +224,7 @@ void Group::start(Pending& pending) {
   {
     const std::lock_guard lock(inbox_mutex_);
     inbox_.push_back(&pending);
-    has_mail_ = true;
+    has_submitted_ = true;
   }
   if (uses_thread) {
     work_arrived_.notify_one();
@@ -250,7 +250,7 @@ bool Group::test(Pending& pending) {
     advance_other_groups(*this);
   }
   if (pending.is_running()) {
-    enforce_deadline(*job_, roster(), pending, moves_.load(std::memory_order_relaxed));
+    enforce_deadline(*job_, rank_map(), pending, moves_.load(std::memory_order_relaxed));
     return false;
   }
   conclude(pending);
@@ -314,7 +314,7 @@ bool Group::accepts_help() const {
 }
 
 bool Group::try_advance() {
-  if (!has_mail_ && !has_work_) return false;
+  if (!has_submitted_ && !has_work_) return false;
   const std::unique_lock lock(driver_, std::try_to_lock);
   if (!lock) return false;
   if (advance()) return true;
@@ -323,31 +323,31 @@ bool Group::try_advance() {
 }
 
 void Group::enqueue(Pending& pending) {
-  Queue& queue = queues_[Standing::queue_of(pending.call)];
+  Queue& queue = queues_[CallCounters::queue_of(pending.call)];
   if (queue.first == nullptr) busy_queues_.push_back(&queue);
   (queue.first == nullptr ? queue.first : queue.last->next) = &pending;
   queue.last = &pending;
 }
 
 void Group::drain_inbox() {
-  if (!has_mail_.load(std::memory_order_acquire)) return;
+  if (!has_submitted_.load(std::memory_order_acquire)) return;
   const std::lock_guard lock(inbox_mutex_);
   for (Pending* pending : inbox_) enqueue(*pending);
   inbox_.clear();
   has_work_ = true;
-  has_mail_ = false;
+  has_submitted_ = false;
 }
 
 bool Group::advance() {
   drain_inbox();
-  bool must_collapse = failure_.has_value();
-  for (std::size_t index = 0; index < busy_queues_.size() && !must_collapse;) {
+  bool must_fail = failure_.has_value();
+  for (std::size_t index = 0; index < busy_queues_.size() && !must_fail;) {
     Queue& queue = *busy_queues_[index];
     try {
       advance(queue);
     } catch (...) {
-      job_->monitor().fail(blame_self(roster(), describe(queue.first->call)));
-      must_collapse = true;
+      job_->monitor().fail(blame_self(rank_map(), describe(queue.first->call)));
+      must_fail = true;
     }
     if (queue.first != nullptr) {
       ++index;
@@ -355,7 +355,7 @@ bool Group::advance() {
       busy_queues_.erase(busy_queues_.begin() + index);
     }
   }
-  if (must_collapse) collapse();
+  if (must_fail) fail_calls();
   if (busy_queues_.empty()) has_work_.store(false, std::memory_order_relaxed);
   const std::uint64_t moves = connection_.transport->moves() + calls_completed_;
   if (moves == moves_.load(std::memory_order_relaxed)) return false;
@@ -376,8 +376,8 @@ void Group::advance(Queue& queue) {
     queue.first = pending->next;
     ++calls_completed_;
     if (tracer_) tracer_->finished(pending->call, pending->traced_since);
-    standing_->completed[Standing::queue_of(pending->call)].store(pending->call.sequence + 1,
-                                                                  std::memory_order_relaxed);
+    counters_->completed[CallCounters::queue_of(pending->call)].store(pending->call.sequence + 1,
+                                                                      std::memory_order_relaxed);
     pending->state.store(Pending::State::Done, std::memory_order_release);
   }
 }
@@ -392,7 +392,7 @@ void Group::drive_until_done(Pending& pending) {
       has_moved = advance_other_groups(*this);
       watch_peers();
       if (!pending.is_running()) break;
-      enforce_deadline(*job_, roster(), pending, moves_.load(std::memory_order_relaxed), made_);
+      enforce_deadline(*job_, rank_map(), pending, moves_.load(std::memory_order_relaxed), made_);
     }
     if (has_moved) {
       pacer.reset();
@@ -407,8 +407,8 @@ void Group::sleep(std::chrono::nanoseconds limit) {
   try {
     connection_.transport->wait(limit);
   } catch (...) {
-    job_->monitor().fail(blame_self(roster(), "waiting for its peers"));
-    collapse();
+    job_->monitor().fail(blame_self(rank_map(), "waiting for its peers"));
+    fail_calls();
   }
 }
 
@@ -416,14 +416,15 @@ void Group::sleep(std::chrono::nanoseconds limit) {
 void Group::watch_peers() {
   Monitor& monitor = job_->monitor();
   if (!monitor.has_failed()) {
-    for (const Queue* queue : busy_queues_) monitor.check_departures(roster(), queue->first->call);
+    for (const Queue* queue : busy_queues_)
+      monitor.check_departures(rank_map(), queue->first->call);
     return;
   }
   if (!grace_) grace_.emplace();
-  if (grace_->elapsed() > kGrace) collapse();
+  if (grace_->elapsed() > kGrace) fail_calls();
 }
 
-void Group::collapse() {
+void Group::fail_calls() {
   if (!failure_) {
     failure_ = job_->monitor().failure();
     connection_.transport->abort();

@@ -21,15 +21,15 @@ namespace tutti::detail {
 class Group {
  public:
   /// Collective.
-  static std::shared_ptr<Group> create(std::shared_ptr<Job> job, Roster roster);
+  static std::shared_ptr<Group> create(std::shared_ptr<Job> job, RankMap rank_map);
 
-  const Roster& roster() const { return standing_->roster; }
+  const RankMap& rank_map() const { return counters_->rank_map; }
   const JobInfo& info() const { return info_; }
   /// Throw if the group is closed or the job has failed.
   const std::shared_ptr<Job>& job();
   const Connection& connection();
   /// Differs from call to call, and not from rank to rank.
-  std::uint64_t collectives_made() const { return made_[Standing::kCollectives]; }
+  std::uint64_t collectives_made() const { return made_[CallCounters::kCollectives]; }
 
   void run(const Call& call);
   void start(Pending& pending);
@@ -55,9 +55,9 @@ class Group {
     Pending* last = nullptr;
   };
 
-  Group(std::shared_ptr<Job> job, Roster roster);
+  Group(std::shared_ptr<Job> job, RankMap rank_map);
   ~Group();
-  bool is_world() const { return roster().id == 0; }
+  bool is_world() const { return rank_map().id == 0; }
   void connect();
   void release(const char* how) noexcept;
 
@@ -67,7 +67,7 @@ class Group {
   void conclude(Pending& pending);
   std::unique_lock<std::mutex> take_over();
   void run_progress_thread();
-  bool has_thread_work() const { return !is_halted_ && (has_mail_ || has_work_); }
+  bool has_thread_work() const { return !is_halted_ && (has_submitted_ || has_work_); }
 
   // These are for the driver.
   void enqueue(Pending& pending);
@@ -77,12 +77,12 @@ class Group {
   void drive_until_done(Pending& pending);
   void sleep(std::chrono::nanoseconds limit);
   void watch_peers();
-  void collapse();
+  void fail_calls();
 
   const ProcessMark process_;
   const int exceptions_at_birth_ = std::uncaught_exceptions();
   std::shared_ptr<Job> job_;  ///< Null once closed.
-  const std::shared_ptr<Standing> standing_;
+  const std::shared_ptr<CallCounters> counters_;
   JobInfo info_;
   Connection connection_;
   std::shared_ptr<Tracer> tracer_;
@@ -99,7 +99,7 @@ class Group {
   /// Async calls wait here for the driver, so that making one never waits for it.
   std::mutex inbox_mutex_;
   std::vector<Pending*> inbox_;
-  std::atomic<bool> has_mail_ = false;
+  std::atomic<bool> has_submitted_ = false;
   std::atomic<bool> has_work_ = false;
   std::atomic<bool> caller_drives_ = false;
   std::atomic<bool> thread_drives_ = false;

@@ -15,9 +15,9 @@ void number_hosts(JobInfo& info) {
   info.hosts = static_cast<int>(numbers.size());
 }
 
-AllGather Job::all_gather_in(const Roster& roster) {
-  return [this, roster](const std::string& mine) {
-    return monitor_.all_gather(roster, mine, settings_.timeout);
+AllGather Job::all_gather_in(const RankMap& rank_map) {
+  return [this, rank_map](const std::string& mine) {
+    return monitor_.all_gather(rank_map, mine, settings_.timeout);
   };
 }
 

@@ -9,7 +9,7 @@
 
 #include "core/control/monitor.h"
 #include "core/transport/device_path.h"
-#include "core/transport/roster.h"
+#include "core/transport/rank_map.h"
 #include "core/transport/transport.h"
 
 namespace tutti::detail {
@@ -34,7 +34,7 @@ struct JobSettings {
   /// More ranks than cores: a waiting rank must give way at once.
   bool is_crowded = false;
   /// Collective. Sets up a new group's connection.
-  std::function<Connection(Job&, const Roster&)> connect;
+  std::function<Connection(Job&, const RankMap&)> connect;
 };
 
 /// What the groups that stem from one `init` share. A failure in one of them fails them all.
@@ -49,7 +49,7 @@ class Job {
   std::shared_ptr<Tracer>& tracer() { return tracer_; }
 
   /// The set-up channel of a group. It must not outlive the job.
-  AllGather all_gather_in(const Roster& roster);
+  AllGather all_gather_in(const RankMap& rank_map);
 
  private:
   JobSettings settings_;

@@ -16,7 +16,7 @@ void abandon(detail::Pending& pending) noexcept {
   const bool is_unwinding = std::uncaught_exceptions() > pending.exceptions_at_birth;
   try {
     if (is_unwinding && pending.is_running()) {
-      const int rank = group.roster().members[group.roster().rank];
+      const int rank = group.rank_map().members[group.rank_map().rank];
       group.abort({ErrorKind::Aborted,
                    fmt::format("rank {} threw an exception during\n  {}\nSee its own output.", rank,
                                describe(pending.call)),

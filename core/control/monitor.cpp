@@ -6,12 +6,12 @@
 #include "core/base/fail.h"
 #include "core/base/log.h"
 #include "core/base/stopwatch.h"
-#include "core/transport/agreement.h"
+#include "core/transport/mismatch.h"
 
 namespace tutti::detail {
 namespace {
 
-enum class Topic : std::uint8_t { Failure, Departure, Goodbye, Mail, Question, Answer };
+enum class Topic : std::uint8_t { Failure, Departure, Goodbye, SetUp, Question, Answer };
 
 std::atomic<bool> any_job_failed = false;
 
@@ -64,8 +64,8 @@ bool Monitor::has_any_job_failed() { return any_job_failed; }
 void Monitor::say_goodbye() {
   const std::lock_guard lock(mutex_);
   has_left_ = true;
-  for (const auto& [id, standing] : std::exchange(groups_, {})) {
-    announce_departure(*standing, "exited");
+  for (const auto& [id, counters] : std::exchange(groups_, {})) {
+    announce_departure(*counters, "exited");
   }
   for (int peer = 0; peer < std::ssize(has_said_goodbye_); ++peer) {
     channel_.send(peer, pack(Topic::Goodbye));
@@ -94,10 +94,10 @@ void Monitor::record_failure(const Error& error) {
   changed_.notify_all();
 }
 
-void Monitor::enter(std::shared_ptr<const Standing> standing) {
+void Monitor::enter(std::shared_ptr<const CallCounters> counters) {
   const std::lock_guard lock(mutex_);
-  const std::uint64_t id = standing->roster.id;
-  groups_[id] = std::move(standing);
+  const std::uint64_t id = counters->rank_map.id;
+  groups_[id] = std::move(counters);
 }
 
 void Monitor::leave(std::uint64_t group, const std::string& how) {
@@ -108,44 +108,45 @@ void Monitor::leave(std::uint64_t group, const std::string& how) {
   }
   const auto is_of_group = [&](const auto& entry) { return entry.first.first == group; };
   std::erase_if(departures_, is_of_group);
-  std::erase_if(mail_, is_of_group);
+  std::erase_if(contributions_, is_of_group);
 }
 
 /// Of two ranks, the one that leaves last can tell.
-void Monitor::warn_of_lost_messages(const Standing& standing) const {
+void Monitor::warn_of_lost_messages(const CallCounters& counters) const {
   const auto warn = [](int sender, int receiver, std::uint64_t sent, std::uint64_t received) {
     if (sent > received)
       log(Severity::Warning, cause_of(unreceived(sender, receiver, sent - received)));
   };
-  for (int peer = 0; peer < standing.roster.size(); ++peer) {
-    const int other = standing.roster.members[peer];
-    const auto left = departures_.find({standing.roster.id, other});
+  for (int peer = 0; peer < counters.rank_map.size(); ++peer) {
+    const int other = counters.rank_map.members[peer];
+    const auto left = departures_.find({counters.rank_map.id, other});
     if (left == departures_.end()) continue;
-    warn(other, rank_, left->second.sends, standing.completed[Standing::receives_from(peer)]);
-    warn(rank_, other, standing.completed[Standing::sends_to(peer)], left->second.receives);
+    warn(other, rank_, left->second.sends, counters.completed[CallCounters::receives_from(peer)]);
+    warn(rank_, other, counters.completed[CallCounters::sends_to(peer)], left->second.receives);
   }
 }
 
-void Monitor::announce_departure(const Standing& standing, const std::string& how) {
-  const auto completed = [&](int queue) { return standing.completed[queue].load(); };
-  for (int peer = 0; peer < standing.roster.size(); ++peer) {
+void Monitor::announce_departure(const CallCounters& counters, const std::string& how) {
+  const auto completed = [&](int queue) { return counters.completed[queue].load(); };
+  for (int peer = 0; peer < counters.rank_map.size(); ++peer) {
     channel_.send(
-        standing.roster.members[peer],
-        pack(Topic::Departure, standing.roster.id, completed(Standing::kCollectives),
-             completed(Standing::sends_to(peer)), completed(Standing::receives_from(peer)), how));
+        counters.rank_map.members[peer],
+        pack(Topic::Departure, counters.rank_map.id, completed(CallCounters::kCollectives),
+             completed(CallCounters::sends_to(peer)), completed(CallCounters::receives_from(peer)),
+             how));
   }
 }
 
-void Monitor::check_departures(const Roster& roster, const Call& call) {
+void Monitor::check_departures(const RankMap& rank_map, const Call& call) {
   if (!has_departures_.load(std::memory_order_relaxed)) return;
   const std::lock_guard lock(mutex_);
   std::vector<int> missed;
   std::string how;
-  for (auto entry = departures_.lower_bound({roster.id, 0});
-       entry != departures_.end() && entry->first.first == roster.id; ++entry) {
+  for (auto entry = departures_.lower_bound({rank_map.id, 0});
+       entry != departures_.end() && entry->first.first == rank_map.id; ++entry) {
     const int peer = entry->first.second;
     const Departure& left = entry->second;
-    if (call.is_message() && peer != roster.members[call.root]) continue;
+    if (call.is_message() && peer != rank_map.members[call.root]) continue;
     const std::uint64_t messages = call.purpose == Purpose::Send ? left.receives : left.sends;
     if ((call.is_message() ? messages : left.collectives) > call.sequence) continue;
     missed.push_back(peer);
@@ -159,17 +160,17 @@ void Monitor::check_departures(const Roster& roster, const Call& call) {
                   missed});
 }
 
-std::vector<std::string> Monitor::all_gather(const Roster& roster, const std::string& mine,
+std::vector<std::string> Monitor::all_gather(const RankMap& rank_map, const std::string& mine,
                                              Seconds timeout) {
   std::unique_lock lock(mutex_);
-  send_to_others(roster.members, pack(Topic::Mail, roster.id, mine));
-  mail_[{roster.id, rank_}].push_back(mine);
+  send_to_others(rank_map.members, pack(Topic::SetUp, rank_map.id, mine));
+  contributions_[{rank_map.id, rank_}].push_back(mine);
   for (Stopwatch waited;; changed_.wait_for(lock, std::chrono::milliseconds(100))) {
     std::vector<int> missing;
-    for (const int peer : roster.members) {
-      if (!mail_[{roster.id, peer}].empty()) continue;
+    for (const int peer : rank_map.members) {
+      if (!contributions_[{rank_map.id, peer}].empty()) continue;
       missing.push_back(peer);
-      if (!has_said_goodbye_[peer] && !departures_.contains({roster.id, peer})) continue;
+      if (!has_said_goodbye_[peer] && !departures_.contains({rank_map.id, peer})) continue;
       record_failure({ErrorKind::RankLost,
                       fmt::format("rank {} left during set-up. See its own output.", peer),
                       {peer}});
@@ -186,27 +187,27 @@ std::vector<std::string> Monitor::all_gather(const Roster& roster, const std::st
     if (failure_) throw Error(*failure_);
   }
   std::vector<std::string> all;
-  for (const int peer : roster.members) {
-    std::deque<std::string>& box = mail_[{roster.id, peer}];
+  for (const int peer : rank_map.members) {
+    std::deque<std::string>& box = contributions_[{rank_map.id, peer}];
     all.push_back(std::move(box.front()));
     box.pop_front();
   }
   return all;
 }
 
-std::vector<std::optional<Monitor::Answer>> Monitor::ask(const Roster& roster) {
+std::vector<std::optional<Monitor::Answer>> Monitor::ask(const RankMap& rank_map) {
   std::unique_lock lock(mutex_);
-  for (const int peer : roster.members) answers_.erase({roster.id, peer});
-  send_to_others(roster.members, pack(Topic::Question, roster.id));
+  for (const int peer : rank_map.members) answers_.erase({rank_map.id, peer});
+  send_to_others(rank_map.members, pack(Topic::Question, rank_map.id));
   changed_.wait_for(lock, std::chrono::seconds(2), [&] {
-    return failure_ || std::all_of(roster.members.begin(), roster.members.end(), [&](int peer) {
+    return failure_ || std::all_of(rank_map.members.begin(), rank_map.members.end(), [&](int peer) {
              return peer == rank_ || has_said_goodbye_[peer] ||
-                    answers_.contains({roster.id, peer});
+                    answers_.contains({rank_map.id, peer});
            });
   });
-  std::vector<std::optional<Answer>> answers(roster.size());
-  for (int peer = 0; peer < roster.size(); ++peer) {
-    if (auto entry = answers_.extract({roster.id, roster.members[peer]})) {
+  std::vector<std::optional<Answer>> answers(rank_map.size());
+  for (int peer = 0; peer < rank_map.size(); ++peer) {
+    if (auto entry = answers_.extract({rank_map.id, rank_map.members[peer]})) {
       answers[peer] = std::move(entry.mapped());
     }
   }
@@ -222,13 +223,13 @@ Monitor::Answer Monitor::answer_to(int asker, std::uint64_t group) const {
   const auto entry = groups_.find(group);
   if (entry == groups_.end()) return {UINT64_MAX, stuck_.description};
   Answer answer{entry->second->entered_collectives, stuck_.description};
-  const std::vector<int>& members = entry->second->roster.members;
+  const std::vector<int>& members = entry->second->rank_map.members;
   const auto member = std::find(members.begin(), members.end(), asker);
   if (stuck_.group != group || stuck_.made.empty() || member == members.end()) return answer;
   const int peer = static_cast<int>(member - members.begin());
-  if (stuck_.queue == Standing::kCollectives) answer.needed_collectives = stuck_.sequence + 1;
-  if (stuck_.queue == Standing::receives_from(peer)) answer.needed_sends = stuck_.sequence + 1;
-  answer.sends_made = stuck_.made[Standing::sends_to(peer)];
+  if (stuck_.queue == CallCounters::kCollectives) answer.needed_collectives = stuck_.sequence + 1;
+  if (stuck_.queue == CallCounters::receives_from(peer)) answer.needed_sends = stuck_.sequence + 1;
+  answer.sends_made = stuck_.made[CallCounters::sends_to(peer)];
   return answer;
 }
 
@@ -243,8 +244,8 @@ void Monitor::handle(int peer, std::string_view message) {
     return;
   }
   const Key key{reader.next<std::uint64_t>(), peer};
-  if (topic == Topic::Mail) {
-    mail_[key].push_back(reader.next<std::string>());
+  if (topic == Topic::SetUp) {
+    contributions_[key].push_back(reader.next<std::string>());
   } else if (topic == Topic::Question) {
     const Answer answer = answer_to(peer, key.first);
     channel_.send(peer, pack(Topic::Answer, key.first, answer.entered_collectives, answer.stuck_in,

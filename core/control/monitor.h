@@ -15,14 +15,14 @@
 
 #include "core/control/control_channel.h"
 #include "core/transport/call.h"
-#include "core/transport/roster.h"
+#include "core/transport/rank_map.h"
 
 namespace tutti::detail {
 
 /// How far this rank has got in a group, counted in calls. Other threads may read it.
-struct Standing {
-  explicit Standing(Roster group)
-      : roster(std::move(group)), completed(1 + 2 * roster.members.size()) {}
+struct CallCounters {
+  explicit CallCounters(RankMap group)
+      : rank_map(std::move(group)), completed(1 + 2 * rank_map.members.size()) {}
 
   /// Calls of one queue run in order: the collectives, and each peer's sends and receives.
   static constexpr int kCollectives = 0;
@@ -33,7 +33,7 @@ struct Standing {
     return call.purpose == Purpose::Send ? sends_to(call.root) : receives_from(call.root);
   }
 
-  const Roster roster;
+  const RankMap rank_map;
   std::atomic<std::uint64_t> entered_collectives = 0;
   std::vector<std::atomic<std::uint64_t>> completed;  ///< For each queue.
 };
@@ -73,18 +73,18 @@ class TUTTI_INTERNAL Monitor {
   /// Fails the job on all ranks, unless it has failed already.
   void fail(const Error& error);
 
-  void enter(std::shared_ptr<const Standing> standing);
+  void enter(std::shared_ptr<const CallCounters> counters);
   /// Tells the group how far this rank got. `how` completes the sentence "rank 3 ...".
   void leave(std::uint64_t group, const std::string& how);
   /// Fails the job if a rank has left without doing its part of `call`.
-  void check_departures(const Roster& roster, const Call& call);
+  void check_departures(const RankMap& rank_map, const Call& call);
 
   /// For setting things up. Blocks, and throws the job's failure if a rank is lost or late.
-  std::vector<std::string> all_gather(const Roster& roster, const std::string& mine,
+  std::vector<std::string> all_gather(const RankMap& rank_map, const std::string& mine,
                                       Seconds timeout);
 
   /// Asks each member where it is, and gives it a moment to answer. This rank's entry is empty.
-  std::vector<std::optional<Answer>> ask(const Roster& roster);
+  std::vector<std::optional<Answer>> ask(const RankMap& rank_map);
   void set_stuck(Stuck stuck);
 
   /// Acts on a message from the control channel; throws if it is malformed.
@@ -107,8 +107,8 @@ class TUTTI_INTERNAL Monitor {
   // These need `mutex_` held.
   void record_failure(const Error& error);
   Answer answer_to(int asker, std::uint64_t group) const;
-  void warn_of_lost_messages(const Standing& standing) const;
-  void announce_departure(const Standing& standing, const std::string& how);
+  void warn_of_lost_messages(const CallCounters& counters) const;
+  void announce_departure(const CallCounters& counters, const std::string& how);
   void send_to_others(const std::vector<int>& members, const std::string& message);
 
   const int rank_;
@@ -119,9 +119,9 @@ class TUTTI_INTERNAL Monitor {
   std::optional<Error> failure_;
   std::atomic<bool> has_left_ = false;
   std::atomic<bool> has_departures_ = false;
-  std::map<std::uint64_t, std::shared_ptr<const Standing>> groups_;
+  std::map<std::uint64_t, std::shared_ptr<const CallCounters>> groups_;
   std::map<Key, Departure> departures_;
-  std::map<Key, std::deque<std::string>> mail_;
+  std::map<Key, std::deque<std::string>> contributions_;
   std::map<Key, Answer> answers_;
   std::vector<bool> has_said_goodbye_;  ///< For each rank of the job.
   Stuck stuck_;

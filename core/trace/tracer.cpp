@@ -76,16 +76,16 @@ void TraceSpan::record() const noexcept {
   }
 }
 
-std::string Tracer::wish() { return pack(env_text("TUTTI_TRACE").value_or(""), calendar_now()); }
+std::string Tracer::request() { return pack(env_text("TUTTI_TRACE").value_or(""), calendar_now()); }
 
-std::shared_ptr<Tracer> Tracer::create(const std::vector<std::string>& wishes, int rank,
+std::shared_ptr<Tracer> Tracer::create(const std::vector<std::string>& requests, int rank,
                                        const JobInfo& job) {
   std::string path;
   std::uint64_t birth = UINT64_MAX;
-  for (const std::string& wish : wishes) {
-    WireReader reader(wish);
-    const auto wished = reader.next<std::string>();
-    if (path.empty()) path = wished;
+  for (const std::string& request : requests) {
+    WireReader reader(request);
+    const auto requested = reader.next<std::string>();
+    if (path.empty()) path = requested;
     birth = std::min(birth, reader.next<std::uint64_t>());
   }
   if (path.empty() && log_threshold() > Severity::Info) return nullptr;

@@ -22,9 +22,9 @@ class Tracer {
  public:
   /// What this rank tells the others at start-up. One rank's TUTTI_TRACE serves them all, since
   /// launchers do not always pass variables on to other hosts.
-  static std::string wish();
+  static std::string request();
   /// Null unless there is something to record.
-  static std::shared_ptr<Tracer> create(const std::vector<std::string>& wishes, int rank,
+  static std::shared_ptr<Tracer> create(const std::vector<std::string>& requests, int rank,
                                         const JobInfo& job);
 
   Tracer(std::string path, std::uint64_t birth, int rank, JobInfo job);

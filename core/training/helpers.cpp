@@ -48,7 +48,7 @@ void on_main(const Communicator& world, const std::function<void()>& function, C
   world.barrier(options);
   detail::DeferredFailure failure;
   if (world.is_main()) failure.attempt(function);
-  failure.share(world, detail::patient(options));
+  failure.share(world, detail::without_timeout(options));
 }
 
 std::string describe(const Communicator& world) {

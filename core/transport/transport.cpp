@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "core/base/fail.h"
-#include "core/transport/agreement.h"
+#include "core/transport/mismatch.h"
 #include "core/transport/slices.h"
 
 namespace tutti {
@@ -39,9 +39,9 @@ std::size_t input_size(const Call& call, int ranks) {
   return call.kind == Scatter ? call.output.size_bytes() * ranks : call.input.size_bytes();
 }
 
-/// Letters lie back to back, each aligned for any element type.
-std::size_t padded_size(const Letter& letter) {
-  return sizeof letter + round_up(letter.payload_size, alignof(Letter));
+/// Headers lie back to back, each aligned for any element type.
+std::size_t padded_size(const CallHeader& header) {
+  return sizeof header + round_up(header.payload_size, alignof(CallHeader));
 }
 
 }  // namespace
@@ -56,15 +56,16 @@ std::shared_ptr<void> allocate_private(std::size_t bytes) {
   return {memory, [bytes](void* start) { munmap(start, bytes); }};
 }
 
-Transport::Transport(Roster roster, std::unique_ptr<Backend> backend, const TransportTuning& tuning)
-    : letters_(roster.size()),
-      roster_(std::move(roster)),
+Transport::Transport(RankMap rank_map, std::unique_ptr<Backend> backend,
+                     const TransportTuning& tuning)
+    : headers_(rank_map.size()),
+      rank_map_(std::move(rank_map)),
       tuning_(tuning),
       backend_(backend ? std::move(backend) : std::make_unique<NoPeers>()),
-      collective_lane_(*backend_, Lane::Collective, roster_.rank, all_ranks(roster_.size())),
-      message_lane_(*backend_, Lane::PointToPoint, roster_.rank, all_ranks(roster_.size())),
+      collective_lane_(*backend_, Lane::Collective, rank_map_.rank, all_ranks(rank_map_.size())),
+      message_lane_(*backend_, Lane::PointToPoint, rank_map_.rank, all_ranks(rank_map_.size())),
       algorithms_(collective_lane_, tuning.chunk_bytes),
-      inputs_(roster_.size()) {}
+      inputs_(rank_map_.size()) {}
 
 Transport::~Transport() = default;
 
@@ -81,7 +82,7 @@ std::size_t Transport::payload_limit(const TransportTuning& tuning, int size) {
 Task Transport::perform(const Call& call) {
   if (call.purpose == Purpose::Send) return send(call);
   if (call.purpose == Purpose::Receive) return receive(call);
-  return roster_.size() == 1 ? perform_alone(call) : perform_collective(call);
+  return rank_map_.size() == 1 ? perform_alone(call) : perform_collective(call);
 }
 
 Task Transport::perform_alone(const Call& call) {
@@ -94,7 +95,7 @@ Task Transport::perform_alone(const Call& call) {
 }
 
 Task Transport::perform_collective(const Call& call) {
-  const int size = roster_.size();
+  const int size = rank_map_.size();
   const bool is_small = !call.is_uneven() && !call.agrees_only &&
                         input_size(call, size) * size <= tuning_.small_bytes;
   std::vector<std::size_t> counts;
@@ -104,18 +105,18 @@ Task Transport::perform_collective(const Call& call) {
     payload = std::as_bytes(std::span(counts));
   } else if (!is_small) {
     if (!call.agrees_only) payload = announce(call);
-  } else if (!call.fans_out() || roster_.rank == call.root) {
+  } else if (!call.fans_out() || rank_map_.rank == call.root) {
     payload = call.input_bytes();
   }
-  const Letter letter{Signature(call), static_cast<std::uint32_t>(payload.size()),
-                      call.is_blocking};
-  co_await exchange(letter, payload);
+  const CallHeader header{Signature(call), static_cast<std::uint32_t>(payload.size()),
+                          call.is_blocking};
+  co_await exchange(header, payload);
 
-  if (!do_letters_agree(call, letters_, roster_)) {
+  if (!do_headers_agree(call, headers_, rank_map_)) {
     co_await report_mismatch(call);
   } else if (is_small) {
-    for (int rank = 0; rank < size; ++rank) inputs_[rank] = letters_[rank]->payload().data();
-    collect(call, roster_.rank, inputs_);
+    for (int rank = 0; rank < size; ++rank) inputs_[rank] = headers_[rank]->payload().data();
+    collect(call, rank_map_.rank, inputs_);
   } else if (call.strings != nullptr) {
     co_await gather_strings(call);
   } else if (!call.agrees_only) {
@@ -123,23 +124,23 @@ Task Transport::perform_collective(const Call& call) {
   }
 }
 
-/// Bruck's all-gather: in each step a rank passes on the letters it has, and gets as many more.
-Task Transport::exchange(Letter letter, std::span<const std::byte> payload) {
-  const int rank = roster_.rank;
-  const int size = roster_.size();
+/// Bruck's all-gather: in each step a rank passes on the headers it has, and gets as many more.
+Task Transport::exchange(CallHeader header, std::span<const std::byte> payload) {
+  const int rank = rank_map_.rank;
+  const int size = rank_map_.size();
   const std::size_t limit = payload_limit(tuning_, size);
-  if (!letter_storage_) letter_storage_.reset(new std::byte[size * (sizeof letter + limit)]);
-  std::byte* const begin = letter_storage_.get();
-  letters_[rank] = new (begin) Letter(letter);
-  std::byte* end = begin + padded_size(letter);
-  copy_bytes(begin + sizeof letter, payload.data(), payload.size());
-  std::fill(begin + sizeof letter + payload.size(), end, std::byte{0});
+  if (!header_storage_) header_storage_.reset(new std::byte[size * (sizeof header + limit)]);
+  std::byte* const begin = header_storage_.get();
+  headers_[rank] = new (begin) CallHeader(header);
+  std::byte* end = begin + padded_size(header);
+  copy_bytes(begin + sizeof header, payload.data(), payload.size());
+  std::fill(begin + sizeof header + payload.size(), end, std::byte{0});
 
   for (int held = 1; held < size; held *= 2) {
     const int to = (rank + size - held) % size;
     const int from = (rank + held) % size;
     const int passed = std::min(held, size - held);
-    const Letter* last = letters_[(rank + passed - 1) % size];
+    const CallHeader* last = headers_[(rank + passed - 1) % size];
     std::span<const std::byte> outgoing(
         begin, reinterpret_cast<const std::byte*>(last) + padded_size(*last));
     std::span<std::byte> incoming;
@@ -148,16 +149,16 @@ Task Transport::exchange(Letter letter, std::span<const std::byte> payload) {
       return collective_lane_.receive(from, incoming);
     };
     for (int index = 0; index < passed; ++index) {
-      const Letter* next = new (end) Letter;
-      incoming = {end, sizeof letter};
+      const CallHeader* next = new (end) CallHeader;
+      incoming = {end, sizeof header};
       co_await until(receive_while_sending);
       if (next->payload_size > limit) {
         fail(ErrorKind::BadData, "rank {} sent a garbled message. Check the backend.",
-             roster_.members[from]);
+             rank_map_.members[from]);
       }
-      incoming = {end + sizeof letter, padded_size(*next) - sizeof letter};
+      incoming = {end + sizeof header, padded_size(*next) - sizeof header};
       co_await until(receive_while_sending);
-      letters_[(from + index) % size] = next;
+      headers_[(from + index) % size] = next;
       end += padded_size(*next);
     }
     co_await until([&] { return collective_lane_.send(to, outgoing); });
@@ -176,11 +177,11 @@ Task Transport::transfer(const Call& call) {
   }
 }
 
-/// The letters hold the strings' lengths.
+/// The headers hold the strings' lengths.
 Task Transport::gather_strings(const Call& call) {
   std::vector<std::size_t> lengths;
-  lengths.reserve(letters_.size());
-  for (const Letter* letter : letters_) lengths.push_back(count_in(*letter, 0));
+  lengths.reserve(headers_.size());
+  for (const CallHeader* header : headers_) lengths.push_back(count_in(*header, 0));
   std::string joined(std::accumulate(lengths.begin(), lengths.end(), std::size_t{0}), '\0');
   Call gather = call;
   gather.output = joined;
@@ -188,22 +189,22 @@ Task Transport::gather_strings(const Call& call) {
   co_await transfer(gather);
 
   call.strings->clear();
-  for (const Extent block : blocks_of(gather.output, lengths, roster_.size())) {
+  for (const Extent block : blocks_of(gather.output, lengths, rank_map_.size())) {
     call.strings->push_back(joined.substr(block.offset, block.size));
   }
 }
 
 /// All ranks get here together, and swap descriptions of their calls for the message.
 Task Transport::report_mismatch(const Call& call) {
-  const Disagreement disagreement = compare_letters(call, letters_, roster_);
+  const Disagreement disagreement = compare_headers(call, headers_, rank_map_);
   const std::string mine = describe(call).substr(0, kLongestDescription);
-  const Letter letter{{}, static_cast<std::uint32_t>(mine.size())};
+  const CallHeader header{{}, static_cast<std::uint32_t>(mine.size())};
   const std::span<const std::byte> payload = std::as_bytes(std::span(mine));
-  co_await exchange(letter, payload);
+  co_await exchange(header, payload);
   std::vector<std::string> calls;
-  calls.reserve(letters_.size());
-  for (const Letter* theirs : letters_) calls.emplace_back(theirs->text());
-  throw mismatch_error(call.sequence, roster_, calls, disagreement);
+  calls.reserve(headers_.size());
+  for (const CallHeader* theirs : headers_) calls.emplace_back(theirs->text());
+  throw mismatch_error(call.sequence, rank_map_, calls, disagreement);
 }
 
 }  // namespace detail

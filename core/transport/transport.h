@@ -13,8 +13,8 @@
 
 #include "core/transport/algorithms.h"
 #include "core/transport/call.h"
-#include "core/transport/letter.h"
-#include "core/transport/roster.h"
+#include "core/transport/call_header.h"
+#include "core/transport/rank_map.h"
 #include "core/transport/streams.h"
 #include "core/transport/task.h"
 
@@ -28,7 +28,7 @@ enum class Driving {
 };
 
 struct TransportTuning {
-  /// Collectives with no more input than this, on all ranks together, ride in their letters.
+  /// Collectives with no more input than this, on all ranks together, ride in their headers.
   std::size_t small_bytes = std::size_t{256} << 10;
   std::size_t chunk_bytes = std::size_t{1} << 20;
   Driving driving = Driving::ByThread;
@@ -42,12 +42,12 @@ struct TransportTuning {
 /// Runs a group's calls on CPU memory over a `Backend`. Built-in backends derive from it to
 /// replace the parts that they can do faster.
 ///
-/// Every collective opens with the same exchange, in which each rank gets a letter from each other
+/// Every collective opens with the same exchange, in which each rank gets a header from each other
 /// rank. Ranks that disagree therefore never wait for each other in vain, and all of them find out.
 class TUTTI_INTERNAL Transport {
  public:
   /// A group of one rank needs no `backend`.
-  Transport(Roster roster, std::unique_ptr<Backend> backend, const TransportTuning& tuning);
+  Transport(RankMap rank_map, std::unique_ptr<Backend> backend, const TransportTuning& tuning);
   virtual ~Transport();
 
   /// One collective at a time, and beside it one send and one receive for each peer.
@@ -64,14 +64,14 @@ class TUTTI_INTERNAL Transport {
   virtual void abort() noexcept;
 
   Backend& backend() { return *backend_; }
-  const Roster& roster() const { return roster_; }
-  Driving driving() const { return roster_.size() > 1 ? tuning_.driving : Driving::ByAnyCaller; }
+  const RankMap& rank_map() const { return rank_map_; }
+  Driving driving() const { return rank_map_.size() > 1 ? tuning_.driving : Driving::ByAnyCaller; }
 
  protected:
-  /// Gives this rank's letter to all, and fills `letters_`, which stay valid until the next
+  /// Gives this rank's header to all, and fills `headers_`, which stay valid until the next
   /// exchange or transfer. By default it takes log2(size) steps.
-  virtual Task exchange(Letter letter, std::span<const std::byte> payload);
-  /// The payload of a call that is too large to ride in its letter.
+  virtual Task exchange(CallHeader header, std::span<const std::byte> payload);
+  /// The payload of a call that is too large to ride in its header.
   virtual std::span<const std::byte> announce(const Call& call);
   /// Moves the data of a call on which all ranks agree.
   virtual Task transfer(const Call& call);
@@ -79,7 +79,7 @@ class TUTTI_INTERNAL Transport {
   /// No payload is longer.
   static std::size_t payload_limit(const TransportTuning& tuning, int size);
 
-  std::vector<const Letter*> letters_;
+  std::vector<const CallHeader*> headers_;
 
  private:
   Task perform_alone(const Call& call);
@@ -89,14 +89,14 @@ class TUTTI_INTERNAL Transport {
   Task send(const Call& call);
   Task receive(const Call& call);
 
-  Roster roster_;
+  RankMap rank_map_;
   TransportTuning tuning_;
   std::unique_ptr<Backend> backend_;
   Streams collective_lane_;
   Streams message_lane_;
   Algorithms algorithms_;
   std::uint64_t native_moves_ = 0;
-  std::unique_ptr<std::byte[]> letter_storage_;
+  std::unique_ptr<std::byte[]> header_storage_;
   std::vector<const std::byte*> inputs_;
   std::deque<std::string> messages_to_self_;
 };

@@ -186,7 +186,7 @@ TEST(FrozenPeer, CannotWriteAfterTheCallHasThrown) {
       Work work = world.all_reduce_async(data);
       *stage = 1;
       raise(SIGSTOP);
-      work.wait();  // Finds rank 0's letter, and writes its slice to where rank 0's buffer was.
+      work.wait();  // Finds rank 0's header, and writes its slice to where rank 0's buffer was.
       return;
     }
     reaches(1);

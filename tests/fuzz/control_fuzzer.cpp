@@ -8,12 +8,12 @@ using namespace tutti::detail;
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) try {
   Monitor monitor(0, std::vector<Descriptor>(1), Seconds(30));  // One rank: it starts no thread.
-  const Roster roster{0, 0, {0}};
-  monitor.enter(std::make_shared<Standing>(roster));
+  const RankMap rank_map{0, 0, {0}};
+  monitor.enter(std::make_shared<CallCounters>(rank_map));
   FrameBuffer frames;
   frames.append({reinterpret_cast<const char*>(data), size});
   while (const auto message = frames.next()) monitor.handle(0, *message);
-  monitor.check_departures(roster, {});
+  monitor.check_departures(rank_map, {});
   return 0;
 } catch (const Error&) {
   return 0;

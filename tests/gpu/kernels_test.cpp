@@ -167,14 +167,14 @@ TEST(GpuKernels, ProductsInEveryLayout) {
     constexpr std::int64_t kM = 19, kN = 23, kK = 31, kStride = 40, kMatrix = kStride * kStride;
     for (int layout = 0; layout < 8; ++layout) {
       const std::int64_t batch = layout < 4 ? 1 : 3;
-      bench.run(Product{bench.floats(batch * kM * kN),
-                        {bench.floats(batch * kMatrix) + 1, kStride, layout % 2 == 1, kMatrix},
-                        {bench.floats(kMatrix), kStride, layout / 2 % 2 == 1, 0},
-                        layout % 3 == 0 ? bench.floats(kN) : nullptr,
-                        kM,
-                        kN,
-                        kK,
-                        batch});
+      bench.run(Gemm{bench.floats(batch * kM * kN),
+                     {bench.floats(batch * kMatrix) + 1, kStride, layout % 2 == 1, kMatrix},
+                     {bench.floats(kMatrix), kStride, layout / 2 % 2 == 1, 0},
+                     layout % 3 == 0 ? bench.floats(kN) : nullptr,
+                     kM,
+                     kN,
+                     kK,
+                     batch});
     }
   });
 }
@@ -191,13 +191,13 @@ TEST(GpuKernels, DeterministicProductsIgnoreAlignment) {
                tutti::detail::copy(values, in.view().slice(shift, kSize));
                const float* matrix = in.data() + shift;
                kernels(world.device())
-                   .run(Product{out.data() + shift,
-                                {matrix, kSide},
-                                {matrix, kSide, true},
-                                nullptr,
-                                kSide,
-                                kSide,
-                                kSide});
+                   .run(Gemm{out.data() + shift,
+                             {matrix, kSide},
+                             {matrix, kSide, true},
+                             nullptr,
+                             kSide,
+                             kSide,
+                             kSide});
                std::vector<float> result = out.read();
                result.erase(result.begin(), result.end() - kSize);
                return result;

@@ -13,7 +13,7 @@ namespace {
 using namespace std::chrono_literals;
 
 /// Launchers take turns with busy ranks, and may be suspended with them.
-const CallOptions kPatient = {.timeout = Seconds(std::numeric_limits<double>::infinity())};
+const CallOptions kNoTimeout = {.timeout = Seconds(std::numeric_limits<double>::infinity())};
 
 Communicator join_launchers(const Options& options) {
   const auto token = detail::env_text("TUTTI_TOKEN");
@@ -53,7 +53,7 @@ std::optional<Outcome> Nodes::exchange(Attempt& attempt) {
         next_round_ = now + 200ms;
         round_ = launchers_.all_gather_strings_async(
             fmt::format("{:d} {:d} {} {}", attempt.is_running(), own.is_final, own.code, own.cause),
-            reports_, kPatient);
+            reports_, kNoTimeout);
       }
       if (!round_ || !round_->test()) return std::nullopt;
       round_.reset();

@@ -26,7 +26,7 @@ struct Matrices {
 
 /// out [batch, m, n], contiguous, = a [m, k] times b [k, n], plus `bias` [n] unless that is null.
 /// None of the four lengths is 0.
-struct Product {
+struct Gemm {
   float* out = nullptr;
   Matrices a = {};
   Matrices b = {};
@@ -46,7 +46,7 @@ class Kernels {
   virtual std::shared_ptr<void> allocate(std::size_t bytes) = 0;
   virtual void release_cache() = 0;
 
-  virtual void run(const Product& kernel) = 0;
+  virtual void run(const Gemm& kernel) = 0;
   // Each of these has the effect of kernel(i) for all i below kernel.count, which may be 0.
   virtual void run(const Map& kernel) = 0;
   virtual void run(const Copy& kernel) = 0;

@@ -63,7 +63,7 @@ class CpuKernels final : public Kernels {
   std::shared_ptr<void> allocate(std::size_t bytes) override { return allocate_cached(bytes); }
   void release_cache() override { release_idle_blocks(); }
 
-  void run(const Product& kernel) override { run_on_cpu(kernel); }
+  void run(const Gemm& kernel) override { run_on_cpu(kernel); }
   void run(const Map& kernel) override { run_on_cpu(kernel); }
   void run(const Copy& kernel) override { run_on_cpu(kernel); }
   void run(const ArgMax& kernel) override { run_each(kernel, kernel.length); }

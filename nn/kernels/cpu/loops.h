@@ -10,7 +10,7 @@ namespace tutti::nn::detail {
 /// With fewer elements than this for each, threads cost more than they give.
 inline constexpr std::int64_t kGrain = 1 << 15;
 
-void run_on_cpu(const Product& kernel);
+void run_on_cpu(const Gemm& kernel);
 void run_on_cpu(const Map& kernel);
 void run_on_cpu(const Copy& kernel);
 

@@ -36,7 +36,7 @@ cublasOperation_t operation(const Matrices& matrices) {
 }
 
 // cuBLAS is column-major, and so sees each matrix transposed: it is asked for B'A' = (AB)'.
-void call_cublas(const Product& p, Device device) {
+void call_cublas(const Gemm& p, Device device) {
   const core::gpu::DeviceScope scope(device);
   auto& [mutex, handle] = core::gpu::per_device<Handle>(device);
   const std::lock_guard lock(mutex);
@@ -71,7 +71,7 @@ std::shared_ptr<void> align(Matrices& matrices, std::int64_t rows, std::int64_t 
 
 }  // namespace
 
-void multiply_on_gpu(Product product, Device device) {
+void multiply_on_gpu(Gemm product, Device device) {
   if (!core::deterministic()) return call_cublas(product, device);
 
   // cuBLAS picks its kernel, and with it the order of sums, by the alignment of the operands. That

@@ -25,7 +25,7 @@ namespace {
 constexpr int kMostRanks = 8;
 
 /// Carries one rank's messages to another, one at a time.
-struct Mailbox {
+struct Fifo {
   std::atomic<std::uint64_t> posted, taken;
   std::size_t label, bytes;
   char data[std::size_t{1} << 28];
@@ -34,30 +34,30 @@ struct Mailbox {
 /// Mostly untouched, and so taking no memory.
 struct Network {
   std::atomic<int> cards[kMostRanks];  // One more than the card; 0 until the rank joins.
-  Mailbox mail[kMostRanks][kMostRanks];
+  Fifo fifos[kMostRanks][kMostRanks];
 };
 
 /// One message of a call. Its ends must agree on the label and the length.
 struct Transfer {
-  Mailbox* box;
+  Fifo* fifo;
   std::uint64_t number;
   std::size_t label, bytes;
   const void* source;  // Null when receiving.
   void* target;
 
   bool advance() const {
-    if (source && box->posted == number && box->taken == number) {
-      box->label = label;
-      box->bytes = bytes;
-      std::memcpy(box->data, source, bytes);
-      ++box->posted;
+    if (source && fifo->posted == number && fifo->taken == number) {
+      fifo->label = label;
+      fifo->bytes = bytes;
+      std::memcpy(fifo->data, source, bytes);
+      ++fifo->posted;
     }
-    if (!source && box->posted > number && box->taken == number && box->label == label &&
-        box->bytes == bytes) {
-      std::memcpy(target, box->data, bytes);
-      ++box->taken;
+    if (!source && fifo->posted > number && fifo->taken == number && fifo->label == label &&
+        fifo->bytes == bytes) {
+      std::memcpy(target, fifo->data, bytes);
+      ++fifo->taken;
     }
-    return box->taken > number;
+    return fifo->taken > number;
   }
 };
 
@@ -168,15 +168,15 @@ class Call {
   }
 
   void send(const void* data, int peer) const {
-    require(peer >= 0 && peer < comm_->size && bytes_ <= sizeof Mailbox::data, "no such message");
+    require(peer >= 0 && peer < comm_->size && bytes_ <= sizeof Fifo::data, "no such message");
     require_on_gpu(data, bytes_);
-    group.transfers.push_back({&comm_->network->mail[comm_->rank][peer], comm_->sent[peer]++,
+    group.transfers.push_back({&comm_->network->fifos[comm_->rank][peer], comm_->sent[peer]++,
                                label_, bytes_, data, nullptr});
   }
 
   void receive(const void* data, int peer) const {
     require(peer >= 0 && peer < comm_->size, "no such peer");
-    group.transfers.push_back({&comm_->network->mail[peer][comm_->rank], comm_->received[peer]++,
+    group.transfers.push_back({&comm_->network->fifos[peer][comm_->rank], comm_->received[peer]++,
                                label_, bytes_, nullptr, const_cast<void*>(data)});
   }
 

@@ -1,4 +1,4 @@
-#include "nn/kernels/cpu/x86/multiplier.h"
+#include "nn/kernels/cpu/x86/gemm_kernel.h"
 
 namespace tutti::nn::detail {
 namespace {
@@ -27,8 +27,8 @@ struct Avx2 {
 
 }  // namespace
 
-void multiply_with_avx2(const Product& product, Tile tile, Scratch scratch) {
-  Multiplier<Avx2>(scratch).run(product, tile);
+void gemm_with_avx2(const Gemm& gemm, Tile tile, Scratch scratch) {
+  GemmKernel<Avx2>(scratch).run(gemm, tile);
 }
 
 }  // namespace tutti::nn::detail

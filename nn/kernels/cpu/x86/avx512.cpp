@@ -1,4 +1,4 @@
-#include "nn/kernels/cpu/x86/multiplier.h"
+#include "nn/kernels/cpu/x86/gemm_kernel.h"
 
 namespace tutti::nn::detail {
 namespace {
@@ -24,8 +24,8 @@ struct Avx512 {
 
 }  // namespace
 
-void multiply_with_avx512(const Product& product, Tile tile, Scratch scratch) {
-  Multiplier<Avx512>(scratch).run(product, tile);
+void gemm_with_avx512(const Gemm& gemm, Tile tile, Scratch scratch) {
+  GemmKernel<Avx512>(scratch).run(gemm, tile);
 }
 
 }  // namespace tutti::nn::detail

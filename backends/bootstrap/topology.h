@@ -14,7 +14,7 @@
 
 namespace tutti::detail {
 
-struct TUTTI_INTERNAL Card {
+struct TUTTI_INTERNAL PeerInfo {
   /// The settings that decide how calls travel. They must be equal on all ranks.
   std::string choices;
   Seconds::rep heartbeat_timeout = 0;
@@ -36,10 +36,10 @@ struct TUTTI_INTERNAL Card {
   int network = 0;
 
   std::string encode() const;
-  static Card decode(const std::string& bytes);
+  static PeerInfo decode(const std::string& bytes);
 };
 
-struct Census {
+struct Topology {
   JobInfo info;
   Network network;
   Seconds heartbeat_timeout{};
@@ -48,6 +48,7 @@ struct Census {
 };
 
 /// Collective. Throws on all ranks if their settings differ.
-Census take_census(const Launch& launch, const Settings& settings, const Bootstrap& bootstrap);
+Topology discover_topology(const Launch& launch, const Settings& settings,
+                           const Bootstrap& bootstrap);
 
 }  // namespace tutti::detail

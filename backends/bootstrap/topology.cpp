@@ -1,4 +1,4 @@
-#include "backends/bootstrap/census.h"
+#include "backends/bootstrap/topology.h"
 
 #include <sys/socket.h>
 #include <unistd.h>
@@ -14,7 +14,7 @@
 #include "core/base/threads.h"
 #include "core/base/wire.h"
 #include "core/comm/job.h"
-#include "core/transport/agreement.h"
+#include "core/transport/mismatch.h"
 
 namespace tutti::detail {
 namespace {
@@ -35,16 +35,16 @@ Descriptor open_beacon_socket() {
   return Descriptor(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
 }
 
-Address beacon_of(const Card& card) {
-  return Address::unix_socket("tutti-" + to_hex(derive_key(card.nonce)));
+Address beacon_of(const PeerInfo& peer) {
+  return Address::unix_socket("tutti-" + to_hex(derive_key(peer.nonce)));
 }
 
 /// The first rank whose Unix sockets this one can reach. Names and identifiers would not tell:
 /// containers and cloned machines have the same or different ones either way.
-int first_in_reach(const std::vector<Card>& cards, int own_rank) {
+int first_in_reach(const std::vector<PeerInfo>& peers, int own_rank) {
   const Descriptor probe = open_beacon_socket();
   for (int rank = 0; rank < own_rank; ++rank) {
-    const Address beacon = beacon_of(cards[rank]);
+    const Address beacon = beacon_of(peers[rank]);
     if (connect(probe.get(), beacon.get(), beacon.size()) == 0) return rank;
   }
   return own_rank;
@@ -67,7 +67,7 @@ std::vector<std::string> own_addresses(const Launch& launch, const Settings& set
   return has_no_master ? interface_addresses() : std::vector<std::string>{};
 }
 
-Card own_card(const Launch& launch, const Settings& settings, const Bootstrap& bootstrap) {
+PeerInfo own_peer_info(const Launch& launch, const Settings& settings, const Bootstrap& bootstrap) {
   return {fmt::format("Tutti " TUTTI_VERSION ", backend {}, reproducible {:d}, chunks of {} bytes",
                       settings.backend, settings.reproducible, settings.chunk_limit),
           settings.heartbeat_timeout.count(),
@@ -84,11 +84,11 @@ Card own_card(const Launch& launch, const Settings& settings, const Bootstrap& b
           random_bytes(32)};
 }
 
-void require_same_choices(const std::vector<Card>& cards) {
+void require_same_choices(const std::vector<PeerInfo>& peers) {
   std::vector<std::string> choices;
-  choices.reserve(cards.size());
-  for (const Card& card : cards) choices.push_back(card.choices);
-  std::vector<int> ranks(cards.size());
+  choices.reserve(peers.size());
+  for (const PeerInfo& peer : peers) choices.push_back(peer.choices);
+  std::vector<int> ranks(peers.size());
   std::iota(ranks.begin(), ranks.end(), 0);
   const std::vector<int> odd = minority(choices, ranks);
   if (odd.empty()) return;
@@ -100,49 +100,50 @@ void require_same_choices(const std::vector<Card>& cards) {
       odd);
 }
 
-JobInfo describe_job(const Launch& launch, const std::vector<Card>& cards) {
+JobInfo describe_job(const Launch& launch, const std::vector<PeerInfo>& peers) {
   JobInfo info{.launcher = launch.launcher};
   if (!launch.master_address.empty())
     info.master_address = fmt::format("{}:{}", launch.master_address, launch.master_port);
   std::map<std::string, int> hosts;  // Memory is shared only with the same user.
-  for (const Card& card : cards) {
+  for (const PeerInfo& peer : peers) {
     info.ranks.push_back(
-        {.host_name = card.host_name,
-         .host = hosts.try_emplace(pack(card.network, card.user), hosts.size()).first->second,
-         .process_id = card.process_id,
-         .cores = std::min(static_cast<int>(card.cores.size()), card.core_quota)});
+        {.host_name = peer.host_name,
+         .host = hosts.try_emplace(pack(peer.network, peer.user), hosts.size()).first->second,
+         .process_id = peer.process_id,
+         .cores = std::min(static_cast<int>(peer.cores.size()), peer.core_quota)});
   }
   number_hosts(info);
-  for (std::size_t rank = 0; rank < cards.size(); ++rank) {
+  for (std::size_t rank = 0; rank < peers.size(); ++rank) {
     RankInfo& entry = info.ranks[rank];
-    if (cards[rank].local_rank < 0) continue;
-    entry.local_rank = cards[rank].local_rank;
-    entry.local_size = cards[rank].local_size > 0
-                           ? cards[rank].local_size
+    if (peers[rank].local_rank < 0) continue;
+    entry.local_rank = peers[rank].local_rank;
+    entry.local_size = peers[rank].local_size > 0
+                           ? peers[rank].local_size
                            : std::max(entry.local_size, entry.local_rank + 1);
   }
   return info;
 }
 
-Network plan_network(const Launch& launch, const Settings& settings, const std::vector<Card>& cards,
-                     const JobInfo& info) {
-  const Card& own = cards[launch.rank];
-  const auto is_remote = [&](const Card& card) { return card.network != own.network; };
-  const bool is_one_machine = std::none_of(cards.begin(), cards.end(), is_remote);
+Network plan_network(const Launch& launch, const Settings& settings,
+                     const std::vector<PeerInfo>& peers, const JobInfo& info) {
+  const PeerInfo& own = peers[launch.rank];
+  const auto is_remote = [&](const PeerInfo& peer) { return peer.network != own.network; };
+  const bool is_one_machine = std::none_of(peers.begin(), peers.end(), is_remote);
   const std::string loopback =
       launch.master_address.find(':') == std::string::npos ? "127.0.0.1" : "::1";
-  const auto witness = std::find_if(cards.begin(), cards.end(),
-                                    [](const Card& card) { return !card.master_address.empty(); });
+  const auto witness = std::find_if(peers.begin(), peers.end(), [](const PeerInfo& peer) {
+    return !peer.master_address.empty();
+  });
 
   Network network;
   std::string secrets;
-  for (std::size_t rank = 0; rank < cards.size(); ++rank) {
-    std::vector<std::string> addresses = cards[rank].addresses;
+  for (std::size_t rank = 0; rank < peers.size(); ++rank) {
+    std::vector<std::string> addresses = peers[rank].addresses;
     if (is_one_machine) {
       addresses = {loopback};
-    } else if (addresses.empty() && witness != cards.end()) {
+    } else if (addresses.empty() && witness != peers.end()) {
       addresses = {witness->master_address};  // That is how another host reached this one.
-    } else if (is_remote(cards[rank]) && addresses.size() > 1) {
+    } else if (is_remote(peers[rank]) && addresses.size() > 1) {
       // An address that both hosts have, such as a container bridge's, would lead back here.
       std::erase_if(addresses, [&](const std::string& address) {
         return std::find(own.addresses.begin(), own.addresses.end(), address) !=
@@ -151,7 +152,7 @@ Network plan_network(const Launch& launch, const Settings& settings, const std::
     }
     network.addresses.push_back(std::move(addresses));
     network.hosts.push_back(info.ranks[rank].host);
-    secrets += cards[rank].nonce;
+    secrets += peers[rank].nonce;
   }
   // Through MPI the nonces are a secret already, and mpirun does not pass variables to other hosts.
   network.key = derive_key(pack(launch.meeting == Meeting::Mpi ? "" : settings.token, secrets));
@@ -160,15 +161,15 @@ Network plan_network(const Launch& launch, const Settings& settings, const std::
   return network;
 }
 
-int share_of_cores(const Card& own, const std::vector<Card>& cards) {
+int share_of_cores(const PeerInfo& own, const std::vector<PeerInfo>& peers) {
   // Containers of one machine have networks of their own, but the same cores.
   int rivals = 0;
   int in_same_group = 0;
-  for (const Card& card : cards) {
-    if (card.machine != own.machine) continue;
-    in_same_group += card.network == own.network;
-    rivals += std::find_first_of(card.cores.begin(), card.cores.end(), own.cores.begin(),
-                                 own.cores.end()) != card.cores.end();
+  for (const PeerInfo& peer : peers) {
+    if (peer.machine != own.machine) continue;
+    in_same_group += peer.network == own.network;
+    rivals += std::find_first_of(peer.cores.begin(), peer.cores.end(), own.cores.begin(),
+                                 own.cores.end()) != peer.cores.end();
   }
   return std::min(static_cast<int>(own.cores.size()) / std::max(rivals, 1),
                   own.core_quota / in_same_group);
@@ -176,22 +177,23 @@ int share_of_cores(const Card& own, const std::vector<Card>& cards) {
 
 }  // namespace
 
-std::string Card::encode() const {
+std::string PeerInfo::encode() const {
   return pack(choices, heartbeat_timeout, host_name, machine, user, process_id, cores, core_quota,
               local_rank, local_size, addresses, master_address, nonce);
 }
 
-Card Card::decode(const std::string& bytes) {
-  Card card;
-  WireReader(bytes).unpack(card.choices, card.heartbeat_timeout, card.host_name, card.machine,
-                           card.user, card.process_id, card.cores, card.core_quota, card.local_rank,
-                           card.local_size, card.addresses, card.master_address, card.nonce);
-  return card;
+PeerInfo PeerInfo::decode(const std::string& bytes) {
+  PeerInfo peer;
+  WireReader(bytes).unpack(peer.choices, peer.heartbeat_timeout, peer.host_name, peer.machine,
+                           peer.user, peer.process_id, peer.cores, peer.core_quota, peer.local_rank,
+                           peer.local_size, peer.addresses, peer.master_address, peer.nonce);
+  return peer;
 }
 
-Census take_census(const Launch& launch, const Settings& settings, const Bootstrap& bootstrap) {
-  std::vector<Card> cards;
-  const Card own = own_card(launch, settings, bootstrap);
+Topology discover_topology(const Launch& launch, const Settings& settings,
+                           const Bootstrap& bootstrap) {
+  std::vector<PeerInfo> peers;
+  const PeerInfo own = own_peer_info(launch, settings, bootstrap);
   const Descriptor beacon = open_beacon_socket();
   if (const Address address = beacon_of(own);
       launch.size > 1 && bind(beacon.get(), address.get(), address.size()) != 0) {
@@ -204,22 +206,23 @@ Census take_census(const Launch& launch, const Settings& settings, const Bootstr
          "the all-gather at start-up must give one string for each of the {} ranks, in rank order.",
          launch.size);
   }
-  cards.reserve(all.size());
-  for (const std::string& bytes : all) cards.push_back(Card::decode(bytes));
-  require_same_choices(cards);
+  peers.reserve(all.size());
+  for (const std::string& bytes : all) peers.push_back(PeerInfo::decode(bytes));
+  require_same_choices(peers);
   const std::vector<std::string> networks =
-      bootstrap.all_gather(pack(first_in_reach(cards, launch.rank)));
+      bootstrap.all_gather(pack(first_in_reach(peers, launch.rank)));
   for (int rank = 0; rank < launch.size; ++rank)
-    WireReader(networks.at(rank)).get(cards[rank].network);
+    WireReader(networks.at(rank)).get(peers[rank].network);
 
-  Census census;
-  census.info = describe_job(launch, cards);
-  census.network = plan_network(launch, settings, cards, census.info);
-  census.core_share = share_of_cores(cards[launch.rank], cards);
+  Topology topology;
+  topology.info = describe_job(launch, peers);
+  topology.network = plan_network(launch, settings, peers, topology.info);
+  topology.core_share = share_of_cores(peers[launch.rank], peers);
   // One value for all, since it also sets how often each rank sends heartbeats.
-  for (const Card& card : cards)
-    census.heartbeat_timeout = std::max(census.heartbeat_timeout, Seconds(card.heartbeat_timeout));
-  return census;
+  for (const PeerInfo& peer : peers)
+    topology.heartbeat_timeout =
+        std::max(topology.heartbeat_timeout, Seconds(peer.heartbeat_timeout));
+  return topology;
 }
 
 }  // namespace tutti::detail

@@ -29,9 +29,9 @@ struct Scratch {
 // Each computes one tile of the first product of a batch.
 
 /// Its bits depend on the tile's size.
-void multiply_with_eigen(const Product& product, Tile tile);
+void gemm_with_eigen(const Gemm& gemm, Tile tile);
 /// Each element is one chain of fused multiply-adds, so these two give the same bits for any tile.
-void multiply_with_avx2(const Product& product, Tile tile, Scratch scratch);
-void multiply_with_avx512(const Product& product, Tile tile, Scratch scratch);
+void gemm_with_avx2(const Gemm& gemm, Tile tile, Scratch scratch);
+void gemm_with_avx512(const Gemm& gemm, Tile tile, Scratch scratch);
 
 }  // namespace tutti::nn::detail

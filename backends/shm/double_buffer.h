@@ -6,7 +6,7 @@
 
 #include "backends/shm/doorbell.h"
 #include "backends/shm/segment.h"
-#include "core/transport/letter.h"
+#include "core/transport/call_header.h"
 #include "core/transport/slices.h"
 
 namespace tutti::detail {
@@ -15,22 +15,22 @@ namespace tutti::detail {
 ///
 /// Steps alternate between two slots. That is enough, since a rank posts a step only after it has
 /// read the one before: when all have posted, the other slots are free.
-class Board {
+class DoubleBuffer {
  public:
   /// A tiny message shares a cache line with its flag, and so costs one transfer between cores.
   struct Slot {
     std::atomic<std::uint64_t> step;
-    Letter letter;
+    CallHeader header;
 
-    /// For steps that have no letter.
+    /// For steps that have no header.
     std::byte* data() { return reinterpret_cast<std::byte*>(this) + kHeadBytes; }
   };
 
   static std::size_t bytes_per_rank(std::size_t capacity) { return 2 * (kHeadBytes + capacity); }
 
   /// It lies at `offset` in each part of `segment`.
-  Board(const Segment& segment, std::size_t offset, std::size_t capacity, int rank, int size,
-        Doorbell& doorbell)
+  DoubleBuffer(const Segment& segment, std::size_t offset, std::size_t capacity, int rank, int size,
+               Doorbell& doorbell)
       : segment_(segment),
         offset_(offset),
         stride_(kHeadBytes + capacity),

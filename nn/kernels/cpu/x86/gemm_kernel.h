@@ -12,35 +12,35 @@
 
 #include <cstdint>
 
-#include "nn/kernels/cpu/product.h"
+#include "nn/kernels/cpu/gemm.h"
 
 namespace tutti::nn::detail {
 
 /// `Simd` has `Vector`, `kLanes`, `kMostVectors` and the few operations used below.
 template <class Simd>
-class Multiplier {
+class GemmKernel {
  public:
-  explicit Multiplier(Scratch scratch)
+  explicit GemmKernel(Scratch scratch)
       : panel_size_(scratch.panel),
         panels_(scratch.data),
         strip_(panels_ + Scratch::kMostPanel),
         turned_(strip_ + kStripRows * kMostDepth) {}
 
-  void run(const Product& product, Tile tile) const {
-    const Operand a = Operand::of(product.a).from(tile.row, 0);
-    const Operand b = Operand::of(product.b).from(0, tile.column);
-    const float* bias = product.bias != nullptr ? product.bias + tile.column : nullptr;
-    float* out = product.out + tile.row * product.n + tile.column;
-    if (!product.b.transposed || tile.rows >= tile.columns) {
-      return multiply({out, product.n, bias}, a, b, tile.rows, tile.columns, product.k);
+  void run(const Gemm& gemm, Tile tile) const {
+    const Operand a = Operand::of(gemm.a).from(tile.row, 0);
+    const Operand b = Operand::of(gemm.b).from(0, tile.column);
+    const float* bias = gemm.bias != nullptr ? gemm.bias + tile.column : nullptr;
+    float* out = gemm.out + tile.row * gemm.n + tile.column;
+    if (!gemm.b.transposed || tile.rows >= tile.columns) {
+      return multiply({out, gemm.n, bias}, a, b, tile.rows, tile.columns, gemm.k);
     }
     for (Index row = 0; row < tile.rows; row += kTurnedWidth) {
       for (Index column = 0; column < tile.columns; column += kTurnedHeight) {
         const Index rows = least(kTurnedWidth, tile.rows - row);
         const Index columns = least(kTurnedHeight, tile.columns - column);
         multiply({turned_, kTurnedWidth, nullptr}, b.from(0, column).flipped(),
-                 a.from(row, 0).flipped(), columns, rows, product.k);
-        transpose(out + row * product.n + column, product.n, turned_, kTurnedWidth, columns, rows,
+                 a.from(row, 0).flipped(), columns, rows, gemm.k);
+        transpose(out + row * gemm.n + column, gemm.n, turned_, kTurnedWidth, columns, rows,
                   bias != nullptr ? bias + column : nullptr);
       }
     }

@@ -1,5 +1,5 @@
 // Choosing a matrix product, and sharing it among threads.
-#include "nn/kernels/cpu/product.h"
+#include "nn/kernels/cpu/gemm.h"
 
 #include <unistd.h>
 
@@ -14,33 +14,33 @@ namespace tutti::nn::detail {
 namespace {
 
 /// With fewer multiplications than this for each, threads cost more than they give.
-constexpr std::int64_t kProductGrain = 1 << 20;
+constexpr std::int64_t kGemmGrain = 1 << 20;
 
 std::int64_t divide_up(std::int64_t count, std::int64_t unit) { return (count + unit - 1) / unit; }
 
-Product item_of(Product product, std::int64_t item) {
-  product.out += item * product.m * product.n;
-  product.a.data += item * product.a.batch_stride;
-  product.b.data += item * product.b.batch_stride;
-  return product;
+Gemm item_of(Gemm gemm, std::int64_t item) {
+  gemm.out += item * gemm.m * gemm.n;
+  gemm.a.data += item * gemm.a.batch_stride;
+  gemm.b.data += item * gemm.b.batch_stride;
+  return gemm;
 }
 
 /// The tiles are fixed, so that the result does not depend on the number of threads.
-void run_with_eigen(const Product& product) {
+void run_with_eigen(const Gemm& gemm) {
   constexpr std::int64_t kSide = 128;
-  const std::int64_t down = divide_up(product.m, kSide);
-  const std::int64_t across = divide_up(product.n, kSide);
-  const std::int64_t work = std::min(kSide, product.m) * std::min(kSide, product.n) * product.k;
+  const std::int64_t down = divide_up(gemm.m, kSide);
+  const std::int64_t across = divide_up(gemm.n, kSide);
+  const std::int64_t work = std::min(kSide, gemm.m) * std::min(kSide, gemm.n) * gemm.k;
   const auto run_tiles = [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t index = begin; index < end; ++index) {
       const std::int64_t row = index / across % down * kSide;
       const std::int64_t column = index % across * kSide;
-      multiply_with_eigen(
-          item_of(product, index / (down * across)),
-          {row, std::min(kSide, product.m - row), column, std::min(kSide, product.n - column)});
+      gemm_with_eigen(
+          item_of(gemm, index / (down * across)),
+          {row, std::min(kSide, gemm.m - row), column, std::min(kSide, gemm.n - column)});
     }
   };
-  parallel_for(product.batch * down * across, divide_up(kProductGrain, work), run_tiles);
+  parallel_for(gemm.batch * down * across, divide_up(kGemmGrain, work), run_tiles);
 }
 
 #ifdef __x86_64__
@@ -57,31 +57,31 @@ Scratch thread_scratch() {
 }
 
 /// Each thread takes a band along the result's longer side.
-void run_in_bands(const Product& product, decltype(multiply_with_avx2)* multiply) {
+void run_in_bands(const Gemm& gemm, decltype(gemm_with_avx2)* multiply) {
   constexpr std::int64_t kUnit = 64;
-  const bool by_rows = product.m > product.n;
-  const std::int64_t length = by_rows ? product.m : product.n;
+  const bool by_rows = gemm.m > gemm.n;
+  const std::int64_t length = by_rows ? gemm.m : gemm.n;
   const std::int64_t units = divide_up(length, kUnit);
-  const std::int64_t work = product.m * product.n / units * product.k;
+  const std::int64_t work = gemm.m * gemm.n / units * gemm.k;
   const auto run_bands = [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t item = begin / units; item * units < end; ++item) {
       const std::int64_t first = std::max<std::int64_t>(begin - item * units, 0) * kUnit;
       const std::int64_t count = std::min((end - item * units) * kUnit, length) - first;
-      multiply(item_of(product, item),
-               by_rows ? Tile{first, count, 0, product.n} : Tile{0, product.m, first, count},
+      multiply(item_of(gemm, item),
+               by_rows ? Tile{first, count, 0, gemm.n} : Tile{0, gemm.m, first, count},
                thread_scratch());
     }
   };
-  parallel_for(product.batch * units, divide_up(kProductGrain, work), run_bands);
+  parallel_for(gemm.batch * units, divide_up(kGemmGrain, work), run_bands);
 }
 #endif
 
 }  // namespace
 
-void run_on_cpu(const Product& kernel) {
+void run_on_cpu(const Gemm& kernel) {
 #ifdef __x86_64__
-  if (vector_set() == VectorSet::Avx512) return run_in_bands(kernel, multiply_with_avx512);
-  if (vector_set() == VectorSet::Avx2) return run_in_bands(kernel, multiply_with_avx2);
+  if (vector_set() == VectorSet::Avx512) return run_in_bands(kernel, gemm_with_avx512);
+  if (vector_set() == VectorSet::Avx2) return run_in_bands(kernel, gemm_with_avx2);
 #endif
   run_with_eigen(kernel);
 }

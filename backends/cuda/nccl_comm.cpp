@@ -1,4 +1,4 @@
-#include "backends/cuda/nccl_link.h"
+#include "backends/cuda/nccl_comm.h"
 
 #include <utility>
 
@@ -7,10 +7,10 @@
 
 namespace tutti::detail {
 
-NcclLink::NcclLink(const Seat& seat, std::function<void()> while_waiting)
-    : seat_(seat), while_waiting_(std::move(while_waiting)), stream_(seat.device) {}
+NcclComm::NcclComm(const Member& member, std::function<void()> while_waiting)
+    : member_(member), while_waiting_(std::move(while_waiting)), stream_(member.device) {}
 
-void NcclLink::abort() noexcept {
+void NcclComm::abort() noexcept {
   try {
     if (comm_ == nullptr) return;
     check(nccl().ncclCommAbort(std::exchange(comm_, nullptr)));
@@ -23,13 +23,13 @@ void NcclLink::abort() noexcept {
   }
 }
 
-void NcclLink::join() {
+void NcclComm::join() {
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
-  settle(nccl().ncclCommInitRankConfig(&comm_, seat_.size, seat_.id, seat_.rank, &config));
+  settle(nccl().ncclCommInitRankConfig(&comm_, member_.size, member_.id, member_.rank, &config));
 }
 
-void NcclLink::group(const std::function<void()>& calls) {
+void NcclComm::group(const std::function<void()>& calls) {
   check(nccl().ncclGroupStart());
   try {
     calls();
@@ -40,34 +40,34 @@ void NcclLink::group(const std::function<void()>& calls) {
   settle(nccl().ncclGroupEnd());
 }
 
-void NcclLink::check_health() const { check(state()); }
+void NcclComm::check_health() const { check(state()); }
 
-void NcclLink::finish() {
+void NcclComm::finish() {
   settle(nccl().ncclCommFinalize(comm_));
   check(nccl().ncclCommDestroy(std::exchange(comm_, nullptr)));
 }
 
-void NcclLink::send(const std::byte* data, std::size_t bytes, int peer) const {
+void NcclComm::send(const std::byte* data, std::size_t bytes, int peer) const {
   if (bytes != 0) check(nccl().ncclSend(data, bytes, ncclUint8, peer, comm_, stream()));
 }
 
-void NcclLink::receive(std::byte* data, std::size_t bytes, int peer) const {
+void NcclComm::receive(std::byte* data, std::size_t bytes, int peer) const {
   if (bytes != 0) check(nccl().ncclRecv(data, bytes, ncclUint8, peer, comm_, stream()));
 }
 
-std::byte* NcclLink::scratch() {
+std::byte* NcclComm::scratch() {
   if (!scratch_) scratch_ = gpu::allocate_uncached(device(), kScratchBytes);
   return static_cast<std::byte*>(scratch_.get());
 }
 
-ncclResult_t NcclLink::state() const {
+ncclResult_t NcclComm::state() const {
   ncclResult_t state = ncclSuccess;
   check(nccl().ncclCommGetAsyncError(comm_, &state));
   return state;
 }
 
 // Until the state is success, the call is not on its stream and no other may be made.
-void NcclLink::settle(ncclResult_t result) const {
+void NcclComm::settle(ncclResult_t result) const {
   check(result);
   const gpu::Backoff backoff;
   while ((result = state()) == ncclInProgress) {

@@ -1,4 +1,4 @@
-#include "backends/bootstrap/star.h"
+#include "backends/bootstrap/bootstrap_server.h"
 
 #include <memory>
 
@@ -9,8 +9,8 @@ namespace tutti::detail {
 namespace {
 
 constexpr std::size_t kLongestContribution = 1 << 16;
-/// A guest outwaits rank 0, which knows who is missing.
-constexpr Seconds kGuestsMargin(2);
+/// A client outwaits rank 0, which knows who is missing.
+constexpr Seconds kClientsMargin(2);
 
 Error left_early(int rank) {
   return {ErrorKind::Startup,
@@ -23,23 +23,23 @@ bool has_hung_up(int socket) {
   return poll(&watched, 1, 0) > 0;
 }
 
-class Hub {
+class BootstrapServer {
  public:
-  Hub(int size, Seconds timeout) : guests_(size), timeout_(timeout) {}
+  BootstrapServer(int size, Seconds timeout) : clients_(size), timeout_(timeout) {}
 
-  void admit_all(Doorkeeper& door) {
-    Patience patience(timeout_, [this] { check(); });
-    const int size = static_cast<int>(guests_.size());
+  void accept_all(Acceptor& acceptor) {
+    Deadline deadline(timeout_, [this] { check(); });
+    const int size = static_cast<int>(clients_.size());
     for (int present = 1; present < size; ++present) {
-      std::optional<Doorkeeper::Guest> guest = door.admit(patience);
-      if (!guest) call_off(absence(door.refusals()));
-      const auto [rank, claimed_size] = guest->claim;
-      if (claimed_size == size && rank > 0 && rank < size && !guests_[rank]) {
-        guests_[rank] = std::move(guest->socket);
+      std::optional<Acceptor::Accepted> client = acceptor.accept(deadline);
+      if (!client) fail_all(absence(acceptor.refusals()));
+      const auto [rank, claimed_size] = client->claim;
+      if (claimed_size == size && rank > 0 && rank < size && !clients_[rank]) {
+        clients_[rank] = std::move(client->socket);
         continue;
       }
-      guests_.push_back(std::move(guest->socket));  // So that it hears why.
-      call_off({ErrorKind::Startup,
+      clients_.push_back(std::move(client->socket));  // So that it hears why.
+      fail_all({ErrorKind::Startup,
                 claimed_size == size
                     ? fmt::format("two processes claim to be rank {}. Give each its own RANK, and "
                                   "each job its own MASTER_PORT or TUTTI_TOKEN.",
@@ -52,12 +52,12 @@ class Hub {
   }
 
   std::vector<std::string> all_gather(const std::string& mine) {
-    Patience patience(timeout_, [this] { check(); });
+    Deadline deadline(timeout_, [this] { check(); });
     std::vector<std::string> all = {mine};
-    for (int rank = 1; rank < std::ssize(guests_); ++rank) {
+    for (int rank = 1; rank < std::ssize(clients_); ++rank) {
       std::optional<std::string> theirs =
-          receive_text(guests_[rank].get(), kLongestContribution, patience);
-      if (!theirs) call_off(left_early(rank));
+          receive_text(clients_[rank].get(), kLongestContribution, deadline);
+      if (!theirs) fail_all(left_early(rank));
       all.push_back(std::move(*theirs));
     }
     tell_all(pack(true, all), timeout_);
@@ -65,52 +65,52 @@ class Hub {
   }
 
   void check() {
-    for (int rank = 1; rank < std::ssize(guests_); ++rank) {
-      if (guests_[rank] && has_hung_up(guests_[rank].get())) call_off(left_early(rank));
+    for (int rank = 1; rank < std::ssize(clients_); ++rank) {
+      if (clients_[rank] && has_hung_up(clients_[rank].get())) fail_all(left_early(rank));
     }
   }
 
  private:
   Error absence(int refusals) const {
     std::vector<int> missing;
-    for (int rank = 1; rank < std::ssize(guests_); ++rank) {
-      if (!guests_[rank]) missing.push_back(rank);
+    for (int rank = 1; rank < std::ssize(clients_); ++rank) {
+      if (!clients_[rank]) missing.push_back(rank);
     }
     return {
         ErrorKind::Startup,
         fmt::format(
             "{} of {} did not start within {:g} s. Check that all ranks run and can "
             "reach rank 0, or raise TUTTI_TIMEOUT.{}",
-            name_ranks(missing), guests_.size(), timeout_.count(),
+            name_ranks(missing), clients_.size(), timeout_.count(),
             refusals == 0 ? "" : " Callers with another TUTTI_TOKEN, job or attempt were refused."),
         missing};
   }
 
-  /// A guest that cannot be told is found out by the next step.
+  /// A client that cannot be told is found out by the next step.
   void tell_all(const std::string& message, Seconds limit) {
-    Patience patience(limit);
-    for (const Descriptor& guest : guests_) {
-      if (guest) send_all(guest.get(), pack(message), patience);
+    Deadline deadline(limit);
+    for (const Descriptor& client : clients_) {
+      if (client) send_all(client.get(), pack(message), deadline);
     }
   }
 
-  [[noreturn]] void call_off(const Error& error) {
+  [[noreturn]] void fail_all(const Error& error) {
     tell_all(pack(false, error), Seconds(1));
     throw Error(error);
   }
 
-  std::vector<Descriptor> guests_;
+  std::vector<Descriptor> clients_;
   Seconds timeout_;
 };
 
-class Spoke {
+class BootstrapClient {
  public:
-  Spoke(Descriptor socket, int size, Seconds timeout)
+  BootstrapClient(Descriptor socket, int size, Seconds timeout)
       : socket_(std::move(socket)), size_(size), timeout_(timeout) {}
 
   std::vector<std::string> all_gather(const std::string& mine) {
-    Patience patience(timeout_);
-    send_all(socket_.get(), pack(mine), patience);  // If it fails, the reply says why.
+    Deadline deadline(timeout_);
+    send_all(socket_.get(), pack(mine), deadline);  // If it fails, the reply says why.
     return read_reply();
   }
 
@@ -120,9 +120,9 @@ class Spoke {
 
  private:
   std::vector<std::string> read_reply() {
-    Patience patience(timeout_ + kGuestsMargin);
+    Deadline deadline(timeout_ + kClientsMargin);
     const std::optional<std::string> reply =
-        receive_text(socket_.get(), (size_ + 1) * kLongestContribution, patience);
+        receive_text(socket_.get(), (size_ + 1) * kLongestContribution, deadline);
     if (!reply) throw left_early(0);
     WireReader reader(*reply);
     if (!reader.next<bool>()) throw reader.next_error();
@@ -142,16 +142,17 @@ Bootstrap bootstrap_from(const std::shared_ptr<Side>& side) {
 
 }  // namespace
 
-Bootstrap host_star(Doorkeeper door, int size, Seconds timeout) {
-  const auto hub = std::make_shared<Hub>(size, timeout);
-  hub->admit_all(door);
-  return bootstrap_from(hub);
+Bootstrap serve_bootstrap(Acceptor acceptor, int size, Seconds timeout) {
+  const auto server = std::make_shared<BootstrapServer>(size, timeout);
+  server->accept_all(acceptor);
+  return bootstrap_from(server);
 }
 
-Bootstrap join_star(Descriptor socket, int size, Seconds timeout) {
+Bootstrap join_bootstrap(Descriptor socket, int size, Seconds timeout) {
   const Address own = Address::local_end(socket.get());
   const Address master = Address::remote_end(socket.get());
-  Bootstrap bootstrap = bootstrap_from(std::make_shared<Spoke>(std::move(socket), size, timeout));
+  Bootstrap bootstrap =
+      bootstrap_from(std::make_shared<BootstrapClient>(std::move(socket), size, timeout));
   if (!own.is_local() && !master.is_local()) {
     bootstrap.own_address = own.host();
     bootstrap.master_address = master.host();

@@ -12,9 +12,9 @@
 namespace tutti::detail {
 
 /// Rank 0's side. Admits all other ranks; on a failure it tells those that are in, and throws.
-Bootstrap host_star(Doorkeeper door, int size, Seconds timeout);
+Bootstrap serve_bootstrap(Acceptor acceptor, int size, Seconds timeout);
 
 /// Another rank's side, once it has been admitted.
-TUTTI_INTERNAL Bootstrap join_star(Descriptor socket, int size, Seconds timeout);
+TUTTI_INTERNAL Bootstrap join_bootstrap(Descriptor socket, int size, Seconds timeout);
 
 }  // namespace tutti::detail

@@ -1,6 +1,6 @@
 #include <Eigen/Core>
 
-#include "nn/kernels/cpu/product.h"
+#include "nn/kernels/cpu/gemm.h"
 
 namespace tutti::nn::detail {
 namespace {
@@ -23,17 +23,17 @@ void with_matrix(const Matrices& matrix, std::int64_t rows, std::int64_t columns
 
 }  // namespace
 
-void multiply_with_eigen(const Product& product, Tile tile) {
-  Eigen::Map<Matrix<Eigen::RowMajor>> out(product.out, product.m, product.n);
+void gemm_with_eigen(const Gemm& gemm, Tile tile) {
+  Eigen::Map<Matrix<Eigen::RowMajor>> out(gemm.out, gemm.m, gemm.n);
   auto result = out.block(tile.row, tile.column, tile.rows, tile.columns);
-  with_matrix(product.a, product.m, product.k, [&](const auto& a) {
-    with_matrix(product.b, product.k, product.n, [&](const auto& b) {
+  with_matrix(gemm.a, gemm.m, gemm.k, [&](const auto& a) {
+    with_matrix(gemm.b, gemm.k, gemm.n, [&](const auto& b) {
       result.noalias() =
           a.middleRows(tile.row, tile.rows) * b.middleCols(tile.column, tile.columns);
     });
   });
-  if (product.bias == nullptr) return;
-  result.rowwise() += Eigen::RowVectorXf::Map(product.bias + tile.column, tile.columns);
+  if (gemm.bias == nullptr) return;
+  result.rowwise() += Eigen::RowVectorXf::Map(gemm.bias + tile.column, tile.columns);
 }
 
 }  // namespace tutti::nn::detail

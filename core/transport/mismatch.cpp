@@ -1,4 +1,4 @@
-#include "core/transport/agreement.h"
+#include "core/transport/mismatch.h"
 
 #include <algorithm>
 #include <cstring>
@@ -23,25 +23,27 @@ std::vector<Camp> camps_of(const std::vector<std::string>& values,
 }
 
 template <class Field>
-std::vector<int> minority_by(std::span<const Letter* const> letters, const Roster& roster,
+std::vector<int> minority_by(std::span<const CallHeader* const> headers, const RankMap& rank_map,
                              Field field) {
-  const auto differs = [&](const Letter* letter) { return field(*letter) != field(*letters[0]); };
-  if (std::none_of(letters.begin() + 1, letters.end(), differs)) return {};
+  const auto differs = [&](const CallHeader* header) {
+    return field(*header) != field(*headers[0]);
+  };
+  if (std::none_of(headers.begin() + 1, headers.end(), differs)) return {};
   std::vector<std::string> values;
-  for (const Letter* letter : letters) values.emplace_back(field(*letter));
-  return minority(values, roster.members);
+  for (const CallHeader* header : headers) values.emplace_back(field(*header));
+  return minority(values, rank_map.members);
 }
 
-/// Each letter holds what its rank sends to each rank, and then what it expects from each.
-Disagreement compare_pairwise(std::span<const Letter* const> letters, const Roster& roster) {
-  for (int from = 0; from < roster.size(); ++from) {
-    for (int to = 0; to < roster.size(); ++to) {
-      const std::size_t sent = count_in(*letters[from], to);
-      const std::size_t expected = count_in(*letters[to], roster.size() + from);
+/// Each header holds what its rank sends to each rank, and then what it expects from each.
+Disagreement compare_pairwise(std::span<const CallHeader* const> headers, const RankMap& rank_map) {
+  for (int from = 0; from < rank_map.size(); ++from) {
+    for (int to = 0; to < rank_map.size(); ++to) {
+      const std::size_t sent = count_in(*headers[from], to);
+      const std::size_t expected = count_in(*headers[to], rank_map.size() + from);
       if (sent == expected) continue;
-      return {{roster.members[from], roster.members[to]},
+      return {{rank_map.members[from], rank_map.members[to]},
               fmt::format("Rank {} sends {} elements to rank {}, which expects {}.\n",
-                          roster.members[from], sent, roster.members[to], expected)};
+                          rank_map.members[from], sent, rank_map.members[to], expected)};
     }
   }
   return {};
@@ -56,26 +58,26 @@ std::vector<std::size_t> counts_to_compare(const Call& call) {
   return counts;
 }
 
-std::size_t count_in(const Letter& letter, std::size_t index) {
+std::size_t count_in(const CallHeader& header, std::size_t index) {
   std::size_t count = 0;
-  if ((index + 1) * sizeof count > letter.payload_size) {
+  if ((index + 1) * sizeof count > header.payload_size) {
     fail(ErrorKind::BadData, "a peer sent a garbled message. Check the backend.");
   }
-  std::memcpy(&count, letter.payload().data() + index * sizeof count, sizeof count);
+  std::memcpy(&count, header.payload().data() + index * sizeof count, sizeof count);
   return count;
 }
 
-Disagreement compare_letters(const Call& call, std::span<const Letter* const> letters,
-                             const Roster& roster) {
+Disagreement compare_headers(const Call& call, std::span<const CallHeader* const> headers,
+                             const RankMap& rank_map) {
   static_assert(std::has_unique_object_representations_v<Signature>);
-  std::vector<int> at_fault = minority_by(letters, roster, [](const Letter& letter) {
-    return std::string_view(reinterpret_cast<const char*>(&letter.signature), sizeof(Signature));
+  std::vector<int> at_fault = minority_by(headers, rank_map, [](const CallHeader& header) {
+    return std::string_view(reinterpret_cast<const char*>(&header.signature), sizeof(Signature));
   });
   if (!at_fault.empty() || !call.is_uneven() || call.purpose == Purpose::Strings) {
     return {std::move(at_fault), {}};
   }
-  if (call.kind == CollectiveKind::AllToAllUneven) return compare_pairwise(letters, roster);
-  return {minority_by(letters, roster, [](const Letter& letter) { return letter.text(); }),
+  if (call.kind == CollectiveKind::AllToAllUneven) return compare_pairwise(headers, rank_map);
+  return {minority_by(headers, rank_map, [](const CallHeader& header) { return header.text(); }),
           "The ranks' counts differ.\n"};
 }
 
@@ -111,13 +113,13 @@ Error unreceived(int sender, int receiver, std::uint64_t messages) {
           {sender, receiver}};
 }
 
-Error mismatch_error(std::uint64_t sequence, const Roster& roster,
+Error mismatch_error(std::uint64_t sequence, const RankMap& rank_map,
                      const std::vector<std::string>& calls, const Disagreement& disagreement) {
   return {ErrorKind::Mismatch,
           fmt::format("ranks disagree on collective {}{}\n{}{}"
                       "Every rank must make the same collective calls in the same order.",
-                      sequence + 1, roster.id == 0 ? "" : " of a sub-group",
-                      list_by_rank(calls, roster.members), disagreement.finding),
+                      sequence + 1, rank_map.id == 0 ? "" : " of a sub-group",
+                      list_by_rank(calls, rank_map.members), disagreement.finding),
           disagreement.at_fault};
 }
 

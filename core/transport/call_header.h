@@ -10,7 +10,7 @@
 namespace tutti::detail {
 
 /// What a rank tells all others at the start of a collective. Its payload follows it in memory.
-struct Letter {
+struct CallHeader {
   Signature signature;
   std::uint32_t payload_size = 0;
   /// 1 if the sender stays inside this call until it is done.

@@ -11,7 +11,7 @@ namespace tutti::detail {
 /// Called now and then by whoever waits for `pending`, with a count that grows as the group gets
 /// further. Names the ranks that hold the call up: in a warning, and at the timeout in a failure.
 /// A caller that blocks passes `made`, its calls so far for each queue, to have deadlocks found.
-void enforce_deadline(Job& job, const Roster& roster, Pending& pending, std::uint64_t moves,
+void enforce_deadline(Job& job, const RankMap& rank_map, Pending& pending, std::uint64_t moves,
                       std::span<const std::uint64_t> made = {});
 
 /// Called once `pending` has stopped running.

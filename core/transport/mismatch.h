@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "core/transport/letter.h"
-#include "core/transport/roster.h"
+#include "core/transport/call_header.h"
+#include "core/transport/rank_map.h"
 
 namespace tutti::detail {
 
@@ -23,19 +23,19 @@ struct Disagreement {
 
 /// The payload of an uneven call.
 std::vector<std::size_t> counts_to_compare(const Call& call);
-std::size_t count_in(const Letter& letter, std::size_t index);
+std::size_t count_in(const CallHeader& header, std::size_t index);
 
 /// Gives the same verdict on every rank.
-Disagreement compare_letters(const Call& call, std::span<const Letter* const> letters,
-                             const Roster& roster);
+Disagreement compare_headers(const Call& call, std::span<const CallHeader* const> headers,
+                             const RankMap& rank_map);
 
-/// `compare_letters`' verdict alone, at the cost of a few comparisons.
-inline bool do_letters_agree(const Call& call, std::span<const Letter* const> letters,
-                             const Roster& roster) {
-  if (call.is_uneven()) return compare_letters(call, letters, roster).at_fault.empty();
+/// `compare_headers`' verdict alone, at the cost of a few comparisons.
+inline bool do_headers_agree(const Call& call, std::span<const CallHeader* const> headers,
+                             const RankMap& rank_map) {
+  if (call.is_uneven()) return compare_headers(call, headers, rank_map).at_fault.empty();
   const Signature own(call);
-  for (const Letter* letter : letters) {
-    if (letter->signature != own) return false;
+  for (const CallHeader* header : headers) {
+    if (header->signature != own) return false;
   }
   return true;
 }
@@ -50,7 +50,7 @@ TUTTI_INTERNAL std::string list_by_rank(const std::vector<std::string>& values,
 Error unreceived(int sender, int receiver, std::uint64_t messages);
 
 /// `calls` holds each rank's `describe(call)`.
-TUTTI_INTERNAL Error mismatch_error(std::uint64_t sequence, const Roster& roster,
+TUTTI_INTERNAL Error mismatch_error(std::uint64_t sequence, const RankMap& rank_map,
                                     const std::vector<std::string>& calls,
                                     const Disagreement& disagreement);
 

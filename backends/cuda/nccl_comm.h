@@ -12,9 +12,9 @@ namespace tutti::detail {
 
 /// Makes a non-blocking communicator read like a blocking one that can be given up. One thread
 /// owns it from start to end, with its GPU current.
-class NcclLink {
+class NcclComm {
  public:
-  struct Seat {
+  struct Member {
     ncclUniqueId id;
     int rank;
     int size;
@@ -22,10 +22,10 @@ class NcclLink {
   };
 
   /// `while_waiting` is called between polls, and throws to give up.
-  NcclLink(const Seat& seat, std::function<void()> while_waiting);
-  NcclLink(const NcclLink&) = delete;
-  NcclLink& operator=(const NcclLink&) = delete;
-  ~NcclLink() { abort(); }
+  NcclComm(const Member& member, std::function<void()> while_waiting);
+  NcclComm(const NcclComm&) = delete;
+  NcclComm& operator=(const NcclComm&) = delete;
+  ~NcclComm() { abort(); }
 
   void join();
   /// Makes the NCCL calls of `calls` one group, and returns once they are on the stream.
@@ -40,10 +40,10 @@ class NcclLink {
   void send(const std::byte* data, std::size_t bytes, int peer) const;
   void receive(std::byte* data, std::size_t bytes, int peer) const;
 
-  int rank() const { return seat_.rank; }
-  int size() const { return seat_.size; }
-  Device device() const { return seat_.device; }
-  ncclComm_t comm() const { return comm_; }
+  int rank() const { return member_.rank; }
+  int size() const { return member_.size; }
+  Device device() const { return member_.device; }
+  ncclComm_t handle() const { return comm_; }
   CUstream stream() const { return stream_.handle(); }
 
   static constexpr std::size_t kScratchBytes = std::size_t{32} << 20;
@@ -54,7 +54,7 @@ class NcclLink {
   ncclResult_t state() const;
   void settle(ncclResult_t result) const;
 
-  Seat seat_;
+  Member member_;
   std::function<void()> while_waiting_;
   gpu::Stream stream_;
   ncclComm_t comm_ = nullptr;

@@ -5,8 +5,8 @@
 
 namespace tutti::detail {
 
-/// Who is in a group.
-struct Roster {
+/// Maps a group's ranks to those of the whole job.
+struct RankMap {
   /// The same on all its ranks, and different for each group of a job. 0 for the whole job.
   std::uint64_t id = 0;
   int rank = 0;

@@ -1,4 +1,5 @@
-// What arrives on the data lanes: letters, message headers, and the data behind them.
+// What arrives on the data lanes: the headers of collectives and messages, and the data behind
+// them.
 #include <algorithm>
 #include <array>
 #include <cstdint>

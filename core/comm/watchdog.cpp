@@ -1,11 +1,11 @@
-#include "core/comm/deadline.h"
+#include "core/comm/watchdog.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "core/base/fail.h"
 #include "core/base/log.h"
-#include "core/transport/agreement.h"
+#include "core/transport/mismatch.h"
 
 namespace tutti::detail {
 namespace {
@@ -20,48 +20,48 @@ struct Holdup {
   bool is_first_to_wait = true;
 };
 
-Holdup find_holdup(Monitor& monitor, const Roster& roster, const Call& call) {
-  const std::vector<std::optional<Monitor::Answer>> answers = monitor.ask(roster);
+Holdup find_holdup(Monitor& monitor, const RankMap& rank_map, const Call& call) {
+  const std::vector<std::optional<Monitor::Answer>> answers = monitor.ask(rank_map);
   Holdup holdup{
-      {}, fmt::format("  rank {} waits in {}\n", roster.members[roster.rank], describe(call))};
+      {}, fmt::format("  rank {} waits in {}\n", rank_map.members[rank_map.rank], describe(call))};
   const auto blame = [&](auto is_to_blame) {
-    for (int peer = 0; peer < roster.size(); ++peer) {
+    for (int peer = 0; peer < rank_map.size(); ++peer) {
       if (!is_to_blame(peer)) continue;
-      holdup.ranks.push_back(roster.members[peer]);
+      holdup.ranks.push_back(rank_map.members[peer]);
       if (!answers[peer] || answers[peer]->stuck_in.empty()) continue;
       holdup.details +=
-          fmt::format("  rank {} waits in {}\n", roster.members[peer], answers[peer]->stuck_in);
+          fmt::format("  rank {} waits in {}\n", rank_map.members[peer], answers[peer]->stuck_in);
     }
     std::sort(holdup.ranks.begin(), holdup.ranks.end());
     return !holdup.ranks.empty();
   };
   const auto has_not_arrived = [&](int peer) {
     if (call.is_message()) return peer == call.root;
-    return peer != roster.rank &&
+    return peer != rank_map.rank &&
            (!answers[peer] || answers[peer]->entered_collectives <= call.sequence);
   };
   // It has made the call asynchronously, and now does something else.
   const auto is_not_waiting = [&](int peer) {
     return answers[peer] && answers[peer]->stuck_in.empty();
   };
-  for (int peer = 0; peer < roster.rank && !call.is_message(); ++peer) {
+  for (int peer = 0; peer < rank_map.rank && !call.is_message(); ++peer) {
     if (!has_not_arrived(peer) && !is_not_waiting(peer)) holdup.is_first_to_wait = false;
   }
   if (!blame(has_not_arrived) && !blame(is_not_waiting)) {
-    blame([&](int peer) { return peer != roster.rank; });
+    blame([&](int peer) { return peer != rank_map.rank; });
   }
   return holdup;
 }
 
 /// A receive takes no part in the collectives' exchange, so it asks its sender whether that waits
 /// for this rank in turn. One thread uses a group at a time, so neither could ever go on.
-void check_sender(Monitor& monitor, const Roster& roster, const Call& receive,
+void check_sender(Monitor& monitor, const RankMap& rank_map, const Call& receive,
                   std::span<const std::uint64_t> made) {
-  const std::vector<int> pair = {roster.members[roster.rank], roster.members[receive.root]};
-  const std::optional<Monitor::Answer> sender = monitor.ask({roster.id, 0, pair})[1];
+  const std::vector<int> pair = {rank_map.members[rank_map.rank], rank_map.members[receive.root]};
+  const std::optional<Monitor::Answer> sender = monitor.ask({rank_map.id, 0, pair})[1];
   if (!sender || sender->sends_made > receive.sequence) return;
-  const bool also_receives = sender->needed_sends > made[Standing::sends_to(receive.root)];
-  if (!also_receives && sender->needed_collectives <= made[Standing::kCollectives]) return;
+  const bool also_receives = sender->needed_sends > made[CallCounters::sends_to(receive.root)];
+  if (!also_receives && sender->needed_collectives <= made[CallCounters::kCollectives]) return;
   monitor.fail(
       {ErrorKind::Mismatch,
        fmt::format("ranks wait for each other\n{}Make the send first, or the receive async.",
@@ -71,7 +71,7 @@ void check_sender(Monitor& monitor, const Roster& roster, const Call& receive,
 
 }  // namespace
 
-void enforce_deadline(Job& job, const Roster& roster, Pending& pending, std::uint64_t moves,
+void enforce_deadline(Job& job, const RankMap& rank_map, Pending& pending, std::uint64_t moves,
                       std::span<const std::uint64_t> made) {
   Monitor& monitor = job.monitor();
   if (monitor.has_failed()) return;
@@ -86,16 +86,16 @@ void enforce_deadline(Job& job, const Roster& roster, Pending& pending, std::uin
   if (waited > stall.checked_at + kCheckEvery) {
     stall.checked_at = waited;
     monitor.set_stuck({describe(call),
-                       roster.id,
-                       Standing::queue_of(call),
+                       rank_map.id,
+                       CallCounters::queue_of(call),
                        call.sequence,
                        {made.begin(), made.end()}});
     if (call.purpose == Purpose::Receive && !made.empty())
-      check_sender(monitor, roster, call, made);
+      check_sender(monitor, rank_map, call, made);
   }
 
   if (waited > timeout) {
-    const Holdup holdup = find_holdup(monitor, roster, call);
+    const Holdup holdup = find_holdup(monitor, rank_map, call);
     monitor.fail({ErrorKind::Timeout,
                   fmt::format("{} did not arrive within {:g} s\n{}Look at what holds it up, or "
                               "raise TUTTI_TIMEOUT.",
@@ -103,7 +103,7 @@ void enforce_deadline(Job& job, const Roster& roster, Pending& pending, std::uin
                   holdup.ranks});
   } else if (waited > std::min(kWarnAfter, timeout / 2) && std::isfinite(timeout.count()) &&
              !std::exchange(stall.has_warned, true)) {
-    const Holdup holdup = find_holdup(monitor, roster, call);
+    const Holdup holdup = find_holdup(monitor, rank_map, call);
     if (!holdup.is_first_to_wait) return;
     log(Severity::Warning,
         fmt::format("still waiting for {} after {:.3g} s\n{}The call fails at {:g} s.",
