@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "core/base/fail.h"
+#include "core/base/ranks.h"
 #include "core/base/wire.h"
 
 namespace tutti::detail {

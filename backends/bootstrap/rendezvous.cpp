@@ -130,7 +130,7 @@ class Rendezvous {
            address.text());
     }
     if (!address.is_local() && settings_.token.empty()) {
-      log(Severity::Warning,
+      log(LogLevel::Warning,
           fmt::format("listening on port {} beyond loopback with no secret: whoever reaches it "
                       "can join the job. Set the same TUTTI_TOKEN on all ranks.",
                       Address::local_end(listener.get()).port()));

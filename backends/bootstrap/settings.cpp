@@ -1,9 +1,9 @@
 #include "backends/bootstrap/settings.h"
 
+#include "core/base/arithmetic.h"
 #include "core/base/environment.h"
 #include "core/base/fail.h"
 #include "core/base/log.h"
-#include "core/transport/slices.h"
 
 namespace tutti::detail {
 namespace {
@@ -32,10 +32,10 @@ Settings::Settings(const InitOptions& options)
                                         : env_integer("TUTTI_REPRODUCIBLE", 0, 1) == 1),
       token(text_or(options.token, "TUTTI_TOKEN", "")),
       network_interface(text_or(options.network_interface, "TUTTI_INTERFACE", "")),
-      chunk_limit(round_up(
+      chunk_limit(round_up<std::size_t>(
           env_integer("TUTTI_CHUNK_BYTES", kCacheLine, kLargestChunk).value_or(kLargestChunk),
           kCacheLine)) {
-  log_threshold();  // A malformed TUTTI_LOG is reported now, not with the first warning.
+  is_logged(LogLevel::Info);  // A malformed TUTTI_LOG is reported now, not with the first warning.
 }
 
 }  // namespace tutti::detail

@@ -7,14 +7,14 @@
 #include <array>
 #include <fstream>
 #include <map>
-#include <numeric>
 
-#include "backends/net/handshake.h"
+#include "backends/net/address.h"
+#include "backends/net/crypto.h"
 #include "core/base/fail.h"
+#include "core/base/ranks.h"
 #include "core/base/threads.h"
 #include "core/base/wire.h"
 #include "core/comm/job.h"
-#include "core/transport/mismatch.h"
 
 namespace tutti::detail {
 namespace {
@@ -88,9 +88,8 @@ void require_same_choices(const std::vector<PeerInfo>& peers) {
   std::vector<std::string> choices;
   choices.reserve(peers.size());
   for (const PeerInfo& peer : peers) choices.push_back(peer.choices);
-  std::vector<int> ranks(peers.size());
-  std::iota(ranks.begin(), ranks.end(), 0);
-  const std::vector<int> odd = minority(choices, ranks);
+  const std::vector<int> ranks = all_ranks(static_cast<int>(peers.size()));
+  const std::vector<int> odd = minority(choices, ranks, Tie::BlameAll);
   if (odd.empty()) return;
   throw Error(
       ErrorKind::Mismatch,

@@ -8,6 +8,7 @@
 #include "backends/cuda/nccl_collectives.h"
 #include "core/base/fail.h"
 #include "core/base/log.h"
+#include "core/base/ranks.h"
 #include "core/base/threads.h"
 
 namespace tutti::detail {
@@ -90,7 +91,7 @@ void NcclChannel::await_close() {
   const std::lock_guard monitor_lock(monitor_mutex_);
   monitor_ = nullptr;
   if (!has_ended) {
-    log(Severity::Warning, "NCCL does not shut down; its communicator is left behind");
+    log(LogLevel::Warning, "NCCL does not shut down; its communicator is left behind");
   }
 }
 
@@ -212,7 +213,7 @@ void NcclChannel::give_up(const std::exception& error) {
   std::unique_lock lock(mutex_);
   if (monitor_ == nullptr || (is_closing_ && tickets_.empty())) {  // No result is at stake.
     has_failed_ = true;
-    return log(Severity::Debug, cause_of(error));
+    return log(LogLevel::Debug, cause_of(error));
   }
   lock.unlock();
   for (Stopwatch waited; !monitor_->has_failed() && waited.elapsed() < kWaitForBetterCause;) {

@@ -19,7 +19,7 @@ void NcclComm::abort() noexcept {
     end.record(stream());
     for (const gpu::Backoff backoff; !end.reached();) backoff.pause();
   } catch (const Error& error) {  // The failure that led here is the one to report.
-    log(Severity::Debug, cause_of(error));
+    log(LogLevel::Debug, cause_of(error));
   }
 }
 

@@ -81,7 +81,7 @@ class StagedPath final : public DevicePath {
     gpu::require_on_its_device(call.input);
     gpu::require_on_its_device(call.output);
     if (size_ == 1 && !call.is_message()) return std::make_unique<LoneCall>(call);
-    if (!notice_.empty()) log(Severity::Warning, std::exchange(notice_, {}));
+    if (!notice_.empty()) log(LogLevel::Warning, std::exchange(notice_, {}));
     return std::make_unique<StagedCall>(call, rank_);
   }
 

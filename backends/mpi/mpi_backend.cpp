@@ -5,6 +5,7 @@
 #include <mutex>
 #include <utility>
 
+#include "core/transport/lanes.h"
 #include "core/transport/slices.h"
 
 namespace tutti::detail {
@@ -12,7 +13,6 @@ namespace {
 
 using enum CollectiveKind;
 
-constexpr int kLanes = 2;
 constexpr std::size_t kLongestMessage = 256 << 10;
 
 /// Keeps for ever the buffer of a request that MPI may yet carry out.
@@ -130,7 +130,7 @@ bool MpiBackend::is_complete(Message& message) {
 /// Bytes count as taken only when MPI is done with them, since it moves nothing between calls.
 std::size_t MpiBackend::send(int peer, Lane lane, std::span<const std::byte> bytes) {
   const int tag = static_cast<int>(lane);
-  Message& message = outgoing_[peer * kLanes + tag];
+  Message& message = outgoing_[stream_index(peer, lane)];
   if (message.rest.empty()) {
     const std::span<const std::byte> piece = bytes.first(std::min(bytes.size(), kLongestMessage));
     message.bytes.assign(piece.begin(), piece.end());
@@ -144,7 +144,7 @@ std::size_t MpiBackend::send(int peer, Lane lane, std::span<const std::byte> byt
 
 std::size_t MpiBackend::receive(int peer, Lane lane, std::span<std::byte> bytes) {
   const int tag = static_cast<int>(lane);
-  Message& message = incoming_[peer * kLanes + tag];
+  Message& message = incoming_[stream_index(peer, lane)];
   if (message.rest.empty()) {
     int has_arrived = 0;
     MPI_Message match{};

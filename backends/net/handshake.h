@@ -13,14 +13,10 @@
 #include <string>
 #include <string_view>
 
+#include "backends/net/crypto.h"
 #include "backends/net/socket.h"
 
 namespace tutti::detail {
-
-TUTTI_INTERNAL std::string random_bytes(std::size_t size);
-TUTTI_INTERNAL std::string to_hex(std::string_view bytes);
-/// A 32-byte hash of `material`.
-TUTTI_INTERNAL std::string derive_key(std::string_view material);
 
 /// Who a caller says it is.
 struct Claim {

@@ -5,6 +5,7 @@
 
 #include "backends/net/handshake.h"
 #include "core/base/fail.h"
+#include "core/base/ranks.h"
 #include "core/base/wire.h"
 
 namespace tutti::detail {
@@ -24,7 +25,7 @@ class MeshBuilder {
         sockets_(rank_map_.size() * shape.connections_per_pair) {}
 
   std::vector<Descriptor> build() {
-    const std::string unix_name = "tutti-" + to_hex(random_bytes(16));
+    const std::string unix_name = "tutti-" + random_token(16);
     std::map<bool, std::vector<int>> callers;  // By whether they come through the Unix socket.
     for (int peer = rank_map_.rank + 1; peer < rank_map_.size(); ++peer) {
       if (includes(peer)) callers[uses_unix(peer)].push_back(peer);

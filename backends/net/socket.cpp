@@ -124,7 +124,7 @@ std::optional<std::string> receive_text(int socket, std::size_t longest, Deadlin
   const std::optional<std::string> prefix =
       receive_exactly(socket, sizeof(std::uint64_t), deadline);
   if (!prefix) return std::nullopt;
-  const auto size = WireReader(*prefix).next<std::uint64_t>();
+  const auto size = unpack<std::uint64_t>(*prefix);
   return size > longest ? std::nullopt : receive_exactly(socket, size, deadline);
 }
 

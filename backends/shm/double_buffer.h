@@ -6,8 +6,8 @@
 
 #include "backends/shm/doorbell.h"
 #include "backends/shm/segment.h"
+#include "core/base/arithmetic.h"
 #include "core/transport/call_header.h"
-#include "core/transport/slices.h"
 
 namespace tutti::detail {
 

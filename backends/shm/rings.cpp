@@ -4,10 +4,11 @@
 #include <bit>
 #include <cstring>
 
+#include "core/transport/lanes.h"
+
 namespace tutti::detail {
 namespace {
 
-constexpr int kLanes = 2;
 /// Processors fetch cache lines in pairs.
 constexpr std::size_t kApart = 128;
 
@@ -56,7 +57,7 @@ std::span<std::byte> Rings::next_piece(const End& end, std::size_t wanted) const
 }
 
 std::size_t Rings::send(int peer, Lane lane, std::span<const std::byte> bytes) {
-  End& end = writers_[peer * kLanes + static_cast<int>(lane)];
+  End& end = writers_[stream_index(peer, lane)];
   if (end.position == end.limit) end.limit = end.ring->read.load() + capacity_;
   const std::span<std::byte> piece = next_piece(end, bytes.size());
   if (piece.empty()) return 0;
@@ -67,7 +68,7 @@ std::size_t Rings::send(int peer, Lane lane, std::span<const std::byte> bytes) {
 }
 
 std::size_t Rings::receive(int peer, Lane lane, std::span<std::byte> bytes) {
-  End& end = readers_[peer * kLanes + static_cast<int>(lane)];
+  End& end = readers_[stream_index(peer, lane)];
   if (end.position == end.limit) end.limit = end.ring->written.load();
   const std::span<std::byte> piece = next_piece(end, bytes.size());
   if (piece.empty()) return 0;

@@ -10,8 +10,8 @@
 #include <cerrno>
 #include <cstring>
 
+#include "core/base/arithmetic.h"
 #include "core/base/fail.h"
-#include "core/transport/slices.h"
 
 namespace tutti::detail {
 namespace {

@@ -55,7 +55,7 @@ std::shared_ptr<void> ShmTransport::allocate(std::size_t bytes) {
     return {segment, own_part};
   } catch (const NoSharedMemory& error) {
     if (error.ranks() == std::vector{rank_map().members[rank_map().rank]}) {
-      log(Severity::Warning, cause_of(error) + ". This buffer works, but calls on it copy.");
+      log(LogLevel::Warning, cause_of(error) + ". This buffer works, but calls on it copy.");
     }
     return memory;
   }

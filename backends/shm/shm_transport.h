@@ -9,6 +9,7 @@
 #include "backends/shm/double_buffer.h"
 #include "backends/shm/rings.h"
 #include "backends/shm/segment.h"
+#include "core/transport/slices.h"
 #include "core/transport/transport.h"
 
 namespace tutti::detail {

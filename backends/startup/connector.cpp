@@ -94,7 +94,7 @@ Connection Connector::connect_automatically(const SetUp& set_up) {
     local = ShmTransport::create(set_up, settings_.chunk_limit);
   } catch (const NoSharedMemory& error) {
     if (set_up.rank_map.rank == 0) {
-      log(Severity::Warning,
+      log(LogLevel::Warning,
           fmt::format("{}. All ranks use {} instead.", cause_of(error), uses_mpi_ ? "mpi" : "tcp"));
     }
     return connect_network(set_up);

@@ -9,6 +9,7 @@
 #include "backends/cuda/staged_path.h"
 #include "core/base/fail.h"
 #include "core/base/log.h"
+#include "core/base/ranks.h"
 #include "core/base/wire.h"
 #include "core/device/gpu.h"
 
@@ -158,7 +159,7 @@ GpuPlan::GpuPlan(const Settings& settings, const InitOptions& options, int rank,
   }
   if (info.launcher == "none" && gpu_count() > 1 && !options.gpu &&
       (backend_ == "auto" || backend_ == "nccl")) {
-    log(Severity::Warning, fmt::format("this process uses 1 of {0} GPUs. To use them all, run\n"
+    log(LogLevel::Warning, fmt::format("this process uses 1 of {0} GPUs. To use them all, run\n"
                                        "  tutti-run -n {0}{1}",
                                        gpu_count(), command_line()));
   }

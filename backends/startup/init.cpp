@@ -1,5 +1,3 @@
-#include <numeric>
-
 #include <tutti/comm.h>
 
 #include "backends/bootstrap/rendezvous.h"
@@ -8,6 +6,7 @@
 #include "backends/startup/start.h"
 #include "core/base/fail.h"
 #include "core/base/log.h"
+#include "core/base/ranks.h"
 #include "core/base/threads.h"
 #include "core/comm/group.h"
 
@@ -37,8 +36,7 @@ Bootstrap meet(const Launch& launch, const InitOptions& options, const Settings&
 Communicator start_job(const Launch& launch, const InitOptions& options,
                        std::shared_ptr<MpiWorld> mpi) {
   const Settings settings(options);
-  RankMap rank_map{0, launch.rank, std::vector<int>(launch.size)};
-  std::iota(rank_map.members.begin(), rank_map.members.end(), 0);
+  RankMap rank_map{0, launch.rank, all_ranks(launch.size)};
 
   Bootstrap bootstrap = meet(launch, options, settings, mpi);
   Topology topology = discover_topology(launch, settings, bootstrap);
@@ -56,7 +54,7 @@ Communicator start_job(const Launch& launch, const InitOptions& options,
       launch.rank, std::move(sockets), topology.heartbeat_timeout);
   Communicator world = Access::communicator(Group::create(std::move(job), std::move(rank_map)));
   if (world.is_main()) {
-    log(Severity::Info, fmt::format("{} ranks on {} hosts, backend {}, launcher {}", launch.size,
+    log(LogLevel::Info, fmt::format("{} ranks on {} hosts, backend {}, launcher {}", launch.size,
                                     topology.info.hosts, world.backend(), launch.launcher));
   }
   return world;
@@ -69,7 +67,7 @@ Communicator init(const InitOptions& options) {
     return detail::start_job(detail::detect_launch(options, detail::mpi_launcher()), options);
   } catch (const Error& error) {
     if (!options.continue_alone) throw;
-    detail::log(detail::Severity::Warning,
+    detail::log(LogLevel::Warning,
                 "carrying on alone, since the job did not start: " + detail::cause_of(error));
     InitOptions alone = options;
     alone.backend = "auto";

@@ -11,12 +11,14 @@
 #include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <deque>
 #include <iostream>
 #include <optional>
 
 #include <tutti/comm.h>
 
-#include "backends/net/handshake.h"
+#include "backends/net/crypto.h"
+#include "backends/net/socket.h"
 #include "backends/startup/start.h"
 #include "core/base/fail.h"
 #include "core/base/wire.h"

@@ -10,11 +10,11 @@
 
 #include "core/base/fail.h"
 #include "core/base/stopwatch.h"
+#include "core/transport/lanes.h"
 
 namespace tutti::detail {
 namespace {
 
-constexpr int kLanes = 2;
 /// Small reads go through a buffer of this size, so that a header and its data cost one call.
 constexpr std::size_t kReadAheadBytes = 8192;
 /// When a rank dies or leaves, the control channel reports it, and with the better explanation.
@@ -68,9 +68,7 @@ class TcpBackend : public Backend {
     std::span<std::byte> unread;
   };
 
-  Stream& stream_to(int peer, Lane lane) {
-    return streams_[peer * kLanes + static_cast<int>(lane)];
-  }
+  Stream& stream_to(int peer, Lane lane) { return streams_[stream_index(peer, lane)]; }
 
   std::size_t read(int peer, Stream& stream, std::span<std::byte> bytes) {
     return account(peer, stream, POLLIN,

@@ -17,6 +17,7 @@
 #include "core/base/environment.h"
 #include "core/base/fail.h"
 #include "core/base/log.h"
+#include "core/base/ranks.h"
 #include "core/base/threads.h"
 #include "core/device/device.h"
 

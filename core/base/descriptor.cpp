@@ -38,14 +38,14 @@ ProcessMark::ProcessMark() : depth_(fork_depth) {
   registry();  // Installs the handler that counts forks.
 }
 
-Descriptor::Descriptor(int number) : number_(number) {
-  if (number < 0) return;
+Descriptor::Descriptor(int number, OnFork on_fork) : number_(number), on_fork_(on_fork) {
+  if (number < 0 || on_fork == OnFork::Keep) return;
   const std::lock_guard lock(registry().mutex);
   registry().open.insert(number);
 }
 
 Descriptor::~Descriptor() {
-  if (number_ < 0 || owner_.is_inherited()) return;
+  if (number_ < 0 || (on_fork_ == OnFork::Close && owner_.is_inherited())) return;
   const std::lock_guard lock(registry().mutex);
   registry().open.erase(number_);
   ::close(number_);

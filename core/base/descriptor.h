@@ -20,13 +20,18 @@ class TUTTI_INTERNAL ProcessMark {
   unsigned depth_;
 };
 
-/// Owns a file descriptor. A forked child closes it at once: its copy of a socket would otherwise
-/// hide the parent's death from the peer.
+/// What a forked child does with its copy of a descriptor.
+enum class OnFork {
+  Close,  ///< Its copy of a socket would hide the parent's death from the peer.
+  Keep,
+};
+
+/// Owns a file descriptor.
 class TUTTI_INTERNAL Descriptor {
  public:
   Descriptor() = default;
   /// A negative `number` gives an empty descriptor and leaves `errno` as it is.
-  explicit Descriptor(int number);
+  explicit Descriptor(int number, OnFork on_fork = OnFork::Close);
   Descriptor(Descriptor&& other) noexcept { swap(other); }
   Descriptor& operator=(Descriptor&& other) noexcept {
     Descriptor(std::move(other)).swap(*this);
@@ -40,10 +45,12 @@ class TUTTI_INTERNAL Descriptor {
  private:
   void swap(Descriptor& other) noexcept {
     std::swap(number_, other.number_);
+    std::swap(on_fork_, other.on_fork_);
     std::swap(owner_, other.owner_);
   }
 
   int number_ = -1;
+  OnFork on_fork_ = OnFork::Close;
   ProcessMark owner_;
 };
 

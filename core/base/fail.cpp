@@ -42,17 +42,5 @@ std::string current_cause() {
   }
 }
 
-std::string name_ranks(std::span<const int> ranks) {
-  std::string text = ranks.size() == 1 ? "rank " : "ranks ";
-  for (std::size_t first = 0; first < ranks.size();) {
-    std::size_t last = first;
-    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
-    text += fmt::format("{}{}", first == 0 ? "" : ", ", ranks[first]);
-    if (last > first) text += fmt::format("-{}", ranks[last]);
-    first = last + 1;
-  }
-  return text;
-}
-
 }  // namespace detail
 }  // namespace tutti

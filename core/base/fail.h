@@ -1,7 +1,6 @@
 // Building and throwing errors.
 #pragma once
 
-#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -35,8 +34,5 @@ TUTTI_INTERNAL std::string cause_of(const std::exception& error);
 
 /// In a `catch` block: the same for the exception in flight, of whatever type.
 TUTTI_INTERNAL std::string current_cause();
-
-/// "rank 1", or "ranks 0, 2-3". `ranks` must ascend.
-TUTTI_INTERNAL std::string name_ranks(std::span<const int> ranks);
 
 }  // namespace tutti::detail

@@ -39,17 +39,14 @@ void require_regular(const struct stat& status, std::string_view verb, const std
 
 }  // namespace
 
-FileHandle::~FileHandle() {
-  if (descriptor_ >= 0) ::close(descriptor_);
-}
-
 bool may_exist(const std::string& path) {
   return ::access(path.c_str(), F_OK) == 0 || errno != ENOENT;
 }
 
 InputFile::InputFile(std::string path)
     // Without O_NONBLOCK, opening a pipe would wait for a writer.
-    : path_(std::move(path)), file_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+    : path_(std::move(path)),
+      file_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), OnFork::Keep) {
   struct stat status{};
   if (!file_ || ::fstat(file_.get(), &status) != 0) fail_errno("read " + path_, ErrorKind::Io);
   require_regular(status, "read", path_);
@@ -82,7 +79,7 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)), target_(follo
 }
 
 bool AtomicFile::claim(const std::string& name) {
-  FileHandle file(::open(name.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666));
+  Descriptor file(::open(name.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666));
   struct stat named{};
   if (!file) {
     const int cause = errno;
@@ -129,7 +126,7 @@ void AtomicFile::commit() {
   if (::rename(temporary_.c_str(), target_.c_str()) != 0) fail_write();
   temporary_.clear();
   // The new name survives a power cut only once its folder is synced, where that is possible.
-  const FileHandle folder(::open((folder_of(target_) + ".").c_str(), O_RDONLY | O_CLOEXEC));
+  const Descriptor folder(::open((folder_of(target_) + ".").c_str(), O_RDONLY | O_CLOEXEC));
   if (folder && ::fsync(folder.get()) != 0 && errno == EIO) fail_write();
 }
 

@@ -5,34 +5,17 @@
 #include <cstdint>
 #include <span>
 #include <string>
-#include <utility>
 
+#include "core/base/descriptor.h"
 #include "core/base/internal.h"
 
 namespace tutti::detail {
 
-/// Owns a file descriptor. Negative: none.
-class TUTTI_INTERNAL FileHandle {
- public:
-  explicit FileHandle(int descriptor = -1) : descriptor_(descriptor) {}
-  FileHandle(FileHandle&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
-  FileHandle& operator=(FileHandle&& other) noexcept {
-    std::swap(descriptor_, other.descriptor_);
-    return *this;
-  }
-  ~FileHandle();
-
-  int get() const { return descriptor_; }
-  explicit operator bool() const { return descriptor_ >= 0; }
-
- private:
-  int descriptor_;
-};
-
 /// False only if `path` is known to be absent: any other trouble is left for opening it to report.
 TUTTI_INTERNAL bool may_exist(const std::string& path);
 
-/// A regular file. It stays the same file even if another is renamed over it.
+/// A regular file. It stays the same file even if another is renamed over it, and a forked child
+/// may go on reading it.
 class InputFile {
  public:
   explicit InputFile(std::string path);
@@ -43,7 +26,7 @@ class InputFile {
 
  private:
   std::string path_;
-  FileHandle file_;
+  Descriptor file_;
   std::uint64_t size_ = 0;
 };
 
@@ -69,7 +52,7 @@ class AtomicFile {
   /// `path_` with links followed, so that a link stays a link.
   std::string target_;
   std::string temporary_;
-  FileHandle file_;
+  Descriptor file_;
 };
 
 }  // namespace tutti::detail

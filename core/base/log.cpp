@@ -13,15 +13,16 @@
 namespace tutti::detail {
 namespace {
 
+/// By `LogLevel`, and then the threshold that no level reaches.
 constexpr std::array<std::string_view, 5> kNames = {"debug", "info", "warning", "error", "off"};
 
 }  // namespace
 
-Severity log_threshold(Severity fallback) {
+bool is_logged(LogLevel level) {
   const auto text = env_text("TUTTI_LOG");
-  if (!text) return fallback;
-  for (std::size_t level = 0; level < kNames.size(); ++level) {
-    if (*text == kNames[level]) return static_cast<Severity>(level);
+  if (!text) return level >= LogLevel::Warning;
+  for (int least = 0; least < std::ssize(kNames); ++least) {
+    if (*text == kNames[least]) return static_cast<int>(level) >= least;
   }
   fail(ErrorKind::Startup, "TUTTI_LOG is \"{}\". Set it to debug, info, warning, error or off.",
        *text);
@@ -47,10 +48,9 @@ void write_line(int descriptor, std::string_view text) {
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
 }
 
-void log(Severity severity, std::string_view message) {
-  if (severity < log_threshold()) return;
-  write_line(STDERR_FILENO,
-             fmt::format("tutti: {}: {}", kNames[static_cast<int>(severity)], message));
+void log(LogLevel level, std::string_view message) {
+  if (!is_logged(level)) return;
+  write_line(STDERR_FILENO, fmt::format("tutti: {}: {}", kNames[static_cast<int>(level)], message));
 }
 
 }  // namespace tutti::detail

@@ -3,18 +3,18 @@
 
 #include <string_view>
 
+#include <tutti/helpers.h>
+
 #include "core/base/internal.h"
 
 namespace tutti::detail {
 
-enum class Severity { Debug, Info, Warning, Error, Off };
-
-/// The least severity that is printed: `TUTTI_LOG`, or `fallback` where that is unset.
-TUTTI_INTERNAL Severity log_threshold(Severity fallback = Severity::Warning);
+/// Whether `TUTTI_LOG` lets such messages through. Throws if the variable is malformed.
+bool is_logged(LogLevel level);
 
 /// Writes `text` and a newline in one piece, so that ranks' lines do not mix. Never raises SIGPIPE.
 TUTTI_INTERNAL void write_line(int descriptor, std::string_view text);
 
-TUTTI_INTERNAL void log(Severity severity, std::string_view message);
+TUTTI_INTERNAL void log(LogLevel level, std::string_view message);
 
 }  // namespace tutti::detail

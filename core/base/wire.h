@@ -90,6 +90,12 @@ class TUTTI_INTERNAL WireReader {
   std::string_view rest_;
 };
 
+/// The one value that `pack(value)` made into `bytes`.
+template <class T>
+T unpack(std::string_view bytes) {
+  return WireReader(bytes).next<T>();
+}
+
 /// Cuts a byte stream into the messages that `pack(message)` put there.
 class TUTTI_INTERNAL FrameBuffer {
  public:

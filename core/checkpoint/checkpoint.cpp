@@ -4,7 +4,8 @@
 #include <tutti/checkpoint.h>
 #include <tutti/random.h>
 
-#include "core/agreement/agreement.h"
+#include "core/agreement/compare.h"
+#include "core/agreement/share.h"
 #include "core/base/fail.h"
 #include "core/base/file.h"
 #include "core/checkpoint/chunks.h"
@@ -198,7 +199,7 @@ struct Checkpoint::State {
     });
     failure.share(world, call);
     for (const auto& [name, text] : texts) items.push_back(name + " text");
-    require_same_items(world, "what the checkpoint holds", items,
+    require_same_items(world, items, "what the checkpoint holds",
                        "Add the same things on every rank, in the same order.", call);
     return entries;
   }

@@ -1,8 +1,5 @@
 #include "core/checkpoint/checksum.h"
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include "core/base/fail.h"
 
 namespace tutti::detail {
@@ -18,29 +15,11 @@ std::size_t find_digits(const std::string& header) {
   return at == header.npos ? at : at + key.size();
 }
 
+std::string checksum_of(std::string_view text) { return checksum_text(hash_of(text)); }
+
 }  // namespace
 
-struct Checksum::State {
-  XXH3_state_t hash;
-};
-
-Checksum::Checksum() : state_(std::make_unique<State>()) { XXH3_64bits_reset(&state_->hash); }
-
-Checksum::~Checksum() = default;
-
-void Checksum::add(std::span<const std::byte> bytes) {
-  XXH3_64bits_update(&state_->hash, bytes.data(), bytes.size());
-}
-
-std::string Checksum::text() const {
-  return fmt::format("{:016x}", XXH3_64bits_digest(&state_->hash));
-}
-
-std::string checksum_of(std::string_view text) {
-  Checksum checksum;
-  checksum.add(std::as_bytes(std::span(text)));
-  return checksum.text();
-}
+std::string checksum_text(std::uint64_t hash) { return fmt::format("{:016x}", hash); }
 
 void seal_header(std::string& header) {
   header.replace(find_digits(header), kDigits, checksum_of(header));

@@ -1,13 +1,13 @@
 // What Tutti adds to a safetensors file's metadata: a format version and checksums.
 #pragma once
 
-#include <cstddef>
-#include <memory>
-#include <span>
+#include <cstdint>
 #include <string>
 #include <string_view>
 
 #include <tutti/safetensors.h>
+
+#include "core/base/hash.h"
 
 namespace tutti::detail {
 
@@ -20,21 +20,8 @@ constexpr const char* kBlankChecksum = "0000000000000000";
 
 inline std::string checksum_key(const std::string& tensor) { return "tutti.checksum/" + tensor; }
 
-/// 64-bit XXH3, as 16 hexadecimal digits.
-class Checksum {
- public:
-  Checksum();
-  ~Checksum();
-
-  void add(std::span<const std::byte> bytes);
-  std::string text() const;
-
- private:
-  struct State;
-  std::unique_ptr<State> state_;
-};
-
-std::string checksum_of(std::string_view text);
+/// A hash as the file stores it: 16 hexadecimal digits.
+std::string checksum_text(std::uint64_t hash);
 
 /// Fills in the blank checksum of a formatted header.
 void seal_header(std::string& header);

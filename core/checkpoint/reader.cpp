@@ -4,8 +4,8 @@
 #include "core/base/file.h"
 #include "core/checkpoint/checksum.h"
 #include "core/checkpoint/chunks.h"
-#include "core/checkpoint/floats.h"
 #include "core/checkpoint/header.h"
+#include "core/reduce/floats.h"
 
 namespace tutti {
 
@@ -75,7 +75,7 @@ struct SafetensorsFile::State {
   void stream(const TensorInfo& info, Function take) const {
     const Place& place = places.at(info.name);
     const HostArray buffer(std::min(info.count(), kChunkElements), info.dtype);
-    Checksum checksum;
+    Hasher checksum;
     for_each_chunk(info.count(), [&](std::size_t first, std::size_t count) {
       const View chunk = buffer.view().slice(0, count);
       file.read(place.offset + first * size_of(info.dtype), bytes_in(chunk));
@@ -85,7 +85,7 @@ struct SafetensorsFile::State {
       }
       take(first, chunk);
     });
-    if (!place.checksum.empty() && checksum.text() != place.checksum) {
+    if (!place.checksum.empty() && checksum_text(checksum.value()) != place.checksum) {
       fail(ErrorKind::BadData,
            "{} was altered or damaged: \"{}\" does not match its checksum. Use another copy.",
            file.path(), info.name);

@@ -3,7 +3,7 @@
 #include "core/base/fail.h"
 #include "core/checkpoint/checksum.h"
 #include "core/checkpoint/chunks.h"
-#include "core/checkpoint/floats.h"
+#include "core/reduce/floats.h"
 
 namespace tutti {
 namespace detail {
@@ -48,7 +48,7 @@ SafetensorsWriter::SafetensorsWriter(const std::string& path,
 void SafetensorsWriter::write(std::size_t index, ConstView data) {
   const StoredTensor& tensor = header_.tensors.at(index);
   const HostArray buffer(std::min(data.count(), kChunkElements), data.dtype());
-  Checksum checksum;
+  Hasher checksum;
   for_each_chunk(data.count(), [&](std::size_t first, std::size_t count) {
     const View chunk = buffer.view().slice(0, count);
     copy(data.slice(first, count), chunk);
@@ -59,7 +59,7 @@ void SafetensorsWriter::write(std::size_t index, ConstView data) {
     checksum.add(bytes_in(chunk));
     file_.write(data_start_ + tensor.begin + first * size_of(data.dtype()), bytes_in(chunk));
   });
-  header_.metadata[checksum_key(tensor.info.name)] = checksum.text();
+  header_.metadata[checksum_key(tensor.info.name)] = checksum_text(checksum.value());
 }
 
 void SafetensorsWriter::commit() {

@@ -1,11 +1,12 @@
 // What a communicator knows, and the calls that make and end groups and their memory.
 #include <algorithm>
 #include <array>
-#include <numeric>
 
 #include <tutti/comm.h>
 
 #include "core/base/fail.h"
+#include "core/base/ranks.h"
+#include "core/base/splitmix.h"
 #include "core/comm/arguments.h"
 #include "core/comm/group.h"
 #include "core/device/device.h"
@@ -18,16 +19,10 @@ using detail::Access;
 using detail::Call;
 using detail::CallMaker;
 using detail::Purpose;
+using detail::splitmix;
 
 const RankInfo& own_info(const Communicator& group) {
   return Access::group(group)->info().ranks[group.rank()];
-}
-
-/// SplitMix64's mixing step: a bijection that scatters neighbouring values.
-std::uint64_t mix(std::uint64_t value) {
-  value = (value ^ (value >> 30)) * 0xBF58476D1CE4E5B9;
-  value = (value ^ (value >> 27)) * 0x94D049BB133111EB;
-  return value ^ (value >> 31);
 }
 
 }  // namespace
@@ -57,14 +52,13 @@ Communicator Communicator::split(int color, int key, const CallOptions& options)
   call.purpose = Purpose::Split;
   parent.run(call);
 
-  std::vector<int> ranks(size());
-  std::iota(ranks.begin(), ranks.end(), 0);
+  std::vector<int> ranks = detail::all_ranks(size());
   std::erase_if(ranks, [&](int rank) { return colors_and_keys[2 * rank] != color; });
   std::stable_sort(ranks.begin(), ranks.end(), [&](int a, int b) {
     return colors_and_keys[2 * a + 1] < colors_and_keys[2 * b + 1];
   });
   detail::RankMap rank_map;
-  rank_map.id = mix(mix(parent.rank_map().id + parent.collectives_made()) + color);
+  rank_map.id = splitmix(splitmix(parent.rank_map().id + parent.collectives_made()) + color);
   rank_map.rank = static_cast<int>(std::find(ranks.begin(), ranks.end(), rank()) - ranks.begin());
   for (const int rank : ranks) rank_map.members.push_back(parent.rank_map().members[rank]);
   return Communicator(detail::Group::create(parent.job(), std::move(rank_map)));

@@ -5,7 +5,7 @@
 
 #include "core/base/fail.h"
 #include "core/base/log.h"
-#include "core/transport/mismatch.h"
+#include "core/base/ranks.h"
 
 namespace tutti::detail {
 namespace {
@@ -105,7 +105,7 @@ void enforce_deadline(Job& job, const RankMap& rank_map, Pending& pending, std::
              !std::exchange(stall.has_warned, true)) {
     const Holdup holdup = find_holdup(monitor, rank_map, call);
     if (!holdup.is_first_to_wait) return;
-    log(Severity::Warning,
+    log(LogLevel::Warning,
         fmt::format("still waiting for {} after {:.3g} s\n{}The call fails at {:g} s.",
                     name_ranks(holdup.ranks), waited.count(), holdup.details, timeout.count()));
   }

@@ -25,7 +25,7 @@ void abandon(detail::Pending& pending) noexcept {
     group.wait(pending);
   } catch (const std::exception& error) {
     if (is_unwinding || pending.was_reported) return;
-    detail::log(detail::Severity::Error,
+    detail::log(LogLevel::Error,
                 "a call that nobody waited for has failed: " + detail::cause_of(error));
   }
 }

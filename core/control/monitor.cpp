@@ -5,6 +5,7 @@
 
 #include "core/base/fail.h"
 #include "core/base/log.h"
+#include "core/base/ranks.h"
 #include "core/base/stopwatch.h"
 #include "core/transport/mismatch.h"
 
@@ -115,7 +116,7 @@ void Monitor::leave(std::uint64_t group, const std::string& how) {
 void Monitor::warn_of_lost_messages(const CallCounters& counters) const {
   const auto warn = [](int sender, int receiver, std::uint64_t sent, std::uint64_t received) {
     if (sent > received)
-      log(Severity::Warning, cause_of(unreceived(sender, receiver, sent - received)));
+      log(LogLevel::Warning, cause_of(unreceived(sender, receiver, sent - received)));
   };
   for (int peer = 0; peer < counters.rank_map.size(); ++peer) {
     const int other = counters.rank_map.members[peer];

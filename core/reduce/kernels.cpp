@@ -9,6 +9,7 @@
 #include <functional>
 #include <type_traits>
 
+#include "core/base/cpu.h"
 #include "core/reduce/operators.h"
 
 #if defined(__clang__)
@@ -41,166 +42,115 @@ template <class T, class Function>
 }
 
 template <class T, class Operator>
-struct CombineLoop {
-  [[gnu::always_inline]] static void run(const std::byte* left, const std::byte* right,
-                                         std::byte* out, std::size_t count) {
-    generate<T>(out, count, [=](std::size_t i) {
-      return static_cast<T>(Operator{}(load<T>(left, i), load<T>(right, i)));
-    });
-  }
-};
+void combine(const std::byte* left, const std::byte* right, std::byte* out, std::size_t count) {
+  generate<T>(out, count, [=](std::size_t i) {
+    return static_cast<T>(Operator{}(load<T>(left, i), load<T>(right, i)));
+  });
+}
 
 template <class T>
-struct DivideLoop {
-  [[gnu::always_inline]] static void run(const std::byte* in, int divisor, std::byte* out,
-                                         std::size_t count) {
-    generate<T>(out, count,
-                [=](std::size_t i) { return load<T>(in, i) / static_cast<T>(divisor); });
-  }
-};
+void divide(const std::byte* in, int divisor, std::byte* out, std::size_t count) {
+  generate<T>(out, count, [=](std::size_t i) { return load<T>(in, i) / static_cast<T>(divisor); });
+}
 
 template <class From, class To>
-struct ConvertLoop {
-  [[gnu::always_inline]] static void run(const std::byte* in, std::byte* out, std::size_t count) {
-    generate<To>(out, count, [=](std::size_t i) { return static_cast<To>(load<From>(in, i)); });
-  }
-};
+void convert(const std::byte* in, std::byte* out, std::size_t count) {
+  generate<To>(out, count, [=](std::size_t i) { return static_cast<To>(load<From>(in, i)); });
+}
 
-// Each of these compiles a loop for one instruction set.
-struct Portable {
-  template <class Loop, class... Args>
-  [[gnu::flatten]] static void run(Args... args) {
-    Loop::run(args...);
-  }
-  static void widen_float16(const std::byte* in, std::byte* out, std::size_t count) {
-    ConvertLoop<float16, float>::run(in, out, count);
-  }
-  static void narrow_float16(const std::byte* in, std::byte* out, std::size_t count) {
-    ConvertLoop<float, float16>::run(in, out, count);
-  }
-};
+template <class Target, class T, class Operator>
+constexpr Kernels::Combine kCombine = Target::template run<combine<T, Operator>>;
 
 #if defined(__x86_64__)
-struct Avx2 {
-  template <class Loop, class... Args>
-  [[gnu::target("avx2"), gnu::flatten]] static void run(Args... args) {
-    Loop::run(args...);
+// No compiler finds these instructions for the portable conversions.
+[[gnu::target("avx2,f16c")]] void widen_with_f16c(const std::byte* in, std::byte* out,
+                                                  std::size_t count) {
+  for (; count >= 8; count -= 8, in += 16, out += 32) {
+    const __m128i halves = _mm_loadu_si128(reinterpret_cast<const __m128i_u*>(in));
+    _mm256_storeu_ps(reinterpret_cast<float*>(out), _mm256_cvtph_ps(halves));
   }
-  [[gnu::target("avx2,f16c")]] static void widen_float16(const std::byte* in, std::byte* out,
-                                                         std::size_t count) {
-    for (; count >= 8; count -= 8, in += 16, out += 32) {
-      const __m128i halves = _mm_loadu_si128(reinterpret_cast<const __m128i_u*>(in));
-      _mm256_storeu_ps(reinterpret_cast<float*>(out), _mm256_cvtph_ps(halves));
-    }
-    Portable::widen_float16(in, out, count);
-  }
-  [[gnu::target("avx2,f16c")]] static void narrow_float16(const std::byte* in, std::byte* out,
-                                                          std::size_t count) {
-    for (; count >= 8; count -= 8, in += 32, out += 16) {
-      const __m256 floats = _mm256_loadu_ps(reinterpret_cast<const float*>(in));
-      _mm_storeu_si128(reinterpret_cast<__m128i_u*>(out),
-                       _mm256_cvtps_ph(floats, _MM_FROUND_TO_NEAREST_INT));
-    }
-    Portable::narrow_float16(in, out, count);
-  }
-};
+  convert<float16, float>(in, out, count);
+}
 
-struct Avx512 : Avx2 {
-  template <class Loop, class... Args>
-  [[gnu::target("avx512f,avx512bw,avx512dq,avx512vl"), gnu::flatten]] static void run(
-      Args... args) {
-    Loop::run(args...);
+[[gnu::target("avx2,f16c")]] void narrow_with_f16c(const std::byte* in, std::byte* out,
+                                                   std::size_t count) {
+  for (; count >= 8; count -= 8, in += 32, out += 16) {
+    const __m256 floats = _mm256_loadu_ps(reinterpret_cast<const float*>(in));
+    _mm_storeu_si128(reinterpret_cast<__m128i_u*>(out),
+                     _mm256_cvtps_ph(floats, _MM_FROUND_TO_NEAREST_INT));
   }
-};
+  convert<float, float16>(in, out, count);
+}
 #endif
 
-template <class Set, class T, class Operator>
-constexpr Kernels::Combine kCombine = Set::template run<CombineLoop<T, Operator>>;
-
-template <class Set, class T>
+template <class Target, class T>
 Kernels float_kernels(Op op) {
-  if (op == Op::Min) return {kCombine<Set, T, Min>};
-  if (op == Op::Max) return {kCombine<Set, T, Max>};
-  if (op == Op::Product) return {kCombine<Set, T, std::multiplies<>>};
-  Kernels kernels{kCombine<Set, T, std::plus<>>};
-  if (op == Op::Mean) kernels.divide = Set::template run<DivideLoop<T>>;
+  if (op == Op::Min) return {kCombine<Target, T, Min>};
+  if (op == Op::Max) return {kCombine<Target, T, Max>};
+  if (op == Op::Product) return {kCombine<Target, T, std::multiplies<>>};
+  Kernels kernels{kCombine<Target, T, std::plus<>>};
+  if (op == Op::Mean) kernels.divide = Target::template run<divide<T>>;
   return kernels;
 }
 
-template <class Set, class T>
-Kernels integer_kernels(Op op) {
-  using Bits = std::make_unsigned_t<T>;  // Wraps, where signed overflow would be undefined.
-  if (op == Op::Min) return {kCombine<Set, T, Min>};
-  if (op == Op::Max) return {kCombine<Set, T, Max>};
-  if (op == Op::Product) return {kCombine<Set, Bits, std::multiplies<>>};
-  if (op == Op::And) return {kCombine<Set, Bits, std::bit_and<>>};
-  if (op == Op::Or) return {kCombine<Set, Bits, std::bit_or<>>};
-  if (op == Op::Xor) return {kCombine<Set, Bits, std::bit_xor<>>};
-  return {kCombine<Set, Bits, std::plus<>>};
+template <class Target, class Half>
+Kernels half_kernels(Op op) {
+  const Kernels wide = float_kernels<Target, float>(op);
+#if defined(__x86_64__)
+  if (std::is_same_v<Half, float16> && !std::is_same_v<Target, BaselineTarget>) {
+    return {wide.combine, wide.divide, widen_with_f16c, narrow_with_f16c};
+  }
+#endif
+  return {wide.combine, wide.divide, Target::template run<convert<Half, float>>,
+          Target::template run<convert<float, Half>>};
 }
 
-template <class Set>
+template <class Target, class T>
+Kernels integer_kernels(Op op) {
+  using Bits = std::make_unsigned_t<T>;  // Wraps, where signed overflow would be undefined.
+  if (op == Op::Min) return {kCombine<Target, T, Min>};
+  if (op == Op::Max) return {kCombine<Target, T, Max>};
+  if (op == Op::Product) return {kCombine<Target, Bits, std::multiplies<>>};
+  if (op == Op::And) return {kCombine<Target, Bits, std::bit_and<>>};
+  if (op == Op::Or) return {kCombine<Target, Bits, std::bit_or<>>};
+  if (op == Op::Xor) return {kCombine<Target, Bits, std::bit_xor<>>};
+  return {kCombine<Target, Bits, std::plus<>>};
+}
+
+template <class Target>
 Kernels select(DType dtype, Op op) {
   switch (dtype) {
-    case DType::Float16: {
-      const Kernels wide = float_kernels<Set, float>(op);
-      return {wide.combine, wide.divide, Set::widen_float16, Set::narrow_float16};
-    }
-    case DType::BFloat16: {
-      const Kernels wide = float_kernels<Set, float>(op);
-      return {wide.combine, wide.divide, Set::template run<ConvertLoop<bfloat16, float>>,
-              Set::template run<ConvertLoop<float, bfloat16>>};
-    }
+    case DType::Float16:
+      return half_kernels<Target, float16>(op);
+    case DType::BFloat16:
+      return half_kernels<Target, bfloat16>(op);
     case DType::Float32:
-      return float_kernels<Set, float>(op);
+      return float_kernels<Target, float>(op);
     case DType::Float64:
-      return float_kernels<Set, double>(op);
+      return float_kernels<Target, double>(op);
     case DType::Int8:
-      return integer_kernels<Set, std::int8_t>(op);
+      return integer_kernels<Target, std::int8_t>(op);
     case DType::UInt8:
-      return integer_kernels<Set, std::uint8_t>(op);
+      return integer_kernels<Target, std::uint8_t>(op);
     case DType::Int32:
-      return integer_kernels<Set, std::int32_t>(op);
+      return integer_kernels<Target, std::int32_t>(op);
     case DType::UInt32:
-      return integer_kernels<Set, std::uint32_t>(op);
+      return integer_kernels<Target, std::uint32_t>(op);
     case DType::Int64:
-      return integer_kernels<Set, std::int64_t>(op);
+      return integer_kernels<Target, std::int64_t>(op);
     case DType::UInt64:
-      return integer_kernels<Set, std::uint64_t>(op);
+      return integer_kernels<Target, std::uint64_t>(op);
     case DType::Bool:
       break;
   }
-  return integer_kernels<Set, std::uint8_t>(op == Op::Sum ? Op::Or : op);
+  return integer_kernels<Target, std::uint8_t>(op == Op::Sum ? Op::Or : op);
 }
 
 }  // namespace
 
-const std::vector<InstructionSet>& instruction_sets() {
-  static const auto* const sets = [] {  // Never freed: a progress thread may outlast statics.
-    auto* found = new std::vector{InstructionSet::Portable};
-#if defined(__x86_64__)
-    __builtin_cpu_init();
-    if (__builtin_cpu_supports("avx2")) found->push_back(InstructionSet::Avx2);
-    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-        __builtin_cpu_supports("avx512vl")) {
-      found->push_back(InstructionSet::Avx512);
-    }
-#endif
-    return found;
-  }();
-  return *sets;
-}
-
 Kernels kernels_for(const Reduction& reduction) {
-#if defined(__x86_64__)
-  if (reduction.instructions == InstructionSet::Avx512) {
-    return select<Avx512>(reduction.dtype, reduction.op);
-  }
-  if (reduction.instructions == InstructionSet::Avx2) {
-    return select<Avx2>(reduction.dtype, reduction.op);
-  }
-#endif
-  return select<Portable>(reduction.dtype, reduction.op);
+  return with_target(
+      [&](auto target) { return select<decltype(target)>(reduction.dtype, reduction.op); });
 }
 
 }  // namespace tutti::detail

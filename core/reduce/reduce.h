@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <span>
-#include <vector>
 
 #include <tutti/view.h>
 
@@ -11,17 +10,11 @@
 
 namespace tutti::detail {
 
-enum class InstructionSet { Portable, Avx2, Avx512 };
-
-/// Those that this processor runs, the fastest last.
-TUTTI_INTERNAL const std::vector<InstructionSet>& instruction_sets();
-
 struct Reduction {
   DType dtype = DType::Float32;
   Op op = Op::Sum;
   /// What `Op::Mean` divides the sum by.
   int divisor = 1;
-  InstructionSet instructions = instruction_sets().back();
 };
 
 /// Combines `count` elements of all `inputs` and writes the result to all `outputs`, each of which

@@ -8,8 +8,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "core/base/descriptor.h"
 #include "core/base/fail.h"
-#include "core/base/file.h"
 
 // The file's first line names the job and its last holds the ranks' totals, so a rank can add its
 // events between them without reading the others'.
@@ -28,14 +28,14 @@ std::string as_json(const json& value) {
   return value.dump(-1, ' ', false, json::error_handler_t::replace);
 }
 
-std::string read_at(const FileHandle& file, std::size_t offset, std::size_t size) {
+std::string read_at(const Descriptor& file, std::size_t offset, std::size_t size) {
   std::string text(size, '\0');
   text.resize(std::max<ssize_t>(0, ::pread(file.get(), text.data(), size, offset)));
   return text;
 }
 
 /// Gives where the events end, or 0 if the file is not this job's.
-std::size_t read_totals(const FileHandle& file, const std::string& header,
+std::size_t read_totals(const Descriptor& file, const std::string& header,
                         std::vector<TracePart>& totals) {
   if (read_at(file, 0, header.size()) != header) return 0;
   const std::size_t size = ::lseek(file.get(), 0, SEEK_END);
@@ -94,7 +94,7 @@ std::string format_events(int rank, const std::string& host, const std::deque<Tr
 std::vector<TracePart> merge_into_file(const std::string& path, std::uint64_t job,
                                        const std::vector<TracePart>& parts) {
   const std::string action = fmt::format("write the trace to {} (TUTTI_TRACE)", path);
-  const FileHandle file(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  const Descriptor file(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
   if (!file) fail_errno(action, ErrorKind::Io);
   // A file system without locks leaves a small risk, which is better than no trace.
   TEMP_FAILURE_RETRY(::flock(file.get(), LOCK_EX));

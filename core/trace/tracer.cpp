@@ -8,9 +8,9 @@
 #include <cstdlib>
 #include <system_error>
 
+#include "core/base/descriptor.h"
 #include "core/base/environment.h"
 #include "core/base/fail.h"
-#include "core/base/file.h"
 #include "core/base/log.h"
 #include "core/base/wire.h"
 #include "core/trace/span.h"
@@ -88,7 +88,7 @@ std::shared_ptr<Tracer> Tracer::create(const std::vector<std::string>& requests,
     if (path.empty()) path = requested;
     birth = std::min(birth, reader.next<std::uint64_t>());
   }
-  if (path.empty() && log_threshold() > Severity::Info) return nullptr;
+  if (path.empty() && !is_logged(LogLevel::Info)) return nullptr;
   return std::make_shared<Tracer>(path, birth, rank, job);
 }
 
@@ -101,8 +101,8 @@ Tracer::Tracer(std::string path, std::uint64_t birth, int rank, JobInfo job)
       is_recording_(!path_.empty()) {
   if (!is_recording_) return;
   // Better to learn of a bad path now than after the run.
-  if (rank_ == 0 && !FileHandle(::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666))) {
-    log(Severity::Warning, fmt::format("cannot write the trace to {} (TUTTI_TRACE): {}", path_,
+  if (rank_ == 0 && !Descriptor(::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666))) {
+    log(LogLevel::Warning, fmt::format("cannot write the trace to {} (TUTTI_TRACE): {}", path_,
                                        std::generic_category().message(errno)));
   }
   const std::lock_guard lock(registry().mutex);
@@ -215,7 +215,7 @@ void Tracer::write(const std::vector<TracePart>& parts) const noexcept {
                     is_whole ? "" : ". For all hosts in one file, call close() on the world.",
                     summarise(present)));
   } catch (const std::exception& error) {
-    log(Severity::Warning, cause_of(error));
+    log(LogLevel::Warning, cause_of(error));
   }
 }
 

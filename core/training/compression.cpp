@@ -1,32 +1,12 @@
 #include "core/training/compression.h"
 
-#include <algorithm>
 #include <map>
 
 #include "core/base/fail.h"
+#include "core/device/device.h"
+#include "core/reduce/floats.h"
 
 namespace tutti::detail {
-namespace {
-
-template <class Half>
-class Compressor {
- public:
-  Exchange operator()(const GradientBucket& bucket) {
-    const std::span<float> values = bucket.data.as<float>();
-    std::vector<Half>& wire = wires_[bucket.index];
-    wire.resize(values.size());
-    std::ranges::transform(values, wire.begin(), [](float value) { return Half(value); });
-    return {bucket.group.all_reduce_async(wire, Op::Mean, bucket.options), [values, &wire] {
-              std::ranges::transform(wire, values.begin(),
-                                     [](Half value) { return static_cast<float>(value); });
-            }};
-  }
-
- private:
-  std::map<std::size_t, std::vector<Half>> wires_;
-};
-
-}  // namespace
 
 void check_compression(std::optional<DType> type, const CommHook& hook) {
   if (!type) return;
@@ -36,8 +16,26 @@ void check_compression(std::optional<DType> type, const CommHook& hook) {
   if (hook) refuse("compression is itself a comm_hook: set only one of the two");
 }
 
-CommHook compression_hook(DType type) {
-  return type == DType::Float16 ? CommHook(Compressor<float16>()) : Compressor<bfloat16>();
+CompressionKernels host_compression_kernels() {
+  auto allocate_once = [kept = std::map<std::size_t, std::shared_ptr<void>>()](
+                           const GradientBucket& bucket, std::size_t bytes) mutable {
+    std::shared_ptr<void>& memory = kept[bucket.index];
+    if (!memory) memory = allocate(Device::cpu(), bytes);
+    return memory;
+  };
+  return {std::move(allocate_once), convert_floats};
+}
+
+CommHook compression_hook(DType type, CompressionKernels kernels) {
+  return [type, kernels = std::move(kernels)](const GradientBucket& bucket) {
+    const View values = bucket.data;
+    const std::shared_ptr<void> memory = kernels.allocate(bucket, values.count() * size_of(type));
+    const View compressed(memory.get(), values.count(), type, values.device());
+    kernels.convert(values, compressed);
+    return Exchange{
+        bucket.group.all_reduce_async(compressed, Op::Mean, bucket.options),
+        [convert = kernels.convert, memory, compressed, values] { convert(compressed, values); }};
+  };
 }
 
 }  // namespace tutti::detail

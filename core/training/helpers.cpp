@@ -4,9 +4,11 @@
 
 #include <tutti/helpers.h>
 
-#include "core/agreement/agreement.h"
+#include "core/agreement/compare.h"
+#include "core/agreement/share.h"
 #include "core/base/fail.h"
 #include "core/base/log.h"
+#include "core/base/wire.h"
 
 namespace tutti {
 
@@ -23,7 +25,7 @@ NamedValues all_reduce(const Communicator& world, const NamedValues& values, Op 
     names.push_back('"' + name + '"');
     numbers.push_back(value);
   }
-  detail::require_same_items(world, "the names of the values to reduce", names,
+  detail::require_same_items(world, names, "the names of the values to reduce",
                              "Give every rank the same names, or use Metrics.", options);
   world.all_reduce(numbers, op, options);
   NamedValues result = values;
@@ -95,9 +97,10 @@ NamedValues Metrics::compute(const CallOptions& options) const {
   std::vector<std::string> names;
   names.reserve(totals.size());
   for (const auto& [name, total] : totals) names.push_back(name);
-  for (const std::string& list :
-       state_->world.all_gather_strings(detail::pack_strings(names), options)) {
-    for (const std::string& name : detail::unpack_strings(list)) totals.try_emplace(name);
+  for (const std::string& list : state_->world.all_gather_strings(detail::pack(names), options)) {
+    for (const std::string& name : detail::unpack<std::vector<std::string>>(list)) {
+      totals.try_emplace(name);
+    }
   }
 
   std::vector<double> numbers;

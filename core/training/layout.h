@@ -3,15 +3,13 @@
 
 #include <cstddef>
 
+#include "core/base/arithmetic.h"
+
 namespace tutti::detail {
 
 /// Each tensor, and each rank's shard, starts at a multiple of this many elements. Norms sum blocks
 /// of this size, which a shard therefore never splits.
 inline constexpr std::size_t kBlock = 256;
-
-constexpr std::size_t round_up(std::size_t count, std::size_t unit) {
-  return (count + unit - 1) / unit * unit;
-}
 
 /// Makes room for `count` elements at the end of a bucket of `size`, and returns their offset.
 constexpr std::size_t append_tensor(std::size_t& size, std::size_t count) {

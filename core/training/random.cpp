@@ -8,8 +8,9 @@
 
 #include <tutti/random.h>
 
-#include "core/agreement/same_lines.h"
+#include "core/agreement/compare.h"
 #include "core/base/fail.h"
+#include "core/base/splitmix.h"
 #include "core/training/random_rank.h"
 
 namespace tutti {
@@ -40,13 +41,7 @@ std::uint64_t& draw_count() {
   return streams().draws.try_emplace(current_rank(), streams().first_draw).first->second;
 }
 
-/// SplitMix64's step.
-std::uint64_t mix(std::uint64_t bits) {
-  bits += 0x9E3779B97F4A7C15U;
-  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9U;
-  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBU;
-  return bits ^ (bits >> 31);
-}
+std::uint64_t mix(std::uint64_t bits) { return detail::splitmix(bits + detail::kSplitMixStep); }
 
 /// Box-Muller, in place, on a block of uniform values.
 void make_normal(std::span<float> block, float mean, float deviation) {

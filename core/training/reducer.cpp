@@ -4,7 +4,7 @@
 
 #include <tutti/reducer.h>
 
-#include "core/agreement/same_lines.h"
+#include "core/agreement/compare.h"
 #include "core/base/fail.h"
 #include "core/device/device.h"
 #include "core/trace/span.h"
@@ -170,7 +170,8 @@ GradientReducer::GradientReducer(const Communicator& group, std::vector<Gradient
   detail::GradientUsage usage(agree(group, gradients, options, site),
                               options.find_unused_parameters, options.static_graph);
   if (options.compression && group.size() > 1) {
-    options.comm_hook = detail::compression_hook(*options.compression);
+    options.comm_hook =
+        detail::compression_hook(*options.compression, detail::host_compression_kernels());
   }
   state_ = std::make_unique<State>(
       State{group, std::move(options), site, std::move(usage), std::move(gradients)});

@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "core/base/fail.h"
-#include "core/transport/mismatch.h"
+#include "core/base/ranks.h"
 #include "core/transport/transport.h"
 
 namespace tutti::detail {

@@ -2,25 +2,12 @@
 
 #include <algorithm>
 #include <cstring>
-#include <map>
 
 #include "core/base/fail.h"
+#include "core/base/ranks.h"
 
 namespace tutti::detail {
 namespace {
-
-using Camp = std::pair<std::string, std::vector<int>>;
-
-/// The ranks that share each value, in the order of their lowest ranks.
-std::vector<Camp> camps_of(const std::vector<std::string>& values,
-                           const std::vector<int>& members) {
-  std::map<std::string, std::vector<int>> ranks_by_value;
-  for (std::size_t i = 0; i < values.size(); ++i) ranks_by_value[values[i]].push_back(members[i]);
-  std::vector<Camp> camps(ranks_by_value.begin(), ranks_by_value.end());
-  for (Camp& camp : camps) std::sort(camp.second.begin(), camp.second.end());
-  std::sort(camps.begin(), camps.end(), [](auto& a, auto& b) { return a.second < b.second; });
-  return camps;
-}
 
 template <class Field>
 std::vector<int> minority_by(std::span<const CallHeader* const> headers, const RankMap& rank_map,
@@ -31,7 +18,7 @@ std::vector<int> minority_by(std::span<const CallHeader* const> headers, const R
   if (std::none_of(headers.begin() + 1, headers.end(), differs)) return {};
   std::vector<std::string> values;
   for (const CallHeader* header : headers) values.emplace_back(field(*header));
-  return minority(values, rank_map.members);
+  return minority(values, rank_map.members, Tie::BlameAll);
 }
 
 /// Each header holds what its rank sends to each rank, and then what it expects from each.
@@ -79,30 +66,6 @@ Disagreement compare_headers(const Call& call, std::span<const CallHeader* const
   if (call.kind == CollectiveKind::AllToAllUneven) return compare_pairwise(headers, rank_map);
   return {minority_by(headers, rank_map, [](const CallHeader& header) { return header.text(); }),
           "The ranks' counts differ.\n"};
-}
-
-std::vector<int> minority(const std::vector<std::string>& values, const std::vector<int>& members) {
-  std::vector<Camp> camps = camps_of(values, members);
-  std::stable_sort(camps.begin(), camps.end(),
-                   [](auto& a, auto& b) { return a.second.size() > b.second.size(); });
-  const bool is_tie = camps.size() > 1 && camps[0].second.size() == camps[1].second.size();
-  std::vector<int> ranks;
-  for (const Camp& camp : std::span(camps).subspan(is_tie ? 0 : 1)) {
-    ranks.insert(ranks.end(), camp.second.begin(), camp.second.end());
-  }
-  std::sort(ranks.begin(), ranks.end());
-  return ranks;
-}
-
-std::string list_by_rank(const std::vector<std::string>& values, const std::vector<int>& members) {
-  const std::vector<Camp> camps = camps_of(values, members);
-  std::size_t width = 0;
-  for (const Camp& camp : camps) width = std::max(width, name_ranks(camp.second).size());
-  std::string lines;
-  for (const auto& [value, ranks] : camps) {
-    lines += fmt::format("  {:{}}  {}\n", name_ranks(ranks), width, value);
-  }
-  return lines;
 }
 
 Error unreceived(int sender, int receiver, std::uint64_t messages) {

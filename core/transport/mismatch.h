@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include <tutti/error.h>
+
 #include "core/transport/call_header.h"
 #include "core/transport/rank_map.h"
 
@@ -39,13 +41,6 @@ inline bool do_headers_agree(const Call& call, std::span<const CallHeader* const
   }
   return true;
 }
-
-/// The job's ranks whose value is not the commonest. All of them, if no one value is.
-TUTTI_INTERNAL std::vector<int> minority(const std::vector<std::string>& values,
-                                         const std::vector<int>& members);
-/// An indented line for each distinct value, with the ranks that have it.
-TUTTI_INTERNAL std::string list_by_rank(const std::vector<std::string>& values,
-                                        const std::vector<int>& members);
 
 Error unreceived(int sender, int receiver, std::uint64_t messages);
 

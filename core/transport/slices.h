@@ -3,16 +3,10 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "core/base/arithmetic.h"
 #include "core/transport/call.h"
 
 namespace tutti::detail {
-
-inline constexpr std::size_t kCacheLine = 64;
-
-constexpr std::size_t divide_up(std::size_t value, std::size_t by) { return (value + by - 1) / by; }
-constexpr std::size_t round_up(std::size_t value, std::size_t to) {
-  return divide_up(value, to) * to;
-}
 
 struct Extent {
   std::size_t offset = 0;

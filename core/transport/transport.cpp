@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "core/base/fail.h"
+#include "core/base/ranks.h"
 #include "core/transport/mismatch.h"
 #include "core/transport/slices.h"
 
@@ -26,12 +27,6 @@ struct NoPeers : Backend {
   std::size_t receive(int, Lane, std::span<std::byte>) override { return 0; }
 };
 
-std::vector<int> all_ranks(int size) {
-  std::vector<int> ranks(size);
-  std::iota(ranks.begin(), ranks.end(), 0);
-  return ranks;
-}
-
 /// The size of the input on a rank that has one.
 std::size_t input_size(const Call& call, int ranks) {
   using enum CollectiveKind;
@@ -41,7 +36,7 @@ std::size_t input_size(const Call& call, int ranks) {
 
 /// Headers lie back to back, each aligned for any element type.
 std::size_t padded_size(const CallHeader& header) {
-  return sizeof header + round_up(header.payload_size, alignof(CallHeader));
+  return sizeof header + round_up<std::size_t>(header.payload_size, alignof(CallHeader));
 }
 
 }  // namespace

@@ -13,8 +13,6 @@ namespace {
 
 constexpr auto kBlock = static_cast<std::int64_t>(tutti::detail::kBlock);
 
-std::int64_t blocks_of(std::int64_t count) { return (count + kBlock - 1) / kBlock; }
-
 struct Gradient {
   /// This rank's slice, in place.
   Tensor values;
@@ -37,7 +35,7 @@ std::vector<Gradient> find_gradients(const std::vector<Tensor>& parameters) {
     const bool is_sharded = state.owner != nullptr && state.owner->is_sharded(state.index);
     gradients.push_back({is_sharded ? state.owner->gradient_slice(state.index)
                                     : flat_view(parameter.grad(), 0, state.numel),
-                         blocks, blocks + blocks_of(state.numel),
+                         blocks, blocks + tutti::detail::divide_up(state.numel, kBlock),
                          blocks + local_slice(parameter).first / kBlock,
                          is_sharded ? state.owner : nullptr});
     blocks = gradients.back().end;

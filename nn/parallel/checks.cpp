@@ -5,7 +5,7 @@
 
 #include <tutti/nn/layers.h>
 
-#include "core/agreement/same_lines.h"
+#include "core/agreement/compare.h"
 #include "core/training/compression.h"
 #include "core/transport/fused_update.h"
 #include "nn/modules/module_state.h"

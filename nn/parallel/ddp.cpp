@@ -1,7 +1,8 @@
 #include <string_view>
 #include <utility>
 
-#include "core/agreement/same_lines.h"
+#include "core/agreement/compare.h"
+#include "core/base/hash.h"
 #include "nn/parallel/bucketed.h"
 #include "nn/parallel/checks.h"
 
@@ -56,8 +57,7 @@ void DistributedDataParallel::check_replicas(const CallOptions& options) const {
   for (const auto& [name, tensor] : named_parameters()) {
     const Tensor local = dense(tensor, tensor.dtype(), Device::cpu());
     const std::string_view bytes(data_of<char>(local), local.view().size_bytes());
-    lines.push_back(
-        fmt::format("{} with hash {:016x}", name, std::hash<std::string_view>()(bytes)));
+    lines.push_back(fmt::format("{} with hash {:016x}", name, tutti::detail::hash_of(bytes)));
   }
   tutti::detail::require_same_lines(
       replica_->group(), lines, "the value of a parameter",

@@ -8,7 +8,7 @@
 #include <numeric>
 #include <utility>
 
-#include "core/agreement/same_lines.h"
+#include "core/agreement/compare.h"
 #include "core/training/layout.h"
 #include "core/training/usage.h"
 #include "nn/autograd/graph.h"

@@ -6,6 +6,7 @@
 
 #include <tutti/random.h>
 
+#include "core/training/compression.h"
 #include "core/training/random_rank.h"
 #include "core/training/tags.h"
 #include "core/training/usage.h"
@@ -14,13 +15,16 @@
 namespace tutti::nn::detail {
 namespace {
 
+/// Compresses on the model's device, and into memory from the tensors' cache.
 CommHook compression_hook(DType type) {
-  return [type](const GradientBucket& bucket) {
-    const Tensor values = borrow(bucket.data, {static_cast<std::int64_t>(bucket.data.count())});
-    const Tensor wire = values.to(type);
-    return Exchange{bucket.group.all_reduce_async(wire, Op::Mean, bucket.options),
-                    [values, wire] { copy_into(values, wire); }};
+  const auto allocate = [](const GradientBucket& bucket, std::size_t bytes) {
+    return kernels(bucket.data.device()).allocate(bytes);
   };
+  const auto convert = [](View from, View to) {
+    const Shape shape = {static_cast<std::int64_t>(from.count())};
+    copy_into(borrow(to, shape), borrow(from, shape));
+  };
+  return tutti::detail::compression_hook(type, {allocate, convert});
 }
 
 /// Changes when a buffer is written or replaced. It holds their storages, so no address recurs.

@@ -4,7 +4,7 @@
 #include <tutti/data.h>
 #include <tutti/helpers.h>
 
-#include "core/agreement/agreement.h"
+#include "core/agreement/share.h"
 #include "core/base/fail.h"
 #include "samplers/dataset/folder.h"
 #include "samplers/formats/array.h"

@@ -7,6 +7,7 @@
 
 #include <tutti/data.h>
 
+#include "core/base/cpu.h"
 #include "core/base/fail.h"
 #include "core/device/device.h"
 
@@ -39,13 +40,6 @@ const std::byte* row_bytes(const Matrix& matrix, std::size_t row) {
   for (std::size_t index = 0; index < count; ++index) output[index] = scaled(bytes[index]);
 }
 
-#ifdef __x86_64__
-[[gnu::target("avx2")]] void scale_with_avx2(const std::uint8_t* bytes, std::size_t count,
-                                             float* __restrict output) {
-  scale(bytes, count, output);
-}
-#endif
-
 void read_row(const Matrix& matrix, std::size_t row, float* output) {
   const void* input = row_bytes(matrix, row);
   if (matrix.dtype == DType::Float32) {
@@ -53,11 +47,7 @@ void read_row(const Matrix& matrix, std::size_t row, float* output) {
     return;
   }
   const auto* bytes = static_cast<const std::uint8_t*>(input);
-
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("avx2")) return scale_with_avx2(bytes, matrix.columns, output);
-#endif
-  scale(bytes, matrix.columns, output);
+  vectorised([=, count = matrix.columns] { scale(bytes, count, output); });
 }
 
 /// Shuffled rows are too short and too scattered for the processor to fetch ahead by itself.

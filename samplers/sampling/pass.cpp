@@ -2,16 +2,10 @@
 
 #include <algorithm>
 
+#include "core/base/arithmetic.h"
 #include "core/base/fail.h"
 
 namespace tutti::detail {
-namespace {
-
-std::size_t divide_up(std::size_t count, std::size_t divisor) {
-  return count / divisor + (count % divisor == 0 ? 0 : 1);
-}
-
-}  // namespace
 
 Order Sampling::order() const {
   if (!options.shuffle) return Order::Ascending;

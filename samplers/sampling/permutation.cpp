@@ -7,6 +7,8 @@
 #include <random>
 #include <utility>
 
+#include "core/base/splitmix.h"
+
 namespace tutti::detail {
 namespace {
 
@@ -31,13 +33,6 @@ std::vector<std::uint32_t> shuffled_table(std::size_t size, std::uint32_t seed) 
   return table;
 }
 
-/// The output function of SplitMix64.
-std::uint64_t mix(std::uint64_t bits) {
-  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9U;
-  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBU;
-  return bits ^ (bits >> 31);
-}
-
 }  // namespace
 
 Permutation::Permutation(std::size_t size, Order order, std::uint64_t seed, std::int64_t epoch)
@@ -45,8 +40,8 @@ Permutation::Permutation(std::size_t size, Order order, std::uint64_t seed, std:
   if (order == Order::Shuffled) {
     table_ = shuffled_table(size, static_cast<std::uint32_t>(seed + epoch));
   }
-  std::uint64_t counter = mix(mix(seed) + epoch);
-  for (std::uint64_t& key : round_keys_) key = mix(counter += 0x9E3779B97F4A7C15U);
+  std::uint64_t counter = splitmix(splitmix(seed) + epoch);
+  for (std::uint64_t& key : round_keys_) key = splitmix(counter += kSplitMixStep);
 }
 
 // A Feistel network permutes the numbers of an even count of bits. Applied again until the result
@@ -59,7 +54,7 @@ std::size_t Permutation::encipher(std::size_t position) const {
     std::uint64_t left = position >> half;
     std::uint64_t right = position & mask;
     for (const std::uint64_t key : round_keys_) {
-      left = std::exchange(right, left ^ (mix(right ^ key) & mask));
+      left = std::exchange(right, left ^ (splitmix(right ^ key) & mask));
     }
     position = left << half | right;
   } while (position >= size_);

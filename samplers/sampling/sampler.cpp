@@ -2,8 +2,8 @@
 
 #include <tutti/sampler.h>
 
-#include "core/agreement/agreement.h"
-#include "core/agreement/same_lines.h"
+#include "core/agreement/compare.h"
+#include "core/agreement/share.h"
 #include "core/base/fail.h"
 #include "samplers/sampling/pass.h"
 

@@ -14,7 +14,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   if (introduce(test::FedSocket(input).own.get(), key, {1, 2}, deadline) == Admission::Granted)
     std::abort();
 
-  const Address address = Address::unix_socket("tutti-fuzz-" + to_hex(random_bytes(8)));
+  const Address address = Address::unix_socket("tutti-fuzz-" + random_token(8));
   Acceptor acceptor(listen_on(address), key);
   const Descriptor stranger = connect_to(address, deadline);
   send_all(stranger.get(), input.substr(0, 4096), deadline);

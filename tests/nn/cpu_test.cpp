@@ -4,18 +4,14 @@
 
 #include "core/base/threads.h"
 #include "nn/kernels/cpu/memory.h"
-#include "nn/kernels/cpu/vectors.h"
 #include "tests/nn/support.h"
+#include "tests/support/instruction_sets.h"
 
 namespace tutti::test {
 namespace {
 
 using namespace nn;
-using nn::detail::limit_vector_set;
-using nn::detail::VectorSet;
 using tutti::detail::set_core_share;
-
-constexpr VectorSet kVectorSets[] = {VectorSet::Baseline, VectorSet::Avx2, VectorSet::Avx512};
 
 /// A matrix that starts off any alignment and has gaps between its rows, or columns.
 Tensor awkward_matrix(std::int64_t rows, std::int64_t columns, bool transposed, int seed) {
@@ -33,11 +29,10 @@ TEST(Cpu, EveryProductMatchesPlainSums) {
       const Tensor weight = awkward_matrix(n, k, (layout & 2) != 0, 2);
       const Tensor bias = values({n}, 3);
       const Tensor expected = sum(x.reshape({m, 1, k}) * weight, 2) + bias;
-      for (const VectorSet set : kVectorSets) {
-        limit_vector_set(set);
+      on_each_instruction_set([&](InstructionSet) {
         EXPECT_TRUE(is_close(linear(x, weight, bias), expected))
-            << m << " x " << n << " x " << k << ", layout " << layout << ", set " << int(set);
-      }
+            << m << " x " << n << " x " << k << ", layout " << layout;
+      });
     }
   }
 }
@@ -73,15 +68,14 @@ int count_workers() {
 }
 
 TEST(Cpu, ResultsDoNotDependOnTheNumberOfThreads) {
-  for (const VectorSet set : {VectorSet::Baseline, VectorSet::Avx512}) {
-    limit_vector_set(set);
+  on_each_instruction_set([&](InstructionSet) {
     set_core_share(1);
     const Snapshot alone = train();
     for (const int threads : {2, 3, 7}) {
       set_core_share(threads);
       EXPECT_TRUE(train() == alone) << threads << " threads";
     }
-  }
+  });
 }
 
 TEST(Cpu, ResultsDoNotDependOnAlignmentOrVectorWidth) {
@@ -92,16 +86,15 @@ TEST(Cpu, ResultsDoNotDependOnAlignmentOrVectorWidth) {
                      bits(matmul(x, x.transpose(0, 1))));
   };
   const auto widest = run(0);
-  for (const VectorSet set : kVectorSets) {
-    limit_vector_set(set);
+  on_each_instruction_set([&](InstructionSet set) {
     const auto aligned = run(0);
     EXPECT_EQ(aligned.first, widest.first);
     // Eigen's product rounds twice where the others fuse.
-    if (set != VectorSet::Baseline) {
+    if (set != InstructionSet::Baseline) {
       EXPECT_EQ(aligned.second, widest.second);
     }
     for (const std::int64_t offset : {1, 2, 7}) EXPECT_EQ(run(offset), aligned);
-  }
+  });
 }
 
 TEST(Cpu, ThreadsStayWithinTheShareAndSurviveAFork) {

@@ -14,7 +14,7 @@ namespace tutti::run {
 namespace {
 
 using namespace std::chrono_literals;
-using detail::FileHandle;
+using detail::Descriptor;
 
 /// After a failure the other ranks notice it and say so themselves, if they are left the time.
 constexpr auto kTimeToReport = 1s;
@@ -55,8 +55,8 @@ Attempt::~Attempt() {
 void Attempt::start_rank(int local_rank, int attempt) {
   const int rank = job_.environment.rank_of(local_rank);
   const std::string prefix = job_.options.prefix ? fmt::format("[{}] ", rank) : "";
-  const FileHandle out = output_.add_stream(STDOUT_FILENO, prefix);
-  const FileHandle err = output_.add_stream(STDERR_FILENO, prefix);
+  const Descriptor out = output_.add_stream(STDOUT_FILENO, prefix);
+  const Descriptor err = output_.add_stream(STDERR_FILENO, prefix);
   std::vector<std::string> command = job_.options.command;
   std::vector<std::string> variables = job_.environment.variables(local_rank, attempt);
   const std::vector<char*> argv = as_pointers(command);
@@ -84,7 +84,7 @@ void Attempt::start_rank(int local_rank, int attempt) {
   running_[process] = rank;
   groups_.push_back(process);
 
-  exec_error.writer = detail::FileHandle();
+  exec_error.writer = {};
   int code = 0;
   if (::read(exec_error.reader.get(), &code, sizeof code) > 0) {
     const bool is_here = code == ENOENT && command[0].find('/') == std::string::npos &&

@@ -1,16 +1,15 @@
 #include "tools/run/environment.h"
 
 #include <netinet/in.h>
-#include <sys/random.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <cstdint>
 #include <map>
 #include <string_view>
 
+#include "backends/net/crypto.h"
 #include "core/base/fail.h"
 
 namespace tutti::run {
@@ -22,7 +21,7 @@ constexpr std::array<std::string_view, 5> kOutranking = {"TORCHELASTIC_", "OMPI_
 
 /// While `holder` is bound, the kernel gives its port to no other job. It never listens, and it
 /// allows reuse, so rank 0 can.
-int reserve_port(const detail::FileHandle& holder) {
+int reserve_port(const detail::Descriptor& holder) {
   sockaddr_in address{};
   address.sin_family = AF_INET;
   address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
@@ -37,21 +36,13 @@ int reserve_port(const detail::FileHandle& holder) {
   return ntohs(address.sin_port);
 }
 
-std::string fresh_token() {
-  std::array<std::uint64_t, 4> words{};
-  if (::getentropy(words.data(), sizeof words) != 0) detail::fail_errno("draw a secret");
-  std::string token;
-  for (const std::uint64_t word : words) token += fmt::format("{:016x}", word);
-  return token;
-}
-
 }  // namespace
 
 JobEnvironment::JobEnvironment(const Options& options)
     : options_(options), port_(options.master_port) {
-  if (options.nodes == 1) token_ = fresh_token();
+  if (options.nodes == 1) token_ = detail::random_token(32);
   if (port_ == 0) {
-    port_holder_ = detail::FileHandle(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    port_holder_ = detail::Descriptor(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
     port_ = reserve_port(port_holder_);
   }
 }

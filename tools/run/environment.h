@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/base/file.h"
+#include "core/base/descriptor.h"
 #include "tools/run/options.h"
 
 namespace tutti::run {
@@ -20,7 +20,7 @@ class JobEnvironment {
 
  private:
   const Options& options_;
-  detail::FileHandle port_holder_;
+  detail::Descriptor port_holder_;
   int port_;
   /// Empty where the ranks keep the user's.
   std::string token_;

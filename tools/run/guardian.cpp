@@ -68,7 +68,7 @@ Guardian::Guardian() : spared_(children()) {
   process_ = ::fork();
   if (process_ < 0) detail::fail_errno("start a process");
   if (process_ == 0) {
-    pipe.writer = detail::FileHandle();
+    pipe.writer = {};
     guard(pipe.reader.get());
   }
   pipe_ = std::move(pipe.writer);
@@ -77,7 +77,7 @@ Guardian::Guardian() : spared_(children()) {
 }
 
 Guardian::~Guardian() {
-  pipe_ = detail::FileHandle();
+  pipe_ = {};
   ::waitpid(process_, nullptr, 0);
 }
 

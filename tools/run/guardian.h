@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "core/base/file.h"
+#include "core/base/descriptor.h"
 
 namespace tutti::run {
 
@@ -28,7 +28,7 @@ class Guardian {
 
   /// The guardian, and children left by a shell that replaced itself with the launcher.
   std::vector<pid_t> spared_;
-  detail::FileHandle pipe_;
+  detail::Descriptor pipe_;
   pid_t process_ = -1;
 };
 

@@ -22,11 +22,9 @@ constexpr std::string_view kEraseLine = "\r\x1b[K";
 
 /// A pseudo-terminal of the size of `model`, or a pipe where the system has none left.
 Pipe open_terminal_like(int model) {
-  Pipe ends{detail::FileHandle(::posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC)),
-            detail::FileHandle()};
+  Pipe ends{pipe_end(::posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC)), {}};
   if (!ends.reader || ::unlockpt(ends.reader.get()) != 0) return open_pipe();
-  ends.writer =
-      detail::FileHandle(::open(::ptsname(ends.reader.get()), O_RDWR | O_NOCTTY | O_CLOEXEC));
+  ends.writer = pipe_end(::open(::ptsname(ends.reader.get()), O_RDWR | O_NOCTTY | O_CLOEXEC));
   termios mode{};
   if (::tcgetattr(ends.writer.get(), &mode) != 0) return open_pipe();
   ::cfmakeraw(&mode);
@@ -46,7 +44,7 @@ std::string_view last_drawing(std::string_view line) {
 
 }  // namespace
 
-detail::FileHandle Output::add_stream(int destination, std::string prefix) {
+detail::Descriptor Output::add_stream(int destination, std::string prefix) {
   const bool on_terminal = ::isatty(destination) != 0;
   Pipe ends = on_terminal ? open_terminal_like(destination) : open_pipe();
   streams_.push_back({std::move(ends.reader), destination, on_terminal, std::move(prefix), {}});
@@ -81,7 +79,7 @@ void Output::take(Stream& stream) {
   if (count > 0) {
     pending.append(chunk.data(), count);
   } else {
-    stream.source = detail::FileHandle();
+    stream.source = {};
   }
   const bool must_end = count <= 0 || pending.size() > kLongestLine;
   if (must_end && !pending.empty() && pending.back() != '\n') pending += '\n';
@@ -125,7 +123,7 @@ void Output::write(int destination, std::string_view text) {
     } else if (errno == EPIPE) {
       // The reader left, as `head` does. The ranks learn of it as they would without a launcher.
       for (Stream& stream : streams_) {
-        if (stream.destination == destination) stream.source = detail::FileHandle();
+        if (stream.destination == destination) stream.source = {};
       }
       return;
     } else {

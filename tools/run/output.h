@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/base/file.h"
+#include "core/base/descriptor.h"
 
 namespace tutti::run {
 
@@ -13,7 +13,7 @@ class Output {
  public:
   /// Returns the end that a rank writes to; its lines go to `destination`, behind `prefix`. It is
   /// a terminal if `destination` is one, so that the rank can tell, and draw a progress bar.
-  detail::FileHandle add_stream(int destination, std::string prefix);
+  detail::Descriptor add_stream(int destination, std::string prefix);
 
   /// Starts a thread, so that a slow reader holds up the ranks but never the handling of signals.
   void start();
@@ -24,7 +24,7 @@ class Output {
 
  private:
   struct Stream {
-    detail::FileHandle source;
+    detail::Descriptor source;
     int destination;
     bool on_terminal;
     std::string prefix;

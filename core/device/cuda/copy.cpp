@@ -78,7 +78,7 @@ std::shared_ptr<void> upload(ConstView data, Device device) {
             try {
               block->last_use.record(nullptr);
             } catch (const Error& error) {  // The GPU is lost; its next use throws that again.
-              log(Severity::Debug, cause_of(error));
+              log(LogLevel::Debug, cause_of(error));
             }
           }};
 }

@@ -58,7 +58,7 @@ struct Machine {
   /// Whoever has a driver expects a GPU, and should not train on the CPU unawares.
   void unusable(std::string why) {
     missing = std::move(why);
-    log(Severity::Warning, "no GPU can be used: " + missing);
+    log(LogLevel::Warning, "no GPU can be used: " + missing);
   }
 };
 

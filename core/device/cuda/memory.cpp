@@ -173,7 +173,7 @@ std::shared_ptr<void> allocate_uncached(Device device, std::size_t bytes) {
             try {
               DeviceMemory::free(device, data);
             } catch (const Error& error) {  // The GPU is lost, or the process is ending.
-              log(Severity::Debug, cause_of(error));
+              log(LogLevel::Debug, cause_of(error));
             }
           }};
 }

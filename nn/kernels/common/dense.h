@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "core/base/host_device.h"
+#include "core/base/splitmix.h"
 
 namespace tutti::nn::detail {
 
@@ -163,10 +164,8 @@ struct RandomMask {
   float scale = 1;
 
   TUTTI_HOST_DEVICE void operator()(std::int64_t i) const {
-    // SplitMix64, of whose result the top 24 bits are used.
-    std::uint64_t bits = key + static_cast<std::uint64_t>(i) * 0x9E3779B97F4A7C15U;
-    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9U;
-    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBU;
+    const std::uint64_t bits =
+        tutti::detail::splitmix(key + static_cast<std::uint64_t>(i) * tutti::detail::kSplitMixStep);
     const float draw = static_cast<float>(static_cast<std::int32_t>(bits >> 40)) * 0x1p-24F;
     out[i] = in[i] * (draw < probability ? 0.0F : scale);
   }

@@ -5,18 +5,19 @@
 
 #include <algorithm>
 
+#include "core/base/arithmetic.h"
+#include "core/base/cpu.h"
 #include "nn/kernels/cpu/loops.h"
 #include "nn/kernels/cpu/memory.h"
 #include "nn/kernels/cpu/pool.h"
-#include "nn/kernels/cpu/vectors.h"
 
 namespace tutti::nn::detail {
 namespace {
 
+using tutti::detail::divide_up;
+
 /// With fewer multiplications than this for each, threads cost more than they give.
 constexpr std::int64_t kGemmGrain = 1 << 20;
-
-std::int64_t divide_up(std::int64_t count, std::int64_t unit) { return (count + unit - 1) / unit; }
 
 Gemm item_of(Gemm gemm, std::int64_t item) {
   gemm.out += item * gemm.m * gemm.n;
@@ -80,8 +81,10 @@ void run_in_bands(const Gemm& gemm, decltype(gemm_with_avx2)* multiply) {
 
 void run_on_cpu(const Gemm& kernel) {
 #ifdef __x86_64__
-  if (vector_set() == VectorSet::Avx512) return run_in_bands(kernel, gemm_with_avx512);
-  if (vector_set() == VectorSet::Avx2) return run_in_bands(kernel, gemm_with_avx2);
+  using enum tutti::detail::InstructionSet;
+  if (const auto set = tutti::detail::instruction_set(); set != Baseline) {
+    return run_in_bands(kernel, set == Avx512 ? gemm_with_avx512 : gemm_with_avx2);
+  }
 #endif
   run_with_eigen(kernel);
 }

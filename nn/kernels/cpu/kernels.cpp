@@ -1,13 +1,15 @@
 // The CPU's kernel table.
 #include <algorithm>
 
+#include "core/base/cpu.h"
 #include "nn/kernels/cpu/loops.h"
 #include "nn/kernels/cpu/memory.h"
 #include "nn/kernels/cpu/pool.h"
-#include "nn/kernels/cpu/vectors.h"
 
 namespace tutti::nn::detail {
 namespace {
+
+using tutti::detail::vectorised;
 
 /// How many items of `elements` each make a thread's worth.
 std::int64_t grain_for(std::int64_t elements) {

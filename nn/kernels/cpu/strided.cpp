@@ -4,12 +4,14 @@
 #include <cstring>
 #include <utility>
 
+#include "core/base/cpu.h"
 #include "nn/kernels/cpu/loops.h"
 #include "nn/kernels/cpu/pool.h"
-#include "nn/kernels/cpu/vectors.h"
 
 namespace tutti::nn::detail {
 namespace {
+
+using tutti::detail::vectorised;
 
 /// Calls `row(offsets, length)` on runs along the innermost dimension that cover the walk.
 template <class Row>

@@ -1,4 +1,4 @@
-#include "core/checkpoint/floats.h"
+#include "core/reduce/floats.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-// Making one rank's failure, or a difference between ranks, the error of all.
+// Making what one rank has, a failure or some strings, known to all.
 #pragma once
 
 #include <exception>
@@ -31,17 +31,6 @@ class TUTTI_INTERNAL DeferredFailure {
   std::exception_ptr exception_;
 };
 
-/// A group's `ranks` as an `Error` numbers them: as in the whole job, ascending.
-std::vector<int> in_whole_job(const Communicator& group, std::vector<int> ranks);
-
-/// Collective. Throws "ranks disagree on <subject>", with the items that only some ranks have.
-TUTTI_INTERNAL void require_same_items(const Communicator& world, std::string_view subject,
-                                       const std::vector<std::string>& items,
-                                       std::string_view remedy, const CallOptions& options);
-
-/// Strings of any bytes as one, and back.
-TUTTI_INTERNAL std::string pack_strings(const std::vector<std::string>& strings);
-TUTTI_INTERNAL std::vector<std::string> unpack_strings(std::string_view packed);
 /// Collective. Rank 0's `strings`.
 TUTTI_INTERNAL std::vector<std::string> broadcast_strings(const Communicator& world,
                                                           const std::vector<std::string>& strings,

@@ -1,0 +1,68 @@
+#include "core/agreement/share.h"
+
+#include <limits>
+
+#include "core/base/fail.h"
+#include "core/base/hash.h"
+#include "core/base/wire.h"
+#include "core/comm/group.h"
+
+namespace tutti::detail {
+namespace {
+
+std::string encode(const std::exception_ptr& exception) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const Error& error) {
+    return pack(error.kind(), cause_of(error));
+  } catch (...) {
+    return pack(ErrorKind::Aborted, current_cause());
+  }
+}
+
+}  // namespace
+
+CallOptions call_for(std::string_view purpose, CallSite site) {
+  return {.tag = hash_of(purpose) >> 32, .site = site};
+}
+
+CallOptions without_timeout(CallOptions options) {
+  options.timeout = Seconds(std::numeric_limits<double>::infinity());
+  return options;
+}
+
+void DeferredFailure::attempt(const std::function<void()>& function) {
+  if (exception_) return;
+  try {
+    function();
+  } catch (...) {
+    exception_ = std::current_exception();
+  }
+}
+
+void DeferredFailure::share(const Communicator& world, const CallOptions& options) const {
+  std::vector<std::string> reports;
+  try {
+    reports = world.all_gather_strings(exception_ ? encode(exception_) : "", options);
+  } catch (const Error&) {
+    if (!exception_) throw;  // Otherwise the earlier failure is the cause.
+  }
+  if (exception_) std::rethrow_exception(exception_);
+  for (int rank = 0; rank < world.size(); ++rank) {
+    if (reports[rank].empty()) continue;
+    ErrorKind kind{};
+    std::string cause;
+    WireReader(reports[rank]).unpack(kind, cause);
+    const int culprit = Access::group(world)->rank_map().members[rank];
+    throw Error(kind, fmt::format("on rank {}: {}", culprit, cause), {culprit});
+  }
+}
+
+std::vector<std::string> broadcast_strings(const Communicator& world,
+                                           const std::vector<std::string>& strings,
+                                           const CallOptions& options) {
+  const std::string mine = world.is_main() ? pack(strings) : "";
+  return unpack<std::vector<std::string>>(world.all_gather_strings(mine, options).front());
+}
+
+}  // namespace tutti::detail
