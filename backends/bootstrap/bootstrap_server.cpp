@@ -19,11 +19,6 @@ Error left_early(int rank) {
           {rank}};
 }
 
-bool has_hung_up(int socket) {
-  pollfd watched{socket, POLLRDHUP, 0};
-  return poll(&watched, 1, 0) > 0;
-}
-
 class BootstrapServer {
  public:
   BootstrapServer(int size, Seconds timeout) : clients_(size), timeout_(timeout) {}
@@ -36,10 +31,10 @@ class BootstrapServer {
       if (!client) fail_all(absence(acceptor.refusals()));
       const auto [rank, claimed_size] = client->claim;
       if (claimed_size == size && rank > 0 && rank < size && !clients_[rank]) {
-        clients_[rank] = std::move(client->socket);
+        clients_[rank] = std::move(client->link);
         continue;
       }
-      clients_.push_back(std::move(client->socket));  // So that it hears why.
+      clients_.push_back(std::move(client->link));  // So that it hears why.
       fail_all({ErrorKind::Startup,
                 claimed_size == size
                     ? fmt::format("two processes claim to be rank {}. Give each its own RANK, and "
@@ -57,7 +52,7 @@ class BootstrapServer {
     std::vector<std::string> all = {mine};
     for (int rank = 1; rank < std::ssize(clients_); ++rank) {
       std::optional<std::string> theirs =
-          receive_text(clients_[rank].get(), kLongestContribution, deadline);
+          receive_text(clients_[rank], kLongestContribution, deadline);
       if (!theirs) fail_all(left_early(rank));
       all.push_back(std::move(*theirs));
     }
@@ -67,7 +62,7 @@ class BootstrapServer {
 
   void check() {
     for (int rank = 1; rank < std::ssize(clients_); ++rank) {
-      if (clients_[rank] && has_hung_up(clients_[rank].get())) fail_all(left_early(rank));
+      if (clients_[rank] && clients_[rank].has_hung_up()) fail_all(left_early(rank));
     }
   }
 
@@ -90,8 +85,8 @@ class BootstrapServer {
   /// A client that cannot be told is found out by the next step.
   void tell_all(const std::string& message, Seconds limit) {
     Deadline deadline(limit);
-    for (const Descriptor& client : clients_) {
-      if (client) send_all(client.get(), pack(message), deadline);
+    for (const Link& client : clients_) {
+      if (client) send_all(client, pack(message), deadline);
     }
   }
 
@@ -100,37 +95,37 @@ class BootstrapServer {
     throw Error(error);
   }
 
-  std::vector<Descriptor> clients_;
+  std::vector<Link> clients_;
   Seconds timeout_;
 };
 
 class BootstrapClient {
  public:
-  BootstrapClient(Descriptor socket, int size, Seconds timeout)
-      : socket_(std::move(socket)), size_(size), timeout_(timeout) {}
+  BootstrapClient(Link link, int size, Seconds timeout)
+      : link_(std::move(link)), size_(size), timeout_(timeout) {}
 
   std::vector<std::string> all_gather(const std::string& mine) {
     Deadline deadline(timeout_);
-    send_all(socket_.get(), pack(mine), deadline);  // If it fails, the reply says why.
+    send_all(link_, pack(mine), deadline);  // If it fails, the reply says why.
     return read_reply();
   }
 
   void check() {
-    if (has_hung_up(socket_.get())) read_reply();
+    if (link_.has_hung_up()) read_reply();
   }
 
  private:
   std::vector<std::string> read_reply() {
     Deadline deadline(timeout_ + kClientsMargin);
     const std::optional<std::string> reply =
-        receive_text(socket_.get(), (size_ + 1) * kLongestContribution, deadline);
+        receive_text(link_, (size_ + 1) * kLongestContribution, deadline);
     if (!reply) throw left_early(0);
     WireReader reader(*reply);
     if (!reader.next<bool>()) throw reader.next_error();
     return reader.next<std::vector<std::string>>();
   }
 
-  Descriptor socket_;
+  Link link_;
   int size_;
   Seconds timeout_;
 };
@@ -149,11 +144,11 @@ Bootstrap serve_bootstrap(Acceptor acceptor, int size, Seconds timeout) {
   return bootstrap_from(server);
 }
 
-Bootstrap join_bootstrap(Descriptor socket, int size, Seconds timeout) {
-  const Address own = Address::local_end(socket.get());
-  const Address master = Address::remote_end(socket.get());
+Bootstrap join_bootstrap(Link link, int size, Seconds timeout) {
+  const Address own = Address::local_end(link.socket().get());
+  const Address master = Address::remote_end(link.socket().get());
   Bootstrap bootstrap =
-      bootstrap_from(std::make_shared<BootstrapClient>(std::move(socket), size, timeout));
+      bootstrap_from(std::make_shared<BootstrapClient>(std::move(link), size, timeout));
   if (!own.is_local() && !master.is_local()) {
     bootstrap.own_address = own.host();
     bootstrap.master_address = master.host();

@@ -1,4 +1,5 @@
-// An all-gather over connections from each rank to rank 0.
+// The bootstrap for ranks that have met at a socket: an all-gather over a link from each rank to a
+// server in rank 0.
 #pragma once
 
 #include <functional>
@@ -15,6 +16,6 @@ namespace tutti::detail {
 Bootstrap serve_bootstrap(Acceptor acceptor, int size, Seconds timeout);
 
 /// Another rank's side, once it has been admitted.
-TUTTI_INTERNAL Bootstrap join_bootstrap(Descriptor socket, int size, Seconds timeout);
+TUTTI_INTERNAL Bootstrap join_bootstrap(Link link, int size, Seconds timeout);
 
 }  // namespace tutti::detail

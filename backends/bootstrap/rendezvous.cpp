@@ -73,11 +73,11 @@ class Rendezvous {
     return Address::resolve(launch_.master_address, port);
   }
 
-  Descriptor connect_to_store() {
+  Link connect_to_store() {
     for (; !deadline_.has_expired(); deadline_.pause()) {
       for (const Address& address : Address::resolve(launch_.master_address, launch_.master_port)) {
         Deadline briefly = deadline_.at_most(kTimePerTry);
-        if (Descriptor socket = connect_to(address, briefly)) return socket;
+        if (Link link = connect_to(address, briefly)) return link;
       }
     }
     fail(ErrorKind::Startup,
@@ -141,14 +141,14 @@ class Rendezvous {
   std::optional<Bootstrap> try_join(const std::vector<Address>& addresses, const std::string& key) {
     for (const Address& address : addresses) {
       Deadline briefly = deadline_.at_most(kTimePerTry);
-      Descriptor socket = connect_to(address, briefly);
-      if (!socket) continue;
+      Link link = connect_to(address, briefly);
+      if (!link) continue;
       // Hanging up on a slow rank 0 would look like this rank's death, so only a stale entry of
       // the store is worth giving up on early.
       Deadline& deadline = launch_.meeting == Meeting::TorchStore ? briefly : deadline_;
-      last_answer_ = introduce(socket.get(), key, {launch_.rank, launch_.size}, deadline);
+      last_answer_ = introduce(link, key, {launch_.rank, launch_.size}, deadline);
       if (last_answer_ == Admission::Granted)
-        return join_bootstrap(std::move(socket), launch_.size, settings_.timeout);
+        return join_bootstrap(std::move(link), launch_.size, settings_.timeout);
     }
     return std::nullopt;
   }

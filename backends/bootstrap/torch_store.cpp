@@ -19,14 +19,13 @@ constexpr std::size_t kLongestValue = 4096;
 
 }  // namespace
 
-TorchStore::TorchStore(Descriptor socket, Seconds timeout)
-    : socket_(std::move(socket)), timeout_(timeout) {
+TorchStore::TorchStore(Link link, Seconds timeout) : link_(std::move(link)), timeout_(timeout) {
   request(pack(Request::Validate, kValidationNumber));
 }
 
 void TorchStore::request(const std::string& message) {
   Deadline deadline(timeout_);
-  if (!send_all(socket_.get(), message, deadline)) no_answer();
+  if (!send_all(link_, message, deadline)) no_answer();
 }
 
 void TorchStore::set(std::string_view key, std::string_view value) {
@@ -37,11 +36,11 @@ void TorchStore::set(std::string_view key, std::string_view value) {
 std::string TorchStore::get(std::string_view key) {
   Deadline deadline(timeout_);
   request(pack(Request::Check, std::uint64_t{1}, key));
-  const std::optional<std::string> is_missing = receive_exactly(socket_.get(), 1, deadline);
+  const std::optional<std::string> is_missing = receive_exactly(link_, 1, deadline);
   if (!is_missing) no_answer();
   if (is_missing->front() != 0) return {};
   request(pack(Request::Get, key));
-  std::optional<std::string> value = receive_text(socket_.get(), kLongestValue, deadline);
+  std::optional<std::string> value = receive_text(link_, kLongestValue, deadline);
   if (!value) no_answer();
   return std::move(*value);
 }

@@ -10,7 +10,7 @@ namespace tutti::detail {
 /// A client of the key-value store that torchrun's agent serves (PyTorch 2.2 and later).
 class TUTTI_INTERNAL TorchStore {
  public:
-  TorchStore(Descriptor socket, Seconds timeout);
+  TorchStore(Link link, Seconds timeout);
 
   void set(std::string_view key, std::string_view value);
   /// Empty while the key is not set.
@@ -19,7 +19,7 @@ class TUTTI_INTERNAL TorchStore {
  private:
   void request(const std::string& message);
 
-  Descriptor socket_;
+  Link link_;
   Seconds timeout_;
 };
 

@@ -47,14 +47,14 @@ Ticket::Ticket(const Call& made, Device device)
   inputs_ready.record(call.options.stream);
 }
 
-std::shared_ptr<NcclChannel> NcclChannel::open(Settings settings, Monitor& monitor) {
-  auto channel = std::make_shared<NcclChannel>(std::move(settings), monitor);
+std::shared_ptr<NcclChannel> NcclChannel::open(Settings settings, ControlPlane& control) {
+  auto channel = std::make_shared<NcclChannel>(std::move(settings), control);
   start_thread("tutti-nccl", [channel] { channel->run(); }).detach();
   return channel;
 }
 
-NcclChannel::NcclChannel(Settings settings, Monitor& monitor)
-    : settings_(std::move(settings)), monitor_(&monitor) {}
+NcclChannel::NcclChannel(Settings settings, ControlPlane& control)
+    : settings_(std::move(settings)), control_(&control) {}
 
 void NcclChannel::submit(std::shared_ptr<Ticket> ticket) {
   {
@@ -88,8 +88,8 @@ void NcclChannel::await_close() {
   if (std::exchange(was_awaited_, true)) return;
   const bool has_ended = changed_.wait_for(lock, kLongestEnding, [&] { return has_ended_; });
   lock.unlock();
-  const std::lock_guard monitor_lock(monitor_mutex_);
-  monitor_ = nullptr;
+  const std::lock_guard control_lock(control_mutex_);
+  control_ = nullptr;
   if (!has_ended) {
     log(LogLevel::Warning, "NCCL does not shut down; its communicator is left behind");
   }
@@ -123,10 +123,11 @@ ncclUniqueId NcclChannel::agree_on_id() {
   ncclUniqueId id{};
   std::string mine;
   if (settings_.joined.rank == 0) mine.assign(make_nccl_id().internal, sizeof id.internal);
-  const std::lock_guard lock(monitor_mutex_);
-  if (monitor_ == nullptr) fail(ErrorKind::InvalidState, "the communicator is closed.");
+  const std::lock_guard lock(control_mutex_);
+  if (control_ == nullptr) fail(ErrorKind::InvalidState, "the communicator is closed.");
   const Seconds for_ever(std::numeric_limits<double>::infinity());
-  monitor_->all_gather(settings_.joined, mine, for_ever)[0].copy(id.internal, sizeof id.internal);
+  control_->set_up().all_gather(settings_.joined, mine, for_ever)[0].copy(id.internal,
+                                                                          sizeof id.internal);
   return id;
 }
 
@@ -185,42 +186,44 @@ void NcclChannel::watch_running_calls() {
   if (!oldest->is_accepted || !oldest->inputs_ready.reached()) return;
   if (!stall_) stall_.emplace();
   const Call& call = oldest->call;
-  const std::lock_guard monitor_lock(monitor_mutex_);
-  if (monitor_ == nullptr) return;
-  monitor_->check_departures(settings_.group, call);
+  const std::lock_guard control_lock(control_mutex_);
+  if (control_ == nullptr) return;
+  control_->membership().check_departures(settings_.group, call);
   const Seconds timeout = call.options.timeout.value_or(settings_.timeout);
   if (stall_->elapsed() < timeout) return;
   std::vector<int> peers = settings_.joined.members;
   const int self = peers[settings_.joined.rank];
   std::erase(peers, self);
   std::sort(peers.begin(), peers.end());
-  monitor_->fail({ErrorKind::Timeout,
-                  fmt::format("the GPU of rank {} has waited {:g} s for {} in\n  {}\nLook at what "
-                              "holds their GPUs or the network up, or raise TUTTI_TIMEOUT.",
-                              self, timeout.count(), name_ranks(peers), describe(call)),
-                  peers});
+  control_->failure().report(
+      {ErrorKind::Timeout,
+       fmt::format("the GPU of rank {} has waited {:g} s for {} in\n  {}\nLook at what "
+                   "holds their GPUs or the network up, or raise TUTTI_TIMEOUT.",
+                   self, timeout.count(), name_ranks(peers), describe(call)),
+       peers});
 }
 
 void NcclChannel::check_job() {
-  const std::lock_guard lock(monitor_mutex_);
-  if (monitor_ == nullptr) fail(ErrorKind::InvalidState, "the communicator is closed.");
-  if (monitor_->has_failed()) throw Error(monitor_->failure());
+  const std::lock_guard lock(control_mutex_);
+  if (control_ == nullptr) fail(ErrorKind::InvalidState, "the communicator is closed.");
+  control_->failure().check();
 }
 
 /// Fails the job, and defers the failure before the abort lets waits for the GPU end.
 void NcclChannel::give_up(const std::exception& error) {
-  const std::lock_guard monitor_lock(monitor_mutex_);
+  const std::lock_guard control_lock(control_mutex_);
   std::unique_lock lock(mutex_);
-  if (monitor_ == nullptr || (is_closing_ && tickets_.empty())) {  // No result is at stake.
+  if (control_ == nullptr || (is_closing_ && tickets_.empty())) {  // No result is at stake.
     has_failed_ = true;
     return log(LogLevel::Debug, cause_of(error));
   }
   lock.unlock();
-  for (Stopwatch waited; !monitor_->has_failed() && waited.elapsed() < kWaitForBetterCause;) {
+  for (Stopwatch waited;
+       !control_->failure().has_happened() && waited.elapsed() < kWaitForBetterCause;) {
     std::this_thread::sleep_for(kBusyPoll);
   }
   const int self = settings_.joined.members[settings_.joined.rank];
-  monitor_->fail(
+  control_->failure().report(
       {ErrorKind::System,
        fmt::format("rank {} failed on {}\n{}", self, to_string(settings_.device), cause_of(error)),
        {self}});
@@ -228,7 +231,7 @@ void NcclChannel::give_up(const std::exception& error) {
   lock.lock();
   has_failed_ = true;
   if (std::ranges::any_of(tickets_, is_promised)) {
-    gpu::defer_failure(settings_.device, std::make_exception_ptr(monitor_->failure()));
+    gpu::defer_failure(settings_.device, std::make_exception_ptr(control_->failure().error()));
   }
   changed_.notify_all();
 }

@@ -11,7 +11,7 @@
 
 #include "backends/cuda/nccl_comm.h"
 #include "core/base/stopwatch.h"
-#include "core/control/monitor.h"
+#include "core/control/control_plane.h"
 #include "core/transport/call.h"
 
 namespace tutti::detail {
@@ -46,8 +46,8 @@ class NcclChannel {
   };
 
   /// Starts the thread, which shares the channel: NCCL may never let it go.
-  static std::shared_ptr<NcclChannel> open(Settings settings, Monitor& monitor);
-  NcclChannel(Settings settings, Monitor& monitor);
+  static std::shared_ptr<NcclChannel> open(Settings settings, ControlPlane& control);
+  NcclChannel(Settings settings, ControlPlane& control);
 
   void submit(std::shared_ptr<Ticket> ticket);
   /// True once the call is on the stream. Never, if the job fails first.
@@ -57,7 +57,7 @@ class NcclChannel {
 
   /// Lets the thread end, which it does at once if the job has failed.
   void request_close();
-  /// Waits for that, but not for ever. The monitor is not used afterwards.
+  /// Waits for that, but not for ever. The control plane is not used afterwards.
   void await_close();
 
  private:
@@ -71,8 +71,8 @@ class NcclChannel {
 
   const Settings settings_;
 
-  std::mutex monitor_mutex_;
-  Monitor* monitor_;
+  std::mutex control_mutex_;
+  ControlPlane* control_;
 
   std::mutex mutex_;
   std::condition_variable changed_;

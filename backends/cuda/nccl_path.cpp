@@ -67,7 +67,7 @@ class NcclPath final : public DevicePath {
   bool sums_in_tree_order() const override { return options_.reproducible; }
 
   void flush() override {
-    if (job_.monitor().has_failed()) return;
+    if (job_.control().failure().has_happened()) return;
     for (const auto& [queue, channel] : channels()) channel->flush();
   }
   void abort() noexcept override { close_channels(); }
@@ -95,7 +95,7 @@ class NcclPath final : public DevicePath {
     joined.id = rank_map_.id + (number << 32);
     NcclChannel::Settings settings{rank_map_, joined, options_.device, job_.settings().timeout,
                                    options_.reproducible};
-    auto channel = NcclChannel::open(std::move(settings), job_.monitor());
+    auto channel = NcclChannel::open(std::move(settings), job_.control());
     return channels_[queue] = std::move(channel);
   }
 

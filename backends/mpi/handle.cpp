@@ -3,7 +3,7 @@
 #include <array>
 
 #include "core/base/fail.h"
-#include "core/control/monitor.h"
+#include "core/control/job_failure.h"
 
 namespace tutti::detail {
 
@@ -29,7 +29,7 @@ MpiHandle::MpiHandle(MPI_Comm owned) : communicator_(owned) {
 
 /// Freeing is collective in name, and so not to be trusted once a rank may be gone.
 MpiHandle::~MpiHandle() {
-  if (is_mpi_running() && !Monitor::has_any_job_failed()) MPI_Comm_free(&communicator_);
+  if (is_mpi_running() && !has_any_job_failed()) MPI_Comm_free(&communicator_);
 }
 
 }  // namespace tutti::detail

@@ -10,8 +10,8 @@
 #include "backends/startup/start.h"
 #include "core/base/fail.h"
 #include "core/base/stopwatch.h"
-#include "core/comm/live_groups.h"
-#include "core/control/monitor.h"
+#include "core/comm/live_engines.h"
+#include "core/control/control_plane.h"
 
 namespace tutti {
 namespace detail {
@@ -112,9 +112,10 @@ void initialise_mpi() {
   static const ProcessMark process;
   std::atexit([] {
     if (process.is_inherited()) return;
-    halt_all_groups();
-    Monitor::leave_all_jobs();  // Finalising waits for all ranks, so none may wait for this one.
-    if (is_mpi_running() && !Monitor::has_any_job_failed()) MPI_Finalize();
+    halt_all_engines();
+    ControlPlane::leave_all_jobs();  // Finalising waits for all ranks, so none may wait for this
+                                     // one.
+    if (is_mpi_running() && !has_any_job_failed()) MPI_Finalize();
   });
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <vector>
 
 #include "core/base/wire.h"
@@ -24,20 +23,20 @@ std::string proof(const std::string& key, std::string_view role, std::string_vie
 }
 
 /// A new socket's buffer always has room for a handshake's message.
-void send_short(int socket, std::string_view message) {
-  send(socket, message.data(), message.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+void send_short(const Link& link, std::string_view message) {
+  link.send(std::as_bytes(std::span(message)));
 }
 
 }  // namespace
 
-Admission introduce(int socket, const std::string& key, Claim claim, Deadline& deadline) {
-  const std::optional<std::string> greeting = receive_exactly(socket, kGreetingSize, deadline);
+Admission introduce(const Link& link, const std::string& key, Claim claim, Deadline& deadline) {
+  const std::optional<std::string> greeting = receive_exactly(link, kGreetingSize, deadline);
   if (!greeting) return Admission::NoAnswer;
   if (!greeting->starts_with(kMagic)) return Admission::NotTutti;
   const std::string statement = pack(claim.rank, claim.detail) + random_bytes(kNonceSize);
   const std::string transcript = *greeting + statement;
-  send_short(socket, statement + proof(key, "caller", transcript));
-  const std::optional<std::string> reply = receive_exactly(socket, kProofSize, deadline);
+  send_short(link, statement + proof(key, "caller", transcript));
+  const std::optional<std::string> reply = receive_exactly(link, kProofSize, deadline);
   if (!reply) return Admission::NoAnswer;
   return macs_match(proof(key, "listener", transcript), *reply) ? Admission::Granted
                                                                 : Admission::Refused;
@@ -45,10 +44,10 @@ Admission introduce(int socket, const std::string& key, Claim claim, Deadline& d
 
 std::optional<Acceptor::Accepted> Acceptor::accept(Deadline& deadline) {
   do {
-    std::erase_if(callers_, [](const Caller& caller) { return !caller.socket; });
+    std::erase_if(callers_, [](const Caller& caller) { return !caller.link; });
     std::vector<pollfd> watched;
     watched.reserve(callers_.size() + 1);
-    for (const Caller& caller : callers_) watched.push_back({caller.socket.get(), POLLIN, 0});
+    for (const Caller& caller : callers_) watched.push_back(caller.link.watch(POLLIN));
     watched.push_back({listener_.get(), POLLIN, 0});
     if (!deadline.await(watched)) break;
     for (std::size_t index = 0; index < callers_.size(); ++index) {
@@ -61,34 +60,34 @@ std::optional<Acceptor::Accepted> Acceptor::accept(Deadline& deadline) {
 }
 
 void Acceptor::greet() {
-  Descriptor socket = accept_from(listener_.get());
-  if (!socket) return;
+  Link link = accept_from(listener_.get());
+  if (!link) return;
   if (callers_.size() >= kMostCallers) callers_.pop_front();
   std::string greeting = std::string(kMagic) + random_bytes(kNonceSize);
-  send_short(socket.get(), greeting);
-  callers_.push_back({std::move(socket), std::move(greeting)});
+  send_short(link, greeting);
+  callers_.push_back({std::move(link), std::move(greeting)});
 }
 
 std::optional<Acceptor::Accepted> Acceptor::hear(Caller& caller) {
   std::array<char, kSignedSize + kProofSize> bytes{};
   std::string& transcript = caller.transcript;
-  const ssize_t size =
-      recv(caller.socket.get(), bytes.data(), bytes.size() - transcript.size(), MSG_DONTWAIT);
-  if (size <= 0) {
-    if (size == 0 || (errno != EAGAIN && errno != EINTR)) caller.socket = {};
+  const std::span<char> due = std::span(bytes).subspan(transcript.size());
+  const std::optional<std::size_t> size = caller.link.receive(std::as_writable_bytes(due));
+  if (!size) {
+    caller.link = {};
     return std::nullopt;
   }
-  transcript.append(bytes.data(), size);
+  transcript.append(due.data(), *size);
   if (transcript.size() < bytes.size()) return std::nullopt;
 
-  Accepted accepted{std::move(caller.socket), {}};
+  Accepted accepted{std::move(caller.link), {}};
   if (!macs_match(proof(key_, "caller", transcript),
                   std::string_view(transcript).substr(kSignedSize))) {
     ++refusals_;
-    send_short(accepted.socket.get(), std::string(kProofSize, '\0'));
+    send_short(accepted.link, std::string(kProofSize, '\0'));
     return std::nullopt;
   }
-  send_short(accepted.socket.get(), proof(key_, "listener", transcript));
+  send_short(accepted.link, proof(key_, "listener", transcript));
   WireReader(std::string_view(transcript).substr(kGreetingSize))
       .unpack(accepted.claim.rank, accepted.claim.detail);
   return accepted;

@@ -28,14 +28,14 @@ struct Claim {
 enum class Admission { Granted, Refused, NotTutti, NoAnswer };
 
 /// The caller's side.
-TUTTI_INTERNAL Admission introduce(int socket, const std::string& key, Claim claim,
+TUTTI_INTERNAL Admission introduce(const Link& link, const std::string& key, Claim claim,
                                    Deadline& deadline);
 
 /// The listener's side. Handshakes run side by side, so a silent stranger holds nobody up.
 class TUTTI_INTERNAL Acceptor {
  public:
   struct Accepted {
-    Descriptor socket;
+    Link link;
     Claim claim;
   };
 
@@ -49,7 +49,7 @@ class TUTTI_INTERNAL Acceptor {
 
  private:
   struct Caller {
-    Descriptor socket;
+    Link link;
     std::string transcript;
   };
 

@@ -22,9 +22,9 @@ class MeshBuilder {
         shape_(shape),
         rank_map_(set_up.rank_map),
         deadline_(set_up.timeout, set_up.check),
-        sockets_(rank_map_.size() * shape.connections_per_pair) {}
+        links_(rank_map_.size() * shape.connections_per_pair) {}
 
-  std::vector<Descriptor> build() {
+  std::vector<Link> build() {
     const std::string unix_name = "tutti-" + random_token(16);
     std::map<bool, std::vector<int>> callers;  // By whether they come through the Unix socket.
     for (int peer = rank_map_.rank + 1; peer < rank_map_.size(); ++peer) {
@@ -43,15 +43,13 @@ class MeshBuilder {
     }
     // Callers go through the lower ranks in order, so either listener may be served first.
     for (auto& [is_unix, peers] : callers) accept(std::move(listeners[is_unix]), peers);
-    return std::move(sockets_);
+    return std::move(links_);
   }
 
  private:
   bool includes(int peer) const { return !shape_.includes || shape_.includes(peer); }
   bool uses_unix(int peer) const { return shape_.prefers_unix && set_up_.is_on_my_host(peer); }
-  Descriptor& socket(int peer, int index) {
-    return sockets_[peer * shape_.connections_per_pair + index];
-  }
+  Link& link(int peer, int index) { return links_[peer * shape_.connections_per_pair + index]; }
 
   Address tcp_address() const {
     const std::string& host = set_up_.network.listen_address;
@@ -90,12 +88,12 @@ class MeshBuilder {
     std::size_t refusals = 0;
     for (Address& address : addresses) {
       Deadline briefly = deadline_.at_most(kTimePerAddress);
-      Descriptor opened = connect_to(address, briefly);
+      Link opened = connect_to(address, briefly);
       if (!opened) continue;
-      const Admission answer = introduce(opened.get(), key_, {rank_map_.rank, index}, deadline_);
+      const Admission answer = introduce(opened, key_, {rank_map_.rank, index}, deadline_);
       refusals += answer == Admission::Refused;
       if (answer != Admission::Granted) continue;
-      socket(peer, index) = std::move(opened);
+      link(peer, index) = std::move(opened);
       std::swap(address, addresses.front());
       return true;
     }
@@ -122,7 +120,7 @@ class MeshBuilder {
     Acceptor acceptor(std::move(listener), key_);
     // A caller makes its connections in order, so its last one completes it.
     const auto is_in = [&](int peer) {
-      return static_cast<bool>(socket(peer, shape_.connections_per_pair - 1));
+      return static_cast<bool>(link(peer, shape_.connections_per_pair - 1));
     };
     while (!std::all_of(peers.begin(), peers.end(), is_in)) {
       std::optional<Acceptor::Accepted> accepted = acceptor.accept(deadline_);
@@ -142,7 +140,7 @@ class MeshBuilder {
       const auto [peer, index] = accepted->claim;
       if (std::binary_search(peers.begin(), peers.end(), peer) && index >= 0 &&
           index < shape_.connections_per_pair) {
-        socket(peer, index) = std::move(accepted->socket);
+        link(peer, index) = std::move(accepted->link);
       }
     }
   }
@@ -152,12 +150,12 @@ class MeshBuilder {
   const RankMap& rank_map_;
   Deadline deadline_;
   std::string key_;
-  std::vector<Descriptor> sockets_;
+  std::vector<Link> links_;
 };
 
 }  // namespace
 
-std::vector<Descriptor> connect_mesh(const SetUp& set_up, const MeshShape& shape) {
+std::vector<Link> connect_mesh(const SetUp& set_up, const MeshShape& shape) {
   return MeshBuilder(set_up, shape).build();
 }
 

@@ -7,7 +7,7 @@
 
 #include <tutti/options.h>
 
-#include "core/base/descriptor.h"
+#include "core/base/link.h"
 #include "core/transport/rank_map.h"
 
 namespace tutti::detail {
@@ -44,6 +44,6 @@ struct MeshShape {
 };
 
 /// Collective. Connection i to a peer is at `peer * connections_per_pair + i`.
-std::vector<Descriptor> connect_mesh(const SetUp& set_up, const MeshShape& shape);
+std::vector<Link> connect_mesh(const SetUp& set_up, const MeshShape& shape);
 
 }  // namespace tutti::detail

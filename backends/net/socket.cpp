@@ -4,9 +4,7 @@
 #include <netinet/tcp.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
-#include <thread>
 
 #include "core/base/fail.h"
 #include "core/base/wire.h"
@@ -36,31 +34,18 @@ bool is_another_user(int socket) {
   return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 || peer.uid != geteuid();
 }
 
-bool can_go_on(ssize_t moved, int socket, short event, Deadline& deadline) {
-  if (moved >= 0) return moved > 0;
-  return (errno == EAGAIN || errno == EINTR) && deadline.await(socket, event);
-}
-
-}  // namespace
-
-bool Deadline::await(std::span<pollfd> watched) {
-  while (poll(watched.data(), watched.size(), 50) <= 0) {
-    if (check_) check_();
-    if (has_expired()) return false;
+/// Calls `move` on what is left of `bytes` until nothing is.
+template <class Byte, class Move>
+bool move_all(std::span<Byte> bytes, Move move, pollfd readiness, Deadline& deadline) {
+  while (!bytes.empty()) {
+    const std::optional<std::size_t> moved = move(bytes);
+    if (!moved || (*moved == 0 && !deadline.await(readiness))) return false;
+    bytes = bytes.subspan(*moved);
   }
   return true;
 }
 
-bool Deadline::await(int socket, short events) {
-  pollfd watched{socket, events, 0};
-  return await({&watched, 1});
-}
-
-void Deadline::pause() {
-  if (check_) check_();
-  pauses_ = std::min(pauses_ + 1, 200);
-  std::this_thread::sleep_for(std::chrono::microseconds(250 * pauses_));
-}
+}  // namespace
 
 Descriptor listen_on(const Address& address) {
   Descriptor listener = open_socket(address.family());
@@ -76,21 +61,21 @@ Descriptor listen_on(const Address& address) {
   return {};
 }
 
-Descriptor accept_from(int listener) {
+Link accept_from(int listener) {
   Descriptor accepted(accept4(listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
   if (!accepted && (errno == EMFILE || errno == ENFILE)) fail_errno("accept a connection");
   if (accepted && is_another_user(accepted.get())) return {};
-  return accepted;
+  return Link(std::move(accepted));
 }
 
-Descriptor connect_to(const Address& address, Deadline& deadline) {
+Link connect_to(const Address& address, Deadline& deadline) {
   Descriptor opened = open_socket(address.family());
   if (!opened) return {};
   const int socket = opened.get();
   if (connect(socket, address.get(), address.size()) != 0) {
     int error = 0;
     socklen_t size = sizeof error;
-    if ((errno != EINPROGRESS && errno != EINTR) || !deadline.await(socket, POLLOUT) ||
+    if ((errno != EINPROGRESS && errno != EINTR) || !deadline.await({socket, POLLOUT, 0}) ||
         getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &size) != 0 || error != 0) {
       return {};
     }
@@ -98,34 +83,28 @@ Descriptor connect_to(const Address& address, Deadline& deadline) {
   // With nobody listening on a local port, TCP may pick that very port and connect to itself.
   const bool is_own_echo = Address::local_end(socket).text() == address.text();
   if (is_own_echo || is_another_user(socket)) return {};
-  return opened;
+  return Link(std::move(opened));
 }
 
-bool send_all(int socket, std::string_view bytes, Deadline& deadline) {
-  while (!bytes.empty()) {
-    const ssize_t sent = send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
-    if (!can_go_on(sent, socket, POLLOUT, deadline)) return false;
-    bytes.remove_prefix(std::max<ssize_t>(sent, 0));
-  }
-  return true;
+bool send_all(const Link& link, std::string_view bytes, Deadline& deadline) {
+  const auto send = [&](auto rest) { return link.send(rest); };
+  return move_all(std::as_bytes(std::span(bytes)), send, link.watch(POLLOUT), deadline);
 }
 
-std::optional<std::string> receive_exactly(int socket, std::size_t size, Deadline& deadline) {
+std::optional<std::string> receive_exactly(const Link& link, std::size_t size, Deadline& deadline) {
   std::string bytes(size, '\0');
-  for (std::size_t filled = 0; filled < size;) {
-    const ssize_t received = recv(socket, bytes.data() + filled, size - filled, MSG_DONTWAIT);
-    if (!can_go_on(received, socket, POLLIN, deadline)) return std::nullopt;
-    filled += std::max<ssize_t>(received, 0);
+  const auto receive = [&](auto rest) { return link.receive(rest); };
+  if (!move_all(std::as_writable_bytes(std::span(bytes)), receive, link.watch(POLLIN), deadline)) {
+    return std::nullopt;
   }
   return bytes;
 }
 
-std::optional<std::string> receive_text(int socket, std::size_t longest, Deadline& deadline) {
-  const std::optional<std::string> prefix =
-      receive_exactly(socket, sizeof(std::uint64_t), deadline);
+std::optional<std::string> receive_text(const Link& link, std::size_t longest, Deadline& deadline) {
+  const std::optional<std::string> prefix = receive_exactly(link, sizeof(std::uint64_t), deadline);
   if (!prefix) return std::nullopt;
   const auto size = unpack<std::uint64_t>(*prefix);
-  return size > longest ? std::nullopt : receive_exactly(socket, size, deadline);
+  return size > longest ? std::nullopt : receive_exactly(link, size, deadline);
 }
 
 }  // namespace tutti::detail

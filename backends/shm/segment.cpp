@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -46,42 +45,6 @@ void reserve(int file, std::size_t offset, std::size_t bytes) {
       fail_errno(fmt::format("reserve {} bytes", bytes));
     }
   }
-}
-
-/// A one-byte message with room for a descriptor.
-struct Parcel {
-  Parcel() {
-    message.msg_iov = &content;
-    message.msg_iovlen = 1;
-    message.msg_control = control;
-    message.msg_controllen = sizeof control;
-  }
-
-  char byte = 0;
-  iovec content{&byte, 1};
-  alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
-  msghdr message{};
-};
-
-/// A failure shows when the peer finds nothing to receive.
-void send_file(int socket, int file) {
-  Parcel parcel;
-  cmsghdr* header = CMSG_FIRSTHDR(&parcel.message);
-  header->cmsg_level = SOL_SOCKET;
-  header->cmsg_type = SCM_RIGHTS;
-  header->cmsg_len = CMSG_LEN(sizeof file);
-  std::memcpy(CMSG_DATA(header), &file, sizeof file);
-  sendmsg(socket, &parcel.message, MSG_NOSIGNAL | MSG_DONTWAIT);
-}
-
-Descriptor receive_file(int socket) {
-  Parcel parcel;
-  if (recvmsg(socket, &parcel.message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) != 1) return {};
-  const cmsghdr* header = CMSG_FIRSTHDR(&parcel.message);
-  if (header == nullptr || header->cmsg_type != SCM_RIGHTS) return {};
-  int file = -1;
-  std::memcpy(&file, CMSG_DATA(header), sizeof file);
-  return Descriptor(file);
 }
 
 /// What went wrong in `action`, or nothing.
@@ -137,11 +100,11 @@ SegmentSource::SegmentSource(const SetUp& set_up)
     if (rank == group_.rank) neighbours_.rank = neighbours_.size();
     neighbours_.members.push_back(group_.members[rank]);
   }
-  sockets_ = connect_mesh(set_up, {.prefers_unix = true, .includes = [&](int peer) {
-                                     return set_up.is_on_my_host(peer) &&
-                                            (peer == first || group_.rank == first);
-                                   }});
-  std::erase_if(sockets_, [](const Descriptor& socket) { return !socket; });
+  links_ = connect_mesh(set_up, {.prefers_unix = true, .includes = [&](int peer) {
+                                   return set_up.is_on_my_host(peer) &&
+                                          (peer == first || group_.rank == first);
+                                 }});
+  std::erase_if(links_, [](const Link& link) { return !link; });
 }
 
 std::shared_ptr<Segment> SegmentSource::create(std::size_t part_bytes) {
@@ -151,10 +114,10 @@ std::shared_ptr<Segment> SegmentSource::create(std::size_t part_bytes) {
   const std::vector<std::string> troubles = all_gather_(trouble_in([&] {
     if (!is_first) return;
     file = create_file(part_bytes * neighbours_.size());
-    for (const Descriptor& socket : sockets_) send_file(socket.get(), file.get());
+    for (const Link& link : links_) link.send_file(file);
   }));
   // It has arrived by now. Take it even if another host has failed, or it would pass for the next.
-  if (!is_first) file = receive_file(sockets_.front().get());
+  if (!is_first) file = links_.front().receive_file();
   throw_if_any(troubles, group_);
 
   std::shared_ptr<Segment> segment;

@@ -56,7 +56,7 @@ class SegmentSource {
   RankMap group_;
   AllGather all_gather_;
   RankMap neighbours_;
-  std::vector<Descriptor> sockets_;  ///< From the first rank to the others, or to the first.
+  std::vector<Link> links_;  ///< From the first rank to the others, or to the first.
 };
 
 }  // namespace tutti::detail

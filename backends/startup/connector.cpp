@@ -62,10 +62,7 @@ Connector::Connector(const Launch& launch, const InitOptions& options, Settings 
 }
 
 Connection Connector::operator()(Job& job, const RankMap& rank_map) {
-  Monitor& monitor = job.monitor();
-  const auto check = [&monitor] {
-    if (monitor.has_failed()) throw Error(monitor.failure());
-  };
+  const auto check = [&job] { job.control().failure().check(); };
   Connection connection = connect_host_memory(
       {network_, rank_map, job.all_gather_in(rank_map), check, settings_.timeout});
   gpus_.complete(connection, job, rank_map);

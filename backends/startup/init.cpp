@@ -44,14 +44,14 @@ Communicator start_job(const Launch& launch, const InitOptions& options,
   const Connector connector(launch, options, settings, topology, gpus, std::move(mpi));
   const SetUp set_up{topology.network, rank_map, bootstrap.all_gather, bootstrap.check,
                      settings.timeout};
-  std::vector<Descriptor> sockets = connect_mesh(set_up, {.prefers_unix = true});
+  std::vector<Link> links = connect_mesh(set_up, {.prefers_unix = true});
   bootstrap.all_gather(
       {});  // Until all are connected, only the bootstrap can tell that one has died.
 
   set_core_share(topology.core_share);
   auto job = std::make_shared<Job>(
       JobSettings{topology.info, settings.timeout, topology.core_share == 0, connector},
-      launch.rank, std::move(sockets), topology.heartbeat_timeout);
+      launch.rank, std::move(links), topology.heartbeat_timeout);
   Communicator world = Access::communicator(Group::create(std::move(job), std::move(rank_map)));
   if (world.is_main()) {
     log(LogLevel::Info, fmt::format("{} ranks on {} hosts, backend {}, launcher {}", launch.size,

@@ -22,8 +22,8 @@
 #include "backends/startup/start.h"
 #include "core/base/fail.h"
 #include "core/base/wire.h"
-#include "core/comm/live_groups.h"
-#include "core/control/monitor.h"
+#include "core/comm/live_engines.h"
+#include "core/control/control_plane.h"
 
 namespace tutti {
 namespace detail {
@@ -51,7 +51,7 @@ Error error_in_flight(int rank) {
 /// A child reports its failure while it still holds its communicator, and so before the others fail
 /// for its absence. An empty report is a success: the program may reap children before `spawn` can.
 [[noreturn]] void run_rank(const Launch& launch, const InitOptions& options,
-                           const std::function<void(Communicator&)>& function, int socket) {
+                           const std::function<void(Communicator&)>& function, const Link& parent) {
   {
     std::optional<Communicator> world;
     std::string report;
@@ -63,10 +63,10 @@ Error error_in_flight(int rank) {
       report = pack(Clock::now().time_since_epoch().count(), error_in_flight(launch.rank));
     }
     Deadline deadline(kTimeToUnwind);
-    send_all(socket, pack(report), deadline);
+    send_all(parent, pack(report), deadline);
   }
-  halt_all_groups();
-  Monitor::leave_all_jobs();
+  halt_all_engines();
+  ControlPlane::leave_all_jobs();
   flush_output();
   _exit(0);  // This process is spawn's own: the program's exit handlers are not for it.
 }
@@ -86,15 +86,15 @@ class Child {
     std::array<int, 2> ends{};
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
       fail_errno("create a socket pair");
-    report_ = Descriptor(ends[0]);
+    report_ = Link(Descriptor(ends[0]));
     const pid_t parent = getpid();
     process_ = fork();
-    const Descriptor childs_end(ends[1]);
+    const Link childs_end{Descriptor(ends[1])};
     if (process_ < 0) fail_errno("start a rank");
     if (process_ > 0) return;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent) _exit(1);
-    run_rank(launch, options, function, childs_end.get());
+    run_rank(launch, options, function, childs_end);
   }
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
@@ -104,14 +104,14 @@ class Child {
     reap();
   }
 
-  /// Negative once the child has ended.
-  int socket() const { return report_.get(); }
+  /// Empty once the child has ended.
+  const Link& link() const { return report_; }
   const std::optional<Error>& failure() const { return failure_; }
   Clock::rep failed_at() const { return failed_at_; }
 
   void read_report() {
     Deadline deadline(kTimeToUnwind);
-    if (const auto message = receive_text(socket(), FrameBuffer::kLargestFrame, deadline)) {
+    if (const auto message = receive_text(report_, FrameBuffer::kLargestFrame, deadline)) {
       has_reported_ = true;
       if (message->empty()) return;
       WireReader reader(*message);
@@ -138,7 +138,7 @@ class Child {
 
   int rank_;
   pid_t process_ = -1;
-  Descriptor report_;
+  Link report_;
   bool has_reported_ = false;
   std::optional<Error> failure_;
   Clock::rep failed_at_ = 0;  ///< A death counts as earliest: no other rank's failure causes one.
@@ -162,11 +162,11 @@ void spawn(int size, const std::function<void(Communicator&)>& function,
 
   const Child* first_to_fail = nullptr;
   Deadline deadline(Seconds::max());
-  const auto is_running = [](const Child& child) { return child.socket() >= 0; };
+  const auto is_running = [](const Child& child) { return static_cast<bool>(child.link()); };
   while (std::any_of(children.begin(), children.end(), is_running)) {
     std::vector<pollfd> watched;
     watched.reserve(size);
-    for (const Child& child : children) watched.push_back({child.socket(), POLLIN, 0});
+    for (const Child& child : children) watched.push_back(child.link().watch(POLLIN));
     if (!deadline.await(watched)) break;
     for (int rank = 0; rank < size; ++rank) {
       Child& child = children[rank];

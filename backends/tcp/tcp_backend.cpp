@@ -1,10 +1,8 @@
 #include "backends/tcp/tcp_backend.h"
 
 #include <poll.h>
-#include <sys/socket.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cstring>
 #include <optional>
 
@@ -22,19 +20,17 @@ constexpr Seconds kTimeForControlChannel(3);
 
 class TcpBackend : public Backend {
  public:
-  TcpBackend(RankMap rank_map, std::vector<Descriptor> sockets)
-      : rank_map_(std::move(rank_map)), streams_(sockets.size()) {
-    for (std::size_t index = 0; index < sockets.size(); ++index)
-      streams_[index].socket = std::move(sockets[index]);
+  TcpBackend(RankMap rank_map, std::vector<Link> links)
+      : rank_map_(std::move(rank_map)), streams_(links.size()) {
+    for (std::size_t index = 0; index < links.size(); ++index)
+      streams_[index].link = std::move(links[index]);
   }
 
   std::string name() const override { return "tcp"; }
 
   std::size_t send(int peer, Lane lane, std::span<const std::byte> bytes) override {
     Stream& stream = stream_to(peer, lane);
-    const ssize_t sent =
-        ::send(stream.socket.get(), bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
-    return account(peer, stream, POLLOUT, sent);
+    return account(peer, stream, POLLOUT, stream.link.send(bytes));
   }
 
   std::size_t receive(int peer, Lane lane, std::span<std::byte> bytes) override {
@@ -53,7 +49,7 @@ class TcpBackend : public Backend {
   void wait(std::chrono::nanoseconds limit) override {
     watched_.clear();
     for (const Stream& stream : streams_) {
-      if (stream.awaited != 0) watched_.push_back({stream.socket.get(), stream.awaited, 0});
+      if (stream.awaited != 0) watched_.push_back(stream.link.watch(stream.awaited));
     }
     const timespec timeout{limit.count() / 1'000'000'000, limit.count() % 1'000'000'000};
     ppoll(watched_.data(), watched_.size(), &timeout, nullptr);
@@ -61,7 +57,7 @@ class TcpBackend : public Backend {
 
  private:
   struct Stream {
-    Descriptor socket;
+    Link link;
     short awaited = 0;  ///< The directions that have stalled, as events of `poll`.
     std::optional<Stopwatch> broken_for;
     std::vector<std::byte> read_ahead;
@@ -71,18 +67,17 @@ class TcpBackend : public Backend {
   Stream& stream_to(int peer, Lane lane) { return streams_[stream_index(peer, lane)]; }
 
   std::size_t read(int peer, Stream& stream, std::span<std::byte> bytes) {
-    return account(peer, stream, POLLIN,
-                   recv(stream.socket.get(), bytes.data(), bytes.size(), MSG_DONTWAIT));
+    return account(peer, stream, POLLIN, stream.link.receive(bytes));
   }
 
-  /// Notes the outcome of a system call, and returns how many bytes it moved.
-  std::size_t account(int peer, Stream& stream, short direction, ssize_t moved) {
-    if (moved < 0 && (errno == EAGAIN || errno == EINTR)) {
+  /// Notes the outcome of a send or a receive, and returns how many bytes it moved.
+  std::size_t account(int peer, Stream& stream, short direction, std::optional<std::size_t> moved) {
+    if (moved == 0U) {
       stream.awaited |= direction;
       return 0;
     }
     stream.awaited &= ~direction;
-    if (moved > 0) return moved;
+    if (moved) return *moved;
     if (!stream.broken_for) stream.broken_for.emplace();
     if (stream.broken_for->elapsed() < kTimeForControlChannel) return 0;
     const int other = rank_map_.members[peer];

@@ -1,23 +1,20 @@
 #pragma once
 
-#include <atomic>
-#include <condition_variable>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
-#include <thread>
-#include <vector>
 
 #include "core/comm/job.h"
 #include "core/comm/pending.h"
+#include "core/comm/progress_engine.h"
 
 namespace tutti::detail {
 
-/// What stands behind a `Communicator`: the queues of pending calls, and the loop that drives them.
+/// What stands behind a `Communicator`: it connects the group, numbers its calls, hands them to its
+/// `ProgressEngine`, and closes it.
 ///
-/// The driver is whoever holds `driver_`: the caller while it waits, a caller that waits in
-/// another group, or the progress thread.
+/// It has no lock. One thread at a time makes calls, and `close` needs the group to itself. Beside
+/// the thread that makes calls, others may `wait` for or `test` them, and `abort`.
 class Group {
  public:
   /// Collective.
@@ -29,18 +26,12 @@ class Group {
   const std::shared_ptr<Job>& job();
   const Connection& connection();
   /// Differs from call to call, and not from rank to rank.
-  std::uint64_t collectives_made() const { return made_[CallCounters::kCollectives]; }
+  std::uint64_t collectives_made() const { return counters_->made[CallCounters::kCollectives]; }
 
   void run(const Call& call);
   void start(Pending& pending);
   void wait(Pending& pending);
   bool test(Pending& pending);
-  /// Drives the queues once, if nobody else does. True if a call got further.
-  bool try_advance();
-  /// Whether this thread may drive the queues while it waits in another group.
-  bool accepts_help() const;
-  /// From now on, only a wait in this very group drives its queues.
-  void halt();
 
   /// Fails the job, and gives up this group's pending calls.
   void abort(const Error& error);
@@ -50,11 +41,6 @@ class Group {
   bool is_inherited() const { return process_.is_inherited(); }
 
  private:
-  struct Queue {
-    Pending* first = nullptr;
-    Pending* last = nullptr;
-  };
-
   Group(std::shared_ptr<Job> job, RankMap rank_map);
   ~Group();
   bool is_world() const { return rank_map().id == 0; }
@@ -62,22 +48,10 @@ class Group {
   void release(const char* how) noexcept;
 
   void check_usable();
+  [[noreturn]] void throw_failure();
   void check_all_received(const CallOptions& options);
   void number(Pending& pending);
   void conclude(Pending& pending);
-  std::unique_lock<std::mutex> take_over();
-  void run_progress_thread();
-  bool has_thread_work() const { return !is_halted_ && (has_submitted_ || has_work_); }
-
-  // These are for the driver.
-  void enqueue(Pending& pending);
-  void drain_inbox();
-  bool advance();
-  void advance(Queue& queue);
-  void drive_until_done(Pending& pending);
-  void sleep(std::chrono::nanoseconds limit);
-  void watch_peers();
-  void fail_calls();
 
   const ProcessMark process_;
   const int exceptions_at_birth_ = std::uncaught_exceptions();
@@ -85,29 +59,7 @@ class Group {
   const std::shared_ptr<CallCounters> counters_;
   JobInfo info_;
   Connection connection_;
-  std::shared_ptr<Tracer> tracer_;
-  std::vector<std::uint64_t> made_;  ///< Calls so far, for each queue.
-
-  std::mutex driver_;
-  std::vector<Queue> queues_;
-  std::vector<Queue*> busy_queues_;
-  std::uint64_t calls_completed_ = 0;
-  std::atomic<std::uint64_t> moves_ = 0;
-  std::optional<Stopwatch> grace_;
-  std::optional<Error> failure_;
-
-  /// Async calls wait here for the driver, so that making one never waits for it.
-  std::mutex inbox_mutex_;
-  std::vector<Pending*> inbox_;
-  std::atomic<bool> has_submitted_ = false;
-  std::atomic<bool> has_work_ = false;
-  std::atomic<bool> caller_drives_ = false;
-  std::atomic<bool> thread_drives_ = false;
-  std::atomic<std::thread::id> only_driver_;
-  std::atomic<bool> is_halted_ = false;
-  std::atomic<bool> is_stopping_ = false;
-  std::condition_variable work_arrived_;
-  std::thread progress_thread_;
+  std::optional<ProgressEngine> engine_;  ///< Set once connected.
 };
 
 /// Opens the public handles to the library.

@@ -7,7 +7,7 @@
 
 #include <tutti/comm.h>
 
-#include "core/control/monitor.h"
+#include "core/control/control_plane.h"
 #include "core/transport/device_path.h"
 #include "core/transport/rank_map.h"
 #include "core/transport/transport.h"
@@ -26,6 +26,12 @@ struct Connection {
   std::unique_ptr<Transport> transport;
   std::unique_ptr<DevicePath> device_path = {};
   bool sums_in_tree_order = true;
+
+  /// The job has failed: the backends must let go of the callers' memory.
+  void abort() const noexcept {
+    if (transport) transport->abort();
+    if (device_path) device_path->abort();
+  }
 };
 
 struct JobSettings {
@@ -38,22 +44,30 @@ struct JobSettings {
 };
 
 /// What the groups that stem from one `init` share. A failure in one of them fails them all.
+/// Only the world's set-up changes it, by giving it a tracer; any thread may use it afterwards.
 class Job {
  public:
-  Job(JobSettings settings, int rank, std::vector<Descriptor> sockets, Seconds heartbeat_timeout)
-      : settings_(std::move(settings)), monitor_(rank, std::move(sockets), heartbeat_timeout) {}
+  Job(JobSettings settings, int rank, std::vector<Link> links, Seconds heartbeat_timeout)
+      : settings_(std::move(settings)),
+        rank_(rank),
+        control_(rank, std::move(links), heartbeat_timeout) {}
 
   const JobSettings& settings() const { return settings_; }
-  Monitor& monitor() { return monitor_; }
+  ControlPlane& control() { return control_; }
   /// Null unless the job is traced.
-  std::shared_ptr<Tracer>& tracer() { return tracer_; }
+  Tracer* tracer() const { return tracer_.get(); }
+  void set_tracer(std::shared_ptr<Tracer> tracer) { tracer_ = std::move(tracer); }
 
   /// The set-up channel of a group. It must not outlive the job.
   AllGather all_gather_in(const RankMap& rank_map);
 
+  /// In a `catch` block: fails the job because of what went wrong on this rank in `activity`.
+  void report_current_exception(const std::string& activity);
+
  private:
   JobSettings settings_;
-  Monitor monitor_;
+  int rank_;
+  ControlPlane control_;
   std::shared_ptr<Tracer> tracer_;
 };
 

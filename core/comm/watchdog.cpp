@@ -20,8 +20,8 @@ struct Holdup {
   bool is_first_to_wait = true;
 };
 
-Holdup find_holdup(Monitor& monitor, const RankMap& rank_map, const Call& call) {
-  const std::vector<std::optional<Monitor::Answer>> answers = monitor.ask(rank_map);
+Holdup find_holdup(StallProbe& probe, const RankMap& rank_map, const Call& call) {
+  const std::vector<std::optional<StallProbe::Answer>> answers = probe.ask(rank_map);
   Holdup holdup{
       {}, fmt::format("  rank {} waits in {}\n", rank_map.members[rank_map.rank], describe(call))};
   const auto blame = [&](auto is_to_blame) {
@@ -38,7 +38,7 @@ Holdup find_holdup(Monitor& monitor, const RankMap& rank_map, const Call& call) 
   const auto has_not_arrived = [&](int peer) {
     if (call.is_message()) return peer == call.root;
     return peer != rank_map.rank &&
-           (!answers[peer] || answers[peer]->entered_collectives <= call.sequence);
+           (!answers[peer] || answers[peer]->collectives_made <= call.sequence);
   };
   // It has made the call asynchronously, and now does something else.
   const auto is_not_waiting = [&](int peer) {
@@ -55,14 +55,17 @@ Holdup find_holdup(Monitor& monitor, const RankMap& rank_map, const Call& call) 
 
 /// A receive takes no part in the collectives' exchange, so it asks its sender whether that waits
 /// for this rank in turn. One thread uses a group at a time, so neither could ever go on.
-void check_sender(Monitor& monitor, const RankMap& rank_map, const Call& receive,
-                  std::span<const std::uint64_t> made) {
+void check_sender(ControlPlane& control, const CallCounters& counters, const Call& receive) {
+  const RankMap& rank_map = counters.rank_map;
   const std::vector<int> pair = {rank_map.members[rank_map.rank], rank_map.members[receive.root]};
-  const std::optional<Monitor::Answer> sender = monitor.ask({rank_map.id, 0, pair})[1];
+  const std::optional<StallProbe::Answer> sender =
+      control.stall_probe().ask({rank_map.id, 0, pair})[1];
   if (!sender || sender->sends_made > receive.sequence) return;
-  const bool also_receives = sender->needed_sends > made[CallCounters::sends_to(receive.root)];
-  if (!also_receives && sender->needed_collectives <= made[CallCounters::kCollectives]) return;
-  monitor.fail(
+  const bool also_receives =
+      sender->needed_sends > counters.made[CallCounters::sends_to(receive.root)];
+  if (!also_receives && sender->needed_collectives <= counters.made[CallCounters::kCollectives])
+    return;
+  control.failure().report(
       {ErrorKind::Mismatch,
        fmt::format("ranks wait for each other\n{}Make the send first, or the receive async.",
                    list_by_rank({describe(receive), sender->stuck_in}, pair)),
@@ -71,10 +74,11 @@ void check_sender(Monitor& monitor, const RankMap& rank_map, const Call& receive
 
 }  // namespace
 
-void enforce_deadline(Job& job, const RankMap& rank_map, Pending& pending, std::uint64_t moves,
-                      std::span<const std::uint64_t> made) {
-  Monitor& monitor = job.monitor();
-  if (monitor.has_failed()) return;
+void enforce_deadline(Job& job, const CallCounters& counters, Pending& pending, std::uint64_t moves,
+                      bool is_blocked) {
+  ControlPlane& control = job.control();
+  const RankMap& rank_map = counters.rank_map;
+  if (control.failure().has_happened()) return;
   if (!pending.stall || pending.stall->moves != moves) {
     end_stall(job, pending);
     pending.stall.emplace().moves = moves;
@@ -85,25 +89,22 @@ void enforce_deadline(Job& job, const RankMap& rank_map, Pending& pending, std::
   const Seconds timeout = call.options.timeout.value_or(job.settings().timeout);
   if (waited > stall.checked_at + kCheckEvery) {
     stall.checked_at = waited;
-    monitor.set_stuck({describe(call),
-                       rank_map.id,
-                       CallCounters::queue_of(call),
-                       call.sequence,
-                       {made.begin(), made.end()}});
-    if (call.purpose == Purpose::Receive && !made.empty())
-      check_sender(monitor, rank_map, call, made);
+    control.stall_probe().set_stuck(
+        {describe(call), rank_map.id, CallCounters::queue_of(call), call.sequence, is_blocked});
+    if (call.purpose == Purpose::Receive && is_blocked) check_sender(control, counters, call);
   }
 
   if (waited > timeout) {
-    const Holdup holdup = find_holdup(monitor, rank_map, call);
-    monitor.fail({ErrorKind::Timeout,
-                  fmt::format("{} did not arrive within {:g} s\n{}Look at what holds it up, or "
-                              "raise TUTTI_TIMEOUT.",
-                              name_ranks(holdup.ranks), timeout.count(), holdup.details),
-                  holdup.ranks});
+    const Holdup holdup = find_holdup(control.stall_probe(), rank_map, call);
+    control.failure().report(
+        {ErrorKind::Timeout,
+         fmt::format("{} did not arrive within {:g} s\n{}Look at what holds it up, or "
+                     "raise TUTTI_TIMEOUT.",
+                     name_ranks(holdup.ranks), timeout.count(), holdup.details),
+         holdup.ranks});
   } else if (waited > std::min(kWarnAfter, timeout / 2) && std::isfinite(timeout.count()) &&
              !std::exchange(stall.has_warned, true)) {
-    const Holdup holdup = find_holdup(monitor, rank_map, call);
+    const Holdup holdup = find_holdup(control.stall_probe(), rank_map, call);
     if (!holdup.is_first_to_wait) return;
     log(LogLevel::Warning,
         fmt::format("still waiting for {} after {:.3g} s\n{}The call fails at {:g} s.",
@@ -112,7 +113,8 @@ void enforce_deadline(Job& job, const RankMap& rank_map, Pending& pending, std::
 }
 
 void end_stall(Job& job, Pending& pending) {
-  if (pending.stall && pending.stall->checked_at > Seconds(0)) job.monitor().set_stuck({});
+  if (pending.stall && pending.stall->checked_at > Seconds(0))
+    job.control().stall_probe().set_stuck({});
   pending.stall.reset();
 }
 

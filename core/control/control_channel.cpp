@@ -2,11 +2,9 @@
 
 #include <poll.h>
 #include <sys/eventfd.h>
-#include <sys/socket.h>
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 
 #include "core/base/fail.h"
 #include "core/base/stopwatch.h"
@@ -14,22 +12,23 @@
 
 namespace tutti::detail {
 
-ControlChannel::ControlChannel(std::vector<Descriptor> sockets, Seconds heartbeat_timeout,
-                               Listener listener)
-    : peers_(sockets.size()),
-      heartbeat_timeout_(heartbeat_timeout),
-      listener_(std::move(listener)) {
-  for (std::size_t rank = 0; rank < sockets.size(); ++rank) {
-    peers_[rank].is_lost = !sockets[rank];
-    peers_[rank].socket = std::move(sockets[rank]);
+ControlChannel::ControlChannel(int rank, std::vector<Link> links, Seconds heartbeat_timeout)
+    : rank_(rank), peers_(links.size()), heartbeat_timeout_(heartbeat_timeout) {
+  for (std::size_t peer = 0; peer < links.size(); ++peer) {
+    peers_[peer].is_lost = !links[peer];
+    peers_[peer].link = std::move(links[peer]);
   }
+}
+
+void ControlChannel::start(Listener listener) {
+  listener_ = std::move(listener);
   if (peers_.size() < 2) return;
   wake_up_ = Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   if (!wake_up_) fail_errno("create an event descriptor");
   thread_ = start_thread("tutti-heartbeat", [this] { run(); });
 }
 
-ControlChannel::~ControlChannel() {
+void ControlChannel::stop() {
   if (!thread_.joinable()) return;
   {
     const std::lock_guard lock(mutex_);
@@ -47,15 +46,19 @@ void ControlChannel::send(int peer, std::string_view message) {
   if (!peers_[peer].unsent.empty()) eventfd_write(wake_up_.get(), 1);
 }
 
+void ControlChannel::send(std::span<const int> peers, std::string_view message) {
+  for (const int peer : peers) send(peer, message);
+}
+
+void ControlChannel::send_to_all(std::string_view message) {
+  for (int peer = 0; peer < size(); ++peer) send(peer, message);
+}
+
 void ControlChannel::flush(Peer& peer) {
   if (peer.unsent.empty()) return;
-  const ssize_t sent = ::send(peer.socket.get(), peer.unsent.data(), peer.unsent.size(),
-                              MSG_DONTWAIT | MSG_NOSIGNAL);
-  if (sent >= 0) {
-    peer.unsent.erase(0, sent);
-  } else if (errno != EAGAIN && errno != EINTR) {
-    peer.unsent.clear();  // Reading finds the break, after whatever the peer said last.
-  }
+  // A broken link takes everything. Reading finds the break, after whatever the peer said last.
+  const std::optional<std::size_t> sent = peer.link.send(std::as_bytes(std::span(peer.unsent)));
+  peer.unsent.erase(0, sent.value_or(peer.unsent.size()));
 }
 
 void ControlChannel::run() {
@@ -93,7 +96,7 @@ void ControlChannel::await_traffic(Seconds limit) {
     const std::lock_guard lock(mutex_);
     for (const Peer& peer : peers_) {
       const short events = peer.unsent.empty() ? POLLIN : POLLIN | POLLOUT;
-      watched.push_back({peer.is_lost ? -1 : peer.socket.get(), events, 0});
+      watched.push_back(peer.is_lost ? pollfd{-1, 0, 0} : peer.link.watch(events));
     }
   }
   watched.push_back({wake_up_.get(), POLLIN, 0});
@@ -111,19 +114,20 @@ void ControlChannel::await_traffic(Seconds limit) {
 }
 
 void ControlChannel::read(int peer) {
-  Peer& link = peers_[peer];
+  Peer& sender = peers_[peer];
   std::array<char, 16384> bytes;
-  const ssize_t size = recv(link.socket.get(), bytes.data(), bytes.size(), MSG_DONTWAIT);
-  if (size < 0 && (errno == EAGAIN || errno == EINTR)) return;
-  if (size <= 0) {
+  const std::optional<std::size_t> size =
+      sender.link.receive(std::as_writable_bytes(std::span(bytes)));
+  if (size == 0U) return;
+  if (!size) {
     return lose(peer,
                 "died: its connection closed without a goodbye. Its own output, or the "
                 "system's log, may say why.");
   }
-  link.silence = Seconds(0);
-  link.received.append({bytes.data(), static_cast<std::size_t>(size)});
+  sender.silence = Seconds(0);
+  sender.received.append({bytes.data(), *size});
   try {
-    while (const std::optional<std::string> message = link.received.next()) {
+    while (const std::optional<std::string> message = sender.received.next()) {
       if (!message->empty()) listener_.on_message(peer, *message);
     }
   } catch (const std::exception& error) {

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <mutex>
+#include <span>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -9,13 +11,18 @@
 
 #include <tutti/options.h>
 
-#include "core/base/descriptor.h"
+#include "core/base/link.h"
 #include "core/base/wire.h"
 
 namespace tutti::detail {
 
-/// A socket to each other rank of the job, apart from the data's path. Its thread delivers
-/// messages and sends heartbeats, so that it can tell a frozen rank from a busy one.
+/// The first byte of a control message, which says who on the other side reads the rest.
+enum class Topic : std::uint8_t { Failure, Departure, Goodbye, SetUp, Question, Answer };
+
+/// A link to each other rank of the job, apart from the data's path. Its thread delivers messages,
+/// in each sender's order, and sends heartbeats, so that it can tell a frozen rank from a busy one.
+///
+/// Any thread may send, holding any lock: the channel calls its listener with no lock held.
 class ControlChannel {
  public:
   /// Called on the channel's thread.
@@ -25,17 +32,24 @@ class ControlChannel {
     std::function<void(int peer, const std::string& cause)> on_loss;
   };
 
-  /// `sockets` has an entry for each rank, an empty one for this rank.
-  ControlChannel(std::vector<Descriptor> sockets, Seconds heartbeat_timeout, Listener listener);
-  /// Gives queued messages a second to leave.
-  ~ControlChannel();
+  /// `links` has an entry for each rank, an empty one for this rank.
+  ControlChannel(int rank, std::vector<Link> links, Seconds heartbeat_timeout);
 
-  /// Never blocks, on any thread. A message to a lost peer is dropped.
+  void start(Listener listener);
+  /// Gives queued messages a second to leave. The listener is not called afterwards.
+  void stop();
+
+  int rank() const { return rank_; }
+  int size() const { return static_cast<int>(peers_.size()); }
+
+  /// These never block. A message to a lost peer, or to this rank itself, is dropped.
   void send(int peer, std::string_view message);
+  void send(std::span<const int> peers, std::string_view message);
+  void send_to_all(std::string_view message);
 
  private:
   struct Peer {
-    Descriptor socket;
+    Link link;
     bool is_lost = false;
     std::string unsent;
     FrameBuffer received;
@@ -48,6 +62,7 @@ class ControlChannel {
   void lose(int peer, const std::string& cause);
   static void flush(Peer& peer);
 
+  const int rank_;
   std::vector<Peer> peers_;
   Seconds heartbeat_timeout_;
   Listener listener_;

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 #include <system_error>
 
@@ -52,10 +51,6 @@ thread_local const char* innermost_span = nullptr;
 int this_thread() {
   thread_local const int number = ::gettid();
   return number;
-}
-
-std::string label(const Call& call) {
-  return fmt::format("{:>6}  {}", call.sequence, describe(call));
 }
 
 }  // namespace
@@ -117,19 +112,18 @@ Tracer::~Tracer() {
   is_tracing = !registry().tracers.empty();
 }
 
-Clock::time_point Tracer::enter(const Call& call) {
+void Tracer::note_call(std::string line) {
   const std::lock_guard lock(mutex_);
   if (last_calls_.size() == kLastCalls) last_calls_.pop_front();
-  last_calls_.push_back(label(call));
-  return Clock::now();
+  last_calls_.push_back(std::move(line));
 }
 
-void Tracer::finished(const Call& call, Clock::time_point start) {
-  if (!call.is_blocking) add(name_of(call), start, 0, describe(call));
+void Tracer::add_async(const char* name, Clock::time_point start, std::string detail) {
+  add(name, start, 0, std::move(detail));
 }
 
-void Tracer::waited(const Call& call, Clock::time_point start) {
-  add(call.is_blocking ? name_of(call) : "wait", start, this_thread(), describe(call));
+void Tracer::add_wait(const char* name, Clock::time_point start, std::string detail) {
+  add_span(name, start, std::move(detail));
   const std::lock_guard lock(mutex_);
   waiting_ += Clock::now() - start;
 }
@@ -171,24 +165,6 @@ std::optional<TracePart> Tracer::take_part() {
   if (dropped_ > 0) host += fmt::format(" (without its first {} events)", dropped_);
   return TracePart{rank_, waiting_.count(), Seconds(Clock::now() - began_).count(),
                    format_events(rank_, host, std::exchange(events_, {}))};
-}
-
-void Tracer::collect(const Communicator& world) {
-  std::optional<TracePart> own = take_part();
-  if (!own) return;
-  const std::array<double, 3> mine = {own->waiting_seconds, own->total_seconds,
-                                      static_cast<double>(own->events.size())};
-  std::vector<double> all(mine.size() * world.size());
-  world.gather(mine, all, 0);
-  if (!world.is_main()) return world.send(own->events, 0);
-
-  std::vector<TracePart> parts = {*std::move(own)};
-  for (int rank = 1; rank < world.size(); ++rank) {
-    const double* figures = &all[mine.size() * rank];
-    parts.push_back({rank, figures[0], figures[1], std::string(std::size_t(figures[2]), '\0')});
-    world.receive(parts.back().events, rank);
-  }
-  write(parts);
 }
 
 void Tracer::write_own_part() noexcept {

@@ -13,7 +13,6 @@
 #include "core/base/descriptor.h"
 #include "core/base/stopwatch.h"
 #include "core/trace/timeline.h"
-#include "core/transport/call.h"
 
 namespace tutti::detail {
 
@@ -30,25 +29,26 @@ class Tracer {
   Tracer(std::string path, std::uint64_t birth, int rank, JobInfo job);
   ~Tracer();
 
-  /// A call is made. Returns the time.
-  Clock::time_point enter(const Call& call);
-  void finished(const Call& call, Clock::time_point start);
-  /// The caller is back from a blocking call, or from waiting for an async one.
-  void waited(const Call& call, Clock::time_point start);
+  /// Keeps a line on a call that is made, for `job_failed`.
+  void note_call(std::string line);
+  // Each of these adds an event that began at `start` and ends now. `name` is a literal.
+  /// An async call, which belongs to no thread.
+  void add_async(const char* name, Clock::time_point start, std::string detail);
+  /// Time for which this thread was blocked.
+  void add_wait(const char* name, Clock::time_point start, std::string detail);
   void add_span(const char* name, Clock::time_point start, std::string detail);
 
   /// Prints the last calls and writes the timeline now: the launcher may soon kill this process.
   void job_failed(const Error& error) noexcept;
-  /// Collective, as the whole job closes. Rank 0 writes the timeline of all hosts.
-  void collect(const Communicator& world);
-  /// Without `collect`, adds this rank to the file that its host sees.
+  /// Ends the recording. Empty if there is none, or it has ended before.
+  std::optional<TracePart> take_part();
+  /// Adds `parts` to the file that this rank's host sees.
+  void write(const std::vector<TracePart>& parts) const noexcept;
+  /// Both of these, for a rank whose part nobody has collected.
   void write_own_part() noexcept;
 
  private:
   void add(const char* name, Clock::time_point start, int thread, std::string detail);
-  /// Ends the recording. Empty if there is none, or it has ended before.
-  std::optional<TracePart> take_part();
-  void write(const std::vector<TracePart>& parts) const noexcept;
 
   const ProcessMark process_;
   const std::string path_;
@@ -65,26 +65,6 @@ class Tracer {
   std::size_t dropped_ = 0;
   Seconds waiting_{0};
   std::deque<std::string> last_calls_;
-};
-
-/// Counts its scope as time spent waiting for `call`. `tracer` may be null.
-class TracedWait {
- public:
-  TracedWait(Tracer* tracer, const Call& call) : tracer_(tracer), call_(call) {
-    if (tracer_ != nullptr) [[unlikely]]
-      start_ = Clock::now();
-  }
-  TracedWait(const TracedWait&) = delete;
-  TracedWait& operator=(const TracedWait&) = delete;
-  ~TracedWait() {
-    if (tracer_ != nullptr) [[unlikely]]
-      tracer_->waited(call_, start_);
-  }
-
- private:
-  Tracer* tracer_;
-  const Call& call_;
-  Clock::time_point start_;
 };
 
 }  // namespace tutti::detail

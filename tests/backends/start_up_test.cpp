@@ -20,12 +20,13 @@ namespace {
 using namespace std::chrono_literals;
 using detail::Address;
 using detail::Descriptor;
+using detail::Link;
 
 Address loopback(int port) { return Address::numeric("127.0.0.1", port).value(); }
 
-Descriptor call(int port) {
+Link call(int port) {
   detail::Deadline deadline(60s);
-  Descriptor socket;
+  Link socket;
   EXPECT_TRUE(
       eventually([&] { return static_cast<bool>(socket = connect_to(loopback(port), deadline)); }));
   return socket;
@@ -83,10 +84,10 @@ TEST(StartUp, NamesARankThatDiesWhileOthersAreAwaited) {
   BareJob job(3);
   job.start(0, sum_ranks);
   {
-    const Descriptor socket = call(job.port());
+    const Link socket = call(job.port());
     detail::Deadline deadline(60s);
     const std::string key = detail::derive_key(detail::pack("", "", ""));
-    ASSERT_EQ(introduce(socket.get(), key, {1, 3}, deadline), detail::Admission::Granted);
+    ASSERT_EQ(introduce(socket, key, {1, 3}, deadline), detail::Admission::Granted);
   }
   job[0].expect_error(ErrorKind::Startup, {1}, {"rank 1 died"});
 }
@@ -144,13 +145,13 @@ TEST(Strangers, AreRefusedWhileTheJobGoesOn) {
   BareJob job(2, {.backend = "tcp", .token = "secret"});
   job.start(0, sum_ranks);
   detail::Deadline deadline(60s);
-  std::vector<Descriptor> silent(300);
-  for (Descriptor& socket : silent) socket = call(job.port());
+  std::vector<Link> silent(300);
+  for (Link& socket : silent) socket = call(job.port());
   const long before = peak_kilobytes(job[0].id());
   for (const std::string& junk : {std::string("GET / HTTP/1.1\r\n\r\n"), detail::pack(UINT64_MAX),
                                   std::string(64 << 20, '\xFF')}) {
     silent.push_back(call(job.port()));
-    send_all(silent.back().get(), junk, deadline);
+    send_all(silent.back(), junk, deadline);
   }
   job.start(1, sum_ranks, [](InitOptions& options) { options.token = "guess"; })
       .expect_error(ErrorKind::Startup, {}, {"TUTTI_TOKEN"});
@@ -182,12 +183,12 @@ TEST(Strangers, LearnNothingOfTheSecretByPosingAsRank0) {
   const Descriptor listener = detail::listen_on(loopback(job.port()));
   job.start(1, sum_ranks);
   detail::Deadline deadline(60s);
-  ASSERT_TRUE(deadline.await(listener.get(), POLLIN));
-  const Descriptor victim(accept(listener.get(), nullptr, nullptr));
-  send_all(victim.get(), "tutti/1\n" + std::string(24, 'n'), deadline);
-  const std::string claim = receive_exactly(victim.get(), 64, deadline).value();
+  ASSERT_TRUE(deadline.await({listener.get(), POLLIN, 0}));
+  const Link victim = detail::accept_from(listener.get());
+  send_all(victim, "tutti/1\n" + std::string(24, 'n'), deadline);
+  const std::string claim = receive_exactly(victim, 64, deadline).value();
   EXPECT_EQ(claim.find("open-sesame"), std::string::npos);
-  send_all(victim.get(), claim.substr(32), deadline);  // The victim's own proof, played back.
+  send_all(victim, claim.substr(32), deadline);  // The victim's own proof, played back.
   job[0].expect_error(ErrorKind::Startup, {}, {"another secret"});
 }
 

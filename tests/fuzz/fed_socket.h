@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "core/base/descriptor.h"
+#include "core/base/link.h"
 
 namespace tutti::test {
 
@@ -15,13 +15,13 @@ struct FedSocket {
   explicit FedSocket(std::string_view bytes) {
     std::array<int, 2> ends{};
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) != 0) std::abort();
-    own = detail::Descriptor(ends[0]);
+    own = detail::Link(detail::Descriptor(ends[0]));
     peer = detail::Descriptor(ends[1]);
     send(peer.get(), bytes.data(), bytes.size(), 0);
     shutdown(peer.get(), SHUT_WR);
   }
 
-  detail::Descriptor own;
+  detail::Link own;
   detail::Descriptor peer;
 };
 

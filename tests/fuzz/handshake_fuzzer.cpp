@@ -11,14 +11,14 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const std::string_view input(reinterpret_cast<const char*>(data), size);
   const std::string key = derive_key("secret");
   Deadline deadline(Seconds(10));
-  if (introduce(test::FedSocket(input).own.get(), key, {1, 2}, deadline) == Admission::Granted)
+  if (introduce(test::FedSocket(input).own, key, {1, 2}, deadline) == Admission::Granted)
     std::abort();
 
   const Address address = Address::unix_socket("tutti-fuzz-" + random_token(8));
   Acceptor acceptor(listen_on(address), key);
-  const Descriptor stranger = connect_to(address, deadline);
-  send_all(stranger.get(), input.substr(0, 4096), deadline);
-  shutdown(stranger.get(), SHUT_WR);
+  const Link stranger = connect_to(address, deadline);
+  send_all(stranger, input.substr(0, 4096), deadline);
+  shutdown(stranger.socket().get(), SHUT_WR);
   for (int step = 0; step < 2; ++step) {  // It greets, and then it hears.
     Deadline one_step(Seconds(0));
     if (acceptor.accept(one_step)) std::abort();

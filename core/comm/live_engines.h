@@ -1,21 +1,21 @@
-// The groups of this process, of all its jobs.
+// The progress engines of all groups of this process. Any thread may call these.
 #pragma once
-
-#include <tutti/comm.h>
 
 namespace tutti::detail {
 
-void add_live_group(Group& group);
-void remove_live_group(Group& group);
+class ProgressEngine;
+
+void add_live_engine(ProgressEngine& engine);
+void remove_live_engine(ProgressEngine& engine);
 
 /// Advances the other groups' pending calls, so that waiting in one group cannot starve a peer
 /// that waits in another. True if any got further.
-bool advance_other_groups(const Group& waiting);
+bool help_other_engines(const ProgressEngine& waiting);
 
 /// Stops pending calls from advancing by themselves. Once the process exits, their buffers may be
 /// freed, and sending those would give the peers wrong numbers.
-void halt_all_groups();
+void halt_all_engines();
 /// Arranges for that to happen at exit: on the main thread, before any static object is destroyed.
-void halt_all_groups_at_exit();
+void halt_all_engines_at_exit();
 
 }  // namespace tutti::detail

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "core/base/stopwatch.h"
+#include "core/comm/job.h"
+#include "core/comm/pending.h"
+
+namespace tutti::detail {
+
+/// A group's calls in flight, in the queues of `CallCounters`. The first call of each queue runs.
+///
+/// It has no lock: only the `ProgressEngine`'s driver may use it.
+class CallQueues {
+ public:
+  CallQueues(Job& job, const Connection& connection, CallCounters& counters)
+      : job_(job), connection_(connection), counters_(counters), queues_(counters.made.size()) {}
+
+  bool is_empty() const { return busy_.empty(); }
+  /// The last call of some queue.
+  Pending& any_last() const { return *busy_.front()->last; }
+  void push(Pending& pending);
+
+  /// Polls each running call, and starts those whose turn comes. True if any got further.
+  bool advance();
+  /// For when nothing moves. Fails the job if a call waits for a rank that has left, and the calls
+  /// once the job has failed and their grace has passed.
+  void watch_peers();
+  /// Sleeps until a call may get further, at most for `limit`.
+  void sleep(std::chrono::nanoseconds limit);
+  /// The job has failed: makes the backends let go of the callers' memory, and then fails every
+  /// call. Calls that are pushed later fail at the next `advance`.
+  void fail_calls();
+
+  /// Changes whenever a call gets further. Any thread may read it.
+  std::uint64_t moves() const { return moves_.load(std::memory_order_relaxed); }
+  /// Any thread may read it, once it has seen a call fail. It outlasts the job.
+  const Error& failure() const { return *failure_; }
+
+ private:
+  struct Queue {
+    Pending* first = nullptr;
+    Pending* last = nullptr;
+  };
+
+  void advance(Queue& queue);
+
+  Job& job_;
+  const Connection& connection_;
+  CallCounters& counters_;
+  std::vector<Queue> queues_;
+  std::vector<Queue*> busy_;
+  std::uint64_t calls_completed_ = 0;
+  std::atomic<std::uint64_t> moves_ = 0;
+  /// How long nothing has moved since the job failed.
+  std::optional<Stopwatch> grace_;
+  std::optional<Error> failure_;
+};
+
+}  // namespace tutti::detail

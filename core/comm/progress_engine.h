@@ -1,0 +1,103 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "core/comm/call_queues.h"
+
+namespace tutti::detail {
+
+/// Decides which thread advances a group's calls.
+///
+/// Invariant: only the *driver*, the thread that holds `driver_`, touches the queues, the tasks in
+/// them and the transport. Three kinds of thread drive:
+///
+/// - A caller that waits takes the lock and keeps it until its call is done. A blocking call thus
+///   runs on its caller's thread, and wakes nobody.
+/// - The progress thread drives async calls on network backends while their caller computes.
+/// - A caller that polls, or waits in another group, drives for one round if the lock is free.
+///
+/// Two hand-overs join them:
+///
+/// 1. An async call is put in `submitted_`, under a lock of its own, and the next driver moves it
+///    to the queues. So starting a call never waits for a driver, which may be asleep. Each driver
+///    takes the submitted calls before it adds its own, which keeps the order in which they were
+///    made.
+/// 2. A caller that finds `driver_` taken raises `caller_wants_`, and blocks on the lock. The
+///    progress thread looks at that flag after each round and each nap, so it lets go within a
+///    millisecond, and it stays away while the flag is up. No call is lost in between, since all
+///    state is in the queues and none in a thread.
+///
+/// The driver's last touch of a call is the release store of its state. Its owner may free it as
+/// soon as it has read that, without the lock.
+class ProgressEngine {
+ public:
+  /// It uses its arguments until `stop`.
+  ProgressEngine(Job& job, const Connection& connection, CallCounters& counters);
+
+  /// Ends the thread, and fails the calls if the job has failed. Only `failure` works afterwards.
+  void stop();
+
+  /// Queues a call, and drives until it is done or has failed.
+  void run(Pending& pending);
+  /// Starts the thread if async calls need one. Unlike `submit` this can fail.
+  void prepare_for_async();
+  void submit(Pending& pending);
+  /// For a call that was submitted.
+  void wait(Pending& pending);
+  void poll(Pending& pending);
+  void wait_for_all();
+  /// The job has failed: gives up all calls.
+  void fail_calls();
+  /// Why a call has failed.
+  const Error& failure() const { return queues_.failure(); }
+
+  // For `live_engines`.
+  /// Drives for one round, if this thread may and nobody else does. True if a call got further.
+  bool help();
+  /// From now on, only a wait in this very group drives its calls.
+  void halt();
+
+ private:
+  std::unique_lock<std::mutex> take_over();
+  bool try_advance();
+  bool uses_thread() const;
+  bool has_async_calls() const { return has_submitted_ || has_queued_; }
+  bool has_thread_work() const { return !is_halted_ && has_async_calls(); }
+  void run_thread();
+
+  // These are for the driver.
+  void take_submitted();
+  bool advance();
+  void drive_until_done(Pending& pending);
+
+  Job& job_;
+  const CallCounters& counters_;
+  const Driving driving_;
+
+  std::mutex driver_;
+  CallQueues queues_;
+  /// Whether the queues may hold async calls. It rises before `has_submitted_` falls, so no call
+  /// is ever out of sight of both.
+  std::atomic<bool> has_queued_ = false;
+  std::atomic<bool> caller_wants_ = false;
+  /// Set where the backend must stay on the thread that makes the calls.
+  std::atomic<std::thread::id> only_driver_;
+
+  /// Guards `submitted_`, and each change of the two flags below it.
+  std::mutex submit_mutex_;
+  std::vector<Pending*> submitted_;
+  std::atomic<bool> has_submitted_ = false;
+  std::atomic<bool> is_stopping_ = false;
+  std::condition_variable work_arrived_;
+
+  // Each side raises its flag and then reads the other's, so that one of them sees the other.
+  std::atomic<bool> is_halted_ = false;
+  std::atomic<bool> thread_drives_ = false;
+  std::thread thread_;
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,61 @@
+#include "core/control/control_plane.h"
+
+#include <set>
+
+namespace tutti::detail {
+namespace {
+
+struct LivePlanes {
+  std::mutex mutex;
+  std::set<ControlPlane*> all;
+};
+
+/// Never freed, since a communicator may be a static object.
+LivePlanes& live_planes() {
+  static auto* const instance = new LivePlanes;
+  return *instance;
+}
+
+/// After the destructors of static objects, which may still make calls.
+[[gnu::destructor]] void leave_at_exit() { ControlPlane::leave_all_jobs(); }
+
+}  // namespace
+
+ControlPlane::ControlPlane(int rank, std::vector<Link> links, Seconds heartbeat_timeout)
+    : channel_(rank, std::move(links), heartbeat_timeout) {
+  channel_.start(
+      {[this](int peer, std::string_view message) { dispatch(peer, message); },
+       [this](int peer, const std::string& cause) { membership_.on_loss(peer, cause); }});
+  const std::lock_guard lock(live_planes().mutex);
+  live_planes().all.insert(this);
+}
+
+ControlPlane::~ControlPlane() {
+  membership_.leave_job();
+  {
+    const std::lock_guard lock(live_planes().mutex);
+    live_planes().all.erase(this);
+  }
+  channel_.stop();
+}
+
+void ControlPlane::leave_all_jobs() {
+  const std::lock_guard lock(live_planes().mutex);
+  for (ControlPlane* plane : live_planes().all) {
+    if (!plane->process_.is_inherited()) plane->membership_.leave_job();
+  }
+}
+
+void ControlPlane::dispatch(int peer, std::string_view message) {
+  WireReader reader(message);
+  const auto topic = reader.next<Topic>();
+  if (topic == Topic::Failure) failure_.report(reader.next_error());
+  if (topic == Topic::Departure) membership_.on_departure(peer, reader);
+  if (topic == Topic::Goodbye) membership_.on_goodbye(peer);
+  if (topic == Topic::SetUp) set_up_.on_contribution(peer, reader);
+  if (topic == Topic::Question) stall_probe_.on_question(peer, reader);
+  if (topic == Topic::Answer) stall_probe_.on_answer(peer, reader);
+  events_.notify();
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,120 @@
+#include "core/control/membership.h"
+
+#include "core/base/fail.h"
+#include "core/base/log.h"
+#include "core/base/ranks.h"
+#include "core/transport/mismatch.h"
+
+namespace tutti::detail {
+
+void Membership::enter(std::shared_ptr<const CallCounters> counters) {
+  const std::lock_guard lock(mutex_);
+  const std::uint64_t id = counters->rank_map.id;
+  groups_[id] = std::move(counters);
+}
+
+void Membership::leave(std::uint64_t group, const std::string& how) {
+  const std::lock_guard lock(mutex_);
+  if (const auto entry = groups_.extract(group)) {
+    announce_departure(*entry.mapped(), how);
+    if (!failure_.has_happened()) warn_of_lost_messages(*entry.mapped());
+  }
+  std::erase_if(departures_, [&](const auto& entry) { return entry.first.first == group; });
+}
+
+void Membership::leave_job() {
+  const std::lock_guard lock(mutex_);
+  has_left_job_ = true;
+  for (const auto& [id, counters] : std::exchange(groups_, {})) {
+    announce_departure(*counters, "exited");
+  }
+  channel_.send_to_all(pack(Topic::Goodbye));
+}
+
+std::shared_ptr<const CallCounters> Membership::counters_of(std::uint64_t group) const {
+  const std::lock_guard lock(mutex_);
+  const auto entry = groups_.find(group);
+  return entry == groups_.end() ? nullptr : entry->second;
+}
+
+bool Membership::has_said_goodbye(int peer) const {
+  const std::lock_guard lock(mutex_);
+  return has_said_goodbye_[peer];
+}
+
+bool Membership::has_departed(std::uint64_t group, int peer) const {
+  const std::lock_guard lock(mutex_);
+  return has_said_goodbye_[peer] || departures_.contains({group, peer});
+}
+
+/// Of two ranks, the one that leaves last can tell.
+void Membership::warn_of_lost_messages(const CallCounters& counters) const {
+  const auto warn = [](int sender, int receiver, std::uint64_t sent, std::uint64_t received) {
+    if (sent > received)
+      log(LogLevel::Warning, cause_of(unreceived(sender, receiver, sent - received)));
+  };
+  for (int peer = 0; peer < counters.rank_map.size(); ++peer) {
+    const int other = counters.rank_map.members[peer];
+    const auto left = departures_.find({counters.rank_map.id, other});
+    if (left == departures_.end()) continue;
+    warn(other, channel_.rank(), left->second.sends,
+         counters.completed[CallCounters::receives_from(peer)]);
+    warn(channel_.rank(), other, counters.completed[CallCounters::sends_to(peer)],
+         left->second.receives);
+  }
+}
+
+void Membership::announce_departure(const CallCounters& counters, const std::string& how) {
+  const auto completed = [&](int queue) { return counters.completed[queue].load(); };
+  for (int peer = 0; peer < counters.rank_map.size(); ++peer) {
+    channel_.send(
+        counters.rank_map.members[peer],
+        pack(Topic::Departure, counters.rank_map.id, completed(CallCounters::kCollectives),
+             completed(CallCounters::sends_to(peer)), completed(CallCounters::receives_from(peer)),
+             how));
+  }
+}
+
+void Membership::check_departures(const RankMap& rank_map, const Call& call) {
+  if (!has_departures_.load(std::memory_order_relaxed)) return;
+  const std::lock_guard lock(mutex_);
+  std::vector<int> missed;
+  std::string how;
+  for (auto entry = departures_.lower_bound({rank_map.id, 0});
+       entry != departures_.end() && entry->first.first == rank_map.id; ++entry) {
+    const int peer = entry->first.second;
+    const Departure& left = entry->second;
+    if (call.is_message() && peer != rank_map.members[call.root]) continue;
+    const std::uint64_t messages = call.purpose == Purpose::Send ? left.receives : left.sends;
+    if ((call.is_message() ? messages : left.collectives) > call.sequence) continue;
+    missed.push_back(peer);
+    how = left.how;
+  }
+  if (missed.empty()) return;
+  failure_.report({ErrorKind::RankLost,
+                   fmt::format("{} {} while rank {} still waits in\n  {}\nEvery rank must make the "
+                               "same calls. Look for an error or an early return there.",
+                               name_ranks(missed), how, channel_.rank(), describe(call)),
+                   missed});
+}
+
+void Membership::on_departure(int peer, WireReader& message) {
+  const auto group = message.next<std::uint64_t>();
+  const std::lock_guard lock(mutex_);
+  if (!groups_.contains(group)) return;
+  Departure& left = departures_[{group, peer}];
+  message.unpack(left.collectives, left.sends, left.receives, left.how);
+  has_departures_ = true;
+}
+
+void Membership::on_goodbye(int peer) {
+  const std::lock_guard lock(mutex_);
+  has_said_goodbye_[peer] = true;
+}
+
+void Membership::on_loss(int peer, const std::string& cause) {
+  if (has_said_goodbye(peer)) return;
+  failure_.report({ErrorKind::RankLost, fmt::format("rank {} {}", peer, cause), {peer}});
+}
+
+}  // namespace tutti::detail
