@@ -1,7 +1,9 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(tutti_sodium REQUIRED IMPORTED_TARGET GLOBAL libsodium)
 
-tutti_add_sources(tutti_comm net shm tcp hierarchical bootstrap startup)
+tutti_add_sources(tutti_comm net shm tcp hierarchical bootstrap)
+target_sources(tutti_comm PRIVATE
+  startup/connector.cpp startup/gpu_plan.cpp startup/init.cpp startup/spawn.cpp)
 tutti_link_external(tutti_comm PRIVATE PkgConfig::tutti_sodium ${tutti_sodium_LINK_LIBRARIES})
 target_compile_definitions(tutti_comm PRIVATE TUTTI_VERSION="${PROJECT_VERSION}")
 
@@ -29,7 +31,9 @@ endif()
 if(MPI_C_FOUND)
   # Tutti uses MPI's C interface. These keep mpi.h from pulling in the C++ one and its library.
   set(no_cxx_bindings OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
-  target_sources(tutti_comm PRIVATE mpi/handle.cpp mpi/mpi_backend.cpp mpi/mpi_world.cpp)
+  target_sources(tutti_comm PRIVATE
+    mpi/handle.cpp mpi/mpi_backend.cpp mpi/mpi_collectives.cpp mpi/mpi_world.cpp
+    startup/init_from_mpi.cpp)
   target_include_directories(tutti_comm PRIVATE mpi/include)
   target_compile_definitions(tutti_comm PRIVATE ${no_cxx_bindings})
   tutti_link_external(tutti_comm PRIVATE MPI::MPI_C ${MPI_C_LIBRARIES})

@@ -23,6 +23,13 @@ bool is_mpi_running() {
   return has_started != 0 && has_ended == 0;
 }
 
+void require_running_mpi() {
+  if (!is_mpi_running()) {
+    fail(ErrorKind::InvalidState,
+         "MPI is not running. Start Tutti between MPI_Init and MPI_Finalize.");
+  }
+}
+
 MpiHandle::MpiHandle(MPI_Comm owned) : communicator_(owned) {
   MPI_Comm_set_errhandler(owned, MPI_ERRORS_RETURN);
 }

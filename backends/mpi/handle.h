@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+
 #include <mpi.h>
 
 namespace tutti::detail {
@@ -8,6 +10,11 @@ namespace tutti::detail {
 void check_mpi(int code, const char* function);
 
 bool is_mpi_running();
+void require_running_mpi();
+
+class MpiWorld;
+/// Collective. Tutti's own duplicate of `communicator`.
+std::shared_ptr<MpiWorld> make_mpi_world(MPI_Comm communicator);
 
 /// Owns a communicator, on which errors are returned instead of aborting the process.
 class MpiHandle {

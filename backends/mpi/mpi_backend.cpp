@@ -5,13 +5,11 @@
 #include <mutex>
 #include <utility>
 
+#include "backends/mpi/mpi_collectives.h"
 #include "core/transport/lanes.h"
-#include "core/transport/slices.h"
 
 namespace tutti::detail {
 namespace {
-
-using enum CollectiveKind;
 
 constexpr std::size_t kLongestMessage = 256 << 10;
 
@@ -23,81 +21,10 @@ void abandon(std::vector<std::byte> buffer) {
   buffers->push_back(std::move(buffer));
 }
 
-class MpiTransport : public Transport {
- public:
-  MpiTransport(const RankMap& rank_map, std::unique_ptr<MpiBackend> backend,
-               const TransportTuning& tuning, std::size_t chunk_limit, bool reproducible)
-      : Transport(rank_map, std::move(backend), tuning),
-        communicator_(static_cast<MpiBackend&>(this->backend()).communicator()),
-        chunk_limit_(chunk_limit),
-        reproducible_(reproducible) {}
-
- private:
-  /// MPI's blocking calls are much faster than its polled ones. They are safe to enter only if
-  /// every rank is known to stay in this call, and they match only each other.
-  Task transfer(const Call& call) override {
-    const auto blocks = [](const CallHeader* header) { return header->is_blocking != 0; };
-    if (!is_native(call) || !std::all_of(headers_.begin(), headers_.end(), blocks))
-      return Transport::transfer(call);
-    return run_native(call);
-  }
-
-  /// Left out: min and max, which drop NaN; 16-bit floats, which MPI may lack; and integers, whose
-  /// narrow types saturate in some vectorised libraries.
-  bool is_native(const Call& call) const {
-    if (call.kind == AllReduce) {
-      return !reproducible_ && (call.dtype == DType::Float32 || call.dtype == DType::Float64) &&
-             call.op != Op::Min && call.op != Op::Max;
-    }
-    const bool fits_one_call = call.output.size_bytes() <= chunk_limit_;
-    return call.kind == Broadcast ||
-           ((call.kind == AllGather || call.kind == AllToAll) && fits_one_call);
-  }
-
-  Task run_native(const Call& call) {
-    const std::span<std::byte> output = call.output_bytes();
-    const int block = static_cast<int>(output.size() / rank_map().size());
-    if (call.kind == AllGather) {
-      copy_bytes(output.data() + rank_map().rank * call.input.size_bytes(),
-                 call.input_bytes().data(), block);
-      check_mpi(MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, output.data(), block, MPI_BYTE,
-                              communicator_),
-                "MPI_Allgather");
-    } else if (call.kind == AllToAll) {
-      check_mpi(MPI_Alltoall(call.input.data(), block, MPI_BYTE, output.data(), block, MPI_BYTE,
-                             communicator_),
-                "MPI_Alltoall");
-    } else {
-      // MPI counts in int.
-      for (std::size_t index = 0; index < divide_up(output.size(), chunk_limit_); ++index) {
-        run_on_chunk(call, Extent{0, output.size()}.part(index, chunk_limit_).of(output));
-      }
-      if (call.op == Op::Mean) divide(call.output, call.divisor);
-    }
-    co_return;
-  }
-
-  void run_on_chunk(const Call& call, std::span<std::byte> chunk) {
-    const int bytes = static_cast<int>(chunk.size());
-    if (call.kind == Broadcast) {
-      return check_mpi(MPI_Bcast(chunk.data(), bytes, MPI_BYTE, call.root, communicator_),
-                       "MPI_Bcast");
-    }
-    check_mpi(
-        MPI_Allreduce(MPI_IN_PLACE, chunk.data(), bytes / static_cast<int>(size_of(call.dtype)),
-                      call.dtype == DType::Float32 ? MPI_FLOAT : MPI_DOUBLE,
-                      call.op == Op::Product ? MPI_PROD : MPI_SUM, communicator_),
-        "MPI_Allreduce");
-  }
-
-  MPI_Comm communicator_;
-  std::size_t chunk_limit_;
-  bool reproducible_;
-};
-
 }  // namespace
 
-MpiBackend::MpiBackend(MPI_Comm owned) : handle_(owned) {
+MpiBackend::MpiBackend(MPI_Comm owned, const MpiOptions& options)
+    : handle_(owned), options_(options) {
   int rank = 0;
   int size = 0;
   MPI_Comm_rank(owned, &rank);
@@ -165,12 +92,8 @@ std::size_t MpiBackend::receive(int peer, Lane lane, std::span<std::byte> bytes)
   return size;
 }
 
-std::unique_ptr<Transport> make_mpi_transport(const RankMap& rank_map,
-                                              std::unique_ptr<MpiBackend> backend,
-                                              const TransportTuning& tuning,
-                                              std::size_t chunk_limit, bool reproducible) {
-  return std::make_unique<MpiTransport>(rank_map, std::move(backend), tuning, chunk_limit,
-                                        reproducible);
+std::unique_ptr<Operation> MpiBackend::start(const Collective& collective) {
+  return start_mpi_collective(handle_.get(), collective, options_);
 }
 
 }  // namespace tutti::detail

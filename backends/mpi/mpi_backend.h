@@ -6,7 +6,7 @@
 #include <tutti/backend.h>
 
 #include "backends/mpi/handle.h"
-#include "core/transport/transport.h"
+#include "backends/mpi/mpi_world.h"
 
 namespace tutti::detail {
 
@@ -14,14 +14,13 @@ namespace tutti::detail {
 /// MPI cannot take back a request: after a failure it would still use the caller's memory.
 class MpiBackend : public Backend {
  public:
-  explicit MpiBackend(MPI_Comm owned);
+  MpiBackend(MPI_Comm owned, const MpiOptions& options);
   ~MpiBackend() override;
 
   std::string name() const override { return "mpi"; }
   std::size_t send(int peer, Lane lane, std::span<const std::byte> bytes) override;
   std::size_t receive(int peer, Lane lane, std::span<std::byte> bytes) override;
-
-  MPI_Comm communicator() const { return handle_.get(); }
+  std::unique_ptr<Operation> start(const Collective& collective) override;
 
  private:
   struct Message {
@@ -33,14 +32,9 @@ class MpiBackend : public Backend {
   static bool is_complete(Message& message);
 
   MpiHandle handle_;
+  MpiOptions options_;
   std::vector<Message> outgoing_;
   std::vector<Message> incoming_;
 };
-
-/// Adds MPI's own collectives, where they keep Tutti's rules.
-std::unique_ptr<Transport> make_mpi_transport(const RankMap& rank_map,
-                                              std::unique_ptr<MpiBackend> backend,
-                                              const TransportTuning& tuning,
-                                              std::size_t chunk_limit, bool reproducible);
 
 }  // namespace tutti::detail

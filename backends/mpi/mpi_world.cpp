@@ -4,17 +4,13 @@
 #include <mutex>
 #include <thread>
 
-#include <tutti/mpi.h>
-
 #include "backends/mpi/mpi_backend.h"
-#include "backends/startup/start.h"
 #include "core/base/fail.h"
 #include "core/base/stopwatch.h"
 #include "core/comm/live_engines.h"
 #include "core/control/control_plane.h"
 
-namespace tutti {
-namespace detail {
+namespace tutti::detail {
 namespace {
 
 MPI_Comm duplicate(MPI_Comm communicator) {
@@ -52,21 +48,15 @@ class World : public MpiWorld {
     return all;
   }
 
-  std::unique_ptr<Backend> make_backend(const RankMap& rank_map) override {
-    return backend_for(rank_map);
+  std::unique_ptr<Backend> make_backend(const RankMap& rank_map,
+                                        const MpiOptions& options) override {
+    return std::make_unique<MpiBackend>(communicator_of(rank_map), options);
   }
 
-  std::unique_ptr<Transport> make_transport(const RankMap& rank_map, std::size_t chunk_limit,
-                                            bool reproducible) override {
-    const TransportTuning tuning{.small_bytes = 16 << 10, .driving = driving()};
-    return make_mpi_transport(rank_map, backend_for(rank_map), tuning.limited_to(chunk_limit),
-                              chunk_limit, reproducible);
-  }
-
-  Driving driving() const override {
+  bool allows_threads() const override {
     int level = MPI_THREAD_SINGLE;
     MPI_Query_thread(&level);
-    return level == MPI_THREAD_MULTIPLE ? Driving::ByThread : Driving::ByOwnCaller;
+    return level == MPI_THREAD_MULTIPLE;
   }
 
  private:
@@ -83,7 +73,7 @@ class World : public MpiWorld {
          timeout.count());
   }
 
-  std::unique_ptr<MpiBackend> backend_for(const RankMap& rank_map) {
+  MPI_Comm communicator_of(const RankMap& rank_map) const {
     MPI_Group all = MPI_GROUP_NULL;
     MPI_Group members = MPI_GROUP_NULL;
     MPI_Comm_group(handle_.get(), &all);
@@ -94,7 +84,7 @@ class World : public MpiWorld {
     MPI_Group_free(&members);
     MPI_Group_free(&all);
     check_mpi(code, "MPI_Comm_create_group");
-    return std::make_unique<MpiBackend>(communicator);
+    return communicator;
   }
 
   MpiHandle handle_;
@@ -119,12 +109,6 @@ void initialise_mpi() {
   });
 }
 
-void require_running_mpi() {
-  if (!is_mpi_running())
-    fail(ErrorKind::InvalidState,
-         "MPI is not running. Start Tutti between MPI_Init and MPI_Finalize.");
-}
-
 }  // namespace
 
 std::string mpi_launcher() {
@@ -142,16 +126,8 @@ std::shared_ptr<MpiWorld> open_mpi_world() {
   return std::make_shared<World>(MPI_COMM_WORLD);
 }
 
-}  // namespace detail
-
-Communicator init_from_mpi(MPI_Comm communicator, const InitOptions& options) {
-  detail::require_running_mpi();
-  if (communicator == MPI_COMM_NULL)
-    detail::refuse("the communicator is MPI_COMM_NULL. Only its members may call init_from_mpi.");
-  detail::Launch launch{.launcher = "mpi", .meeting = detail::Meeting::Mpi, .can_use_mpi = true};
-  MPI_Comm_rank(communicator, &launch.rank);
-  MPI_Comm_size(communicator, &launch.size);
-  return detail::start_job(launch, options, std::make_shared<detail::World>(communicator));
+std::shared_ptr<MpiWorld> make_mpi_world(MPI_Comm communicator) {
+  return std::make_shared<World>(communicator);
 }
 
-}  // namespace tutti
+}  // namespace tutti::detail

@@ -6,10 +6,16 @@
 
 #include <tutti/backend.h>
 
+#include "core/base/internal.h"
 #include "core/transport/rank_map.h"
-#include "core/transport/transport.h"
 
 namespace tutti::detail {
+
+struct MpiOptions {
+  /// No call of MPI's moves more bytes.
+  std::size_t chunk_limit = 0;
+  bool reproducible = false;
+};
 
 /// The job's ranks, as an MPI communicator of Tutti's own.
 class MpiWorld {
@@ -18,12 +24,11 @@ class MpiWorld {
 
   /// For start-up.
   virtual std::vector<std::string> all_gather(const std::string& mine, Seconds timeout) = 0;
-  /// These two are collective over `rank_map`, and block: all its ranks must be known to come.
-  virtual std::unique_ptr<Backend> make_backend(const RankMap& rank_map) = 0;
-  virtual std::unique_ptr<Transport> make_transport(const RankMap& rank_map,
-                                                    std::size_t chunk_limit, bool reproducible) = 0;
-  /// What MPI's level of thread support allows.
-  virtual Driving driving() const = 0;
+  /// Collective over `rank_map`, and blocks: all its ranks must be known to come.
+  virtual std::unique_ptr<Backend> make_backend(const RankMap& rank_map,
+                                                const MpiOptions& options) = 0;
+  /// Whether any thread may call MPI.
+  virtual bool allows_threads() const = 0;
 };
 
 /// The launcher that belongs to the linked library: "open-mpi", "mpich", or empty without MPI.

@@ -43,6 +43,10 @@ int count_hosts(const SetUp& set_up) {
   return static_cast<int>(hosts.size());
 }
 
+Connection in_shared_memory(std::unique_ptr<Transport> transport) {
+  return {.backend = "shm", .transport = std::move(transport), .prefers_fused_updates = true};
+}
+
 }  // namespace
 
 Connector::Connector(const Launch& launch, const InitOptions& options, Settings settings,
@@ -79,7 +83,7 @@ Connection Connector::connect_host_memory(const SetUp& set_up) {
   }
   // The whole job connects first, so this never runs on only some of its ranks.
   if (uses_mpi_ && !mpi_) mpi_ = open_mpi_world();
-  if (name == "shm") return {name, ShmTransport::create(set_up, settings_.chunk_limit)};
+  if (name == "shm") return in_shared_memory(ShmTransport::create(set_up, settings_.chunk_limit));
   return names_network ? connect_network(set_up) : connect_automatically(set_up);
 }
 
@@ -96,32 +100,39 @@ Connection Connector::connect_automatically(const SetUp& set_up) {
     }
     return connect_network(set_up);
   }
-  if (hosts == 1) return {"shm", std::move(local)};
+  if (hosts == 1) return in_shared_memory(std::move(local));
   return connect_two_levels(set_up, std::move(local));
+}
+
+Driving Connector::network_driving() const {
+  return uses_mpi_ && !mpi_->allows_threads() ? Driving::ByOwnCaller : Driving::ByThread;
 }
 
 TransportTuning Connector::network_tuning() const {
   // Between machines, long parts hide the latency. On loopback, short ones stay in the cache.
   const bool is_loopback = network_.addresses.front() == network_.addresses.back();
   const TransportTuning tuning{.chunk_bytes = std::size_t{is_loopback ? 256U : 1024U} << 10,
-                               .driving = uses_mpi_ ? mpi_->driving() : Driving::ByThread};
+                               .driving = network_driving()};
   return tuning.limited_to(settings_.chunk_limit);
 }
 
+std::unique_ptr<Backend> Connector::make_mpi_backend(const SetUp& set_up) const {
+  return mpi_->make_backend(set_up.rank_map, {settings_.chunk_limit, settings_.reproducible});
+}
+
 Connection Connector::connect_network(const SetUp& set_up) {
-  if (!uses_mpi_)
+  if (!uses_mpi_) {
     return {"tcp", std::make_unique<Transport>(set_up.rank_map, make_tcp_backend(set_up),
                                                network_tuning())};
-  return {.backend = "mpi",
-          .transport =
-              mpi_->make_transport(set_up.rank_map, settings_.chunk_limit, settings_.reproducible),
-          .sums_in_tree_order = settings_.reproducible};
+  }
+  const TransportTuning tuning{.small_bytes = 16 << 10, .driving = network_driving()};
+  return connect_over(set_up, make_mpi_backend(set_up), tuning);
 }
 
 Connection Connector::connect_two_levels(const SetUp& set_up, std::unique_ptr<Transport> local) {
   const auto is_remote = [&](int peer) { return !set_up.is_on_my_host(peer); };
   std::unique_ptr<Backend> network =
-      uses_mpi_ ? mpi_->make_backend(set_up.rank_map) : make_tcp_backend(set_up, is_remote);
+      uses_mpi_ ? make_mpi_backend(set_up) : make_tcp_backend(set_up, is_remote);
   std::unique_ptr<Transport> transport = make_two_level_transport(
       set_up, std::move(local), std::move(network), network_tuning(), settings_.reproducible);
   return {.backend = transport->backend().name(),
@@ -134,9 +145,15 @@ Connection Connector::connect_outside_backend(const SetUp& set_up) {
   std::unique_ptr<Backend> backend =
       factory_({rank_map.rank, rank_map.size(), settings_.reproducible, set_up.all_gather});
   if (!backend) refuse("the factory of the backend \"{}\" returned null.", settings_.backend);
+  return connect_over(set_up, std::move(backend), {});
+}
+
+/// For a backend that may run collectives itself, and so sum in an order of its own.
+Connection Connector::connect_over(const SetUp& set_up, std::unique_ptr<Backend> backend,
+                                   const TransportTuning& tuning) const {
   return {.backend = backend->name(),
-          .transport = std::make_unique<Transport>(
-              rank_map, std::move(backend), TransportTuning{}.limited_to(settings_.chunk_limit)),
+          .transport = std::make_unique<Transport>(set_up.rank_map, std::move(backend),
+                                                   tuning.limited_to(settings_.chunk_limit)),
           .sums_in_tree_order = settings_.reproducible};
 }
 

@@ -24,6 +24,10 @@ class Connector {
   Connection connect_network(const SetUp& set_up);
   Connection connect_two_levels(const SetUp& set_up, std::unique_ptr<Transport> local);
   Connection connect_outside_backend(const SetUp& set_up);
+  Connection connect_over(const SetUp& set_up, std::unique_ptr<Backend> backend,
+                          const TransportTuning& tuning) const;
+  std::unique_ptr<Backend> make_mpi_backend(const SetUp& set_up) const;
+  Driving network_driving() const;
   TransportTuning network_tuning() const;
 
   Settings settings_;

@@ -169,6 +169,8 @@ void GpuPlan::complete(Connection& connection, Job& job, const RankMap& rank_map
   if (device_.is_cpu()) return;
   if (backend_ == "nccl" || (uses_nccl_ && rank_map.size() > 1)) {
     connection.backend = backend_ == "nccl" ? backend_ : connection.backend + "+nccl";
+    // Whoever asks for NCCL by name gets the same steps on the CPU as on a GPU.
+    if (backend_ == "nccl") connection.prefers_fused_updates = false;
     connection.device_path = make_nccl_path(job, rank_map, {device_, reproducible_, check_calls_});
   } else {
     connection.device_path = make_staged_path(rank_map, rank_map.id == 0 ? notice_ : "");

@@ -3,8 +3,8 @@
 
 #include "core/base/fail.h"
 #include "core/comm/arguments.h"
+#include "core/comm/fused_update.h"
 #include "core/comm/group.h"
-#include "core/transport/fused_update.h"
 
 namespace tutti {
 namespace {

@@ -9,8 +9,8 @@
 #include "core/base/splitmix.h"
 #include "core/comm/arguments.h"
 #include "core/comm/group.h"
+#include "core/comm/traits.h"
 #include "core/device/device.h"
-#include "core/transport/fused_update.h"
 
 namespace tutti {
 namespace {
@@ -102,10 +102,11 @@ void Communicator::close(const CallOptions& options) const {
   group.close(CallMaker(group.rank_map(), options).barrier(Purpose::Close), *this);
 }
 
-bool detail::sums_in_tree_order(const Communicator& group, Device device) {
+detail::GroupTraits detail::traits_of(const Communicator& group, Device device) {
   const Connection& connection = Access::group(group)->connection();
-  return connection.sums_in_tree_order && (device.is_cpu() || !connection.device_path ||
-                                           connection.device_path->sums_in_tree_order());
+  if (device.is_cpu()) return {connection.sums_in_tree_order, connection.prefers_fused_updates};
+  const DevicePath* path = connection.device_path.get();
+  return {connection.sums_in_tree_order && (path == nullptr || path->sums_in_tree_order()), false};
 }
 
 }  // namespace tutti

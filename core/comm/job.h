@@ -25,7 +25,9 @@ struct Connection {
   std::string backend;
   std::unique_ptr<Transport> transport;
   std::unique_ptr<DevicePath> device_path = {};
+  // As in `GroupTraits`, for CPU memory.
   bool sums_in_tree_order = true;
+  bool prefers_fused_updates = false;
 
   /// The job has failed: the backends must let go of the callers' memory.
   void abort() const noexcept {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -12,12 +13,14 @@
 #include <tutti/backend.h>
 
 #include "core/reduce/reduce.h"
-#include "core/transport/fused_update.h"
 
 namespace tutti::detail {
 
 /// Why a call is made, where its `CollectiveKind` does not say it.
 enum class Purpose : std::uint8_t { Plain, Strings, Split, Allocate, Close, Update, Send, Receive };
+
+/// Updates `weights[first, first + gradients.size())`, given those elements' combined gradients.
+using UpdateTile = std::function<void(std::size_t first, std::span<const float> gradients)>;
 
 /// The arguments of `reduce_update_gather` that a reduce-scatter lacks.
 struct Update {

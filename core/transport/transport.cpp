@@ -161,7 +161,11 @@ Task Transport::exchange(CallHeader header, std::span<const std::byte> payload) 
 }
 
 Task Transport::transfer(const Call& call) {
-  if (const std::unique_ptr<Operation> native = backend_->start(call)) {
+  // It outlives the operation, which may keep a reference.
+  Collective offer = call;
+  offer.may_block = std::ranges::all_of(
+      headers_, [](const CallHeader* header) { return header->is_blocking != 0; });
+  if (const std::unique_ptr<Operation> native = backend_->start(offer)) {
     co_await until([&] {
       const bool is_done = native->test();
       native_moves_ = native->progress();

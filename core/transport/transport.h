@@ -39,8 +39,10 @@ struct TransportTuning {
   }
 };
 
-/// Runs a group's calls on CPU memory over a `Backend`. Built-in backends derive from it to
-/// replace the parts that they can do faster.
+/// Runs a group's calls on CPU memory over a `Backend`. `shm` and the two levels derive from it,
+/// because they also replace the exchange of headers or the source of memory.
+///
+/// Only the group's driver uses it, apart from `allocate`.
 ///
 /// Every collective opens with the same exchange, in which each rank gets a header from each other
 /// rank. Ranks that disagree therefore never wait for each other in vain, and all of them find out.

@@ -4,6 +4,7 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,14 @@
 namespace tutti::nn::detail {
 
 using Forward = std::function<Tensor()>;
+
+/// Declared by a layer whose output for one sample depends, in training, on the rest of the batch.
+struct BatchStatistics {
+  /// Its type's name, for messages.
+  const char* layer;
+  /// Whether it takes the other ranks' batches in, by collective calls of its own.
+  bool is_synchronised;
+};
 
 struct ModuleState {
   struct Child {
@@ -26,6 +35,7 @@ struct ModuleState {
   std::deque<NamedTensor> buffers;
   std::vector<Child> children;
   bool training = true;
+  std::optional<BatchStatistics> batch_statistics;
   /// Set by a wrapper, to run the forward pass within its own work.
   std::function<Tensor(const Forward&)> around_forward;
   /// Whether that is running: a call from inside it goes straight through.

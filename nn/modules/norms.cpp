@@ -1,7 +1,7 @@
 // The normalising layers.
 #include <tutti/nn/layers.h>
 
-#include "nn/tensor/state.h"
+#include "nn/modules/module_state.h"
 
 namespace tutti::nn {
 
@@ -46,7 +46,9 @@ BatchNorm1d::BatchNorm1d(std::int64_t features, BatchNormOptions options)
       running_mean(register_buffer("running_mean", zeros({features}))),
       running_var(register_buffer("running_var", ones({features}))),
       num_batches_tracked(register_buffer("num_batches_tracked", zeros({}, DType::Int64))),
-      options_(std::make_unique<BatchNormOptions>(std::move(options))) {}
+      options_(std::make_unique<BatchNormOptions>(std::move(options))) {
+  Access::state(*this).batch_statistics = {"BatchNorm1d", options_->sync.has_value()};
+}
 
 Tensor BatchNorm1d::forward(const Tensor& input) {
   const std::int64_t features = weight.numel();

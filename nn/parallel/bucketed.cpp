@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/transport/fused_update.h"
+#include "core/comm/fused_update.h"
 #include "nn/parallel/checks.h"
 
 namespace tutti::nn::detail {

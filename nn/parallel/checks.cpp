@@ -3,11 +3,9 @@
 #include <bit>
 #include <unordered_set>
 
-#include <tutti/nn/layers.h>
-
 #include "core/agreement/compare.h"
+#include "core/comm/traits.h"
 #include "core/training/compression.h"
-#include "core/transport/fused_update.h"
 #include "nn/modules/module_state.h"
 
 namespace tutti::nn::detail {
@@ -69,12 +67,13 @@ void check_parameters(Module& module) {
   }
 }
 
-std::string find_batch_norm(Module& module, bool only_synchronised) {
+/// Names the first layer that trains on the statistics of a batch.
+std::string find_batch_statistics(Module& module, bool only_synchronised) {
   std::string found;
   module.for_each_module([&](const std::string& name, const Module& part) {
-    const auto* norm = dynamic_cast<const BatchNorm1d*>(&part);
-    if (found.empty() && norm != nullptr && (norm->options().sync || !only_synchronised)) {
-      found = fmt::format("BatchNorm1d \"{}\"", name);
+    const std::optional<BatchStatistics>& statistics = Access::state(part).batch_statistics;
+    if (found.empty() && statistics && (statistics->is_synchronised || !only_synchronised)) {
+      found = fmt::format("{} \"{}\"", statistics->layer, name);
     }
   });
   return found;
@@ -88,11 +87,11 @@ void check_virtual_ranks(Module& module, const Communicator& group, const DdpOpt
   }
   if (size > 1 && !std::has_single_bit(static_cast<unsigned>(count / size))) {
     refuse(
-        "{} virtual ranks on {} processes are {} each, which is no branch of the tree in which "
+        "{} virtual ranks on {} processes are {} each, which is not a subtree of the tree in which "
         "ranks are summed. Use one process, or give each a power of two.",
         count, size, count / size);
   }
-  if (const std::string layer = find_batch_norm(module, false); !layer.empty()) {
+  if (const std::string layer = find_batch_statistics(module, false); !layer.empty()) {
     refuse(
         "virtual ranks cannot train {}: its statistics would depend on the number of processes. "
         "Use LayerNorm.",
@@ -105,7 +104,7 @@ void check_virtual_ranks(Module& module, const Communicator& group, const DdpOpt
   }
   const std::vector<Tensor> parameters = module.parameters();
   const Device device = parameters.empty() ? Device() : parameters.front().device();
-  if (size > 2 && !tutti::detail::sums_in_tree_order(group, device)) {
+  if (size > 2 && !tutti::detail::traits_of(group, device).sums_in_tree_order) {
     refuse(
         "virtual ranks need a fixed order of summation. On the backend {}, set "
         "TUTTI_REPRODUCIBLE=1.",
@@ -141,6 +140,6 @@ void check_join(Module& module, const DdpOptions& options) {
   }
 }
 
-std::string synchronised_layer(Module& module) { return find_batch_norm(module, true); }
+std::string synchronised_layer(Module& module) { return find_batch_statistics(module, true); }
 
 }  // namespace tutti::nn::detail

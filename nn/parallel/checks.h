@@ -12,7 +12,7 @@ void check_wrapping(Module& module, const Communicator& group, const DdpOptions&
                     CallSite site);
 void check_join(Module& module, const DdpOptions& options);
 
-/// "BatchNorm1d \"NAME\"" for the first that is synchronised over ranks, or else nothing.
+/// Names the first layer whose passes make collective calls. Empty if there is none.
 std::string synchronised_layer(Module& module);
 
 }  // namespace tutti::nn::detail

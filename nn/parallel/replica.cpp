@@ -6,6 +6,7 @@
 
 #include <tutti/random.h>
 
+#include "core/comm/traits.h"
 #include "core/training/compression.h"
 #include "core/training/random_rank.h"
 #include "core/training/tags.h"
@@ -67,8 +68,7 @@ Replica::Replica(std::shared_ptr<Module> module, const Communicator& group, DdpO
       site_(site),
       first_tag_(tutti::detail::reserve_tags(group, site)),
       has_buffers_(!module_->named_buffers().empty()),
-      in_shared_memory_(device_.is_cpu() &&
-                        (group.backend() == "shm" || group.backend() == "shm+nccl")),
+      in_shared_memory_(tutti::detail::traits_of(group, device_).prefers_fused_updates),
       virtual_block_(std::max(1, options_.virtual_ranks / group.size())),
       virtual_used_(parameters_.size()) {}
 

@@ -18,6 +18,13 @@ target_link_libraries(conformance_outside PRIVATE tutti_conformance_suite socket
 add_test(NAME conformance.outside.3_ranks COMMAND conformance_outside spawn 3 socket)
 set_tests_properties(conformance.outside.3_ranks PROPERTIES TIMEOUT 600)
 
+tutti_add_executable(conformance_native native_test.cpp tutti_conformance_suite socket_backend)
+target_sources(conformance_native PRIVATE native_backend.cpp)
+add_test(NAME conformance.outside_native.3_ranks COMMAND conformance_native spawn 3 native)
+# With this limit, all but the smallest calls are offered to the backend.
+set_tests_properties(conformance.outside_native.3_ranks PROPERTIES TIMEOUT 600
+                     ENVIRONMENT TUTTI_CHUNK_BYTES=256)
+
 # Further arguments are variables to set.
 function(add_conformance_test backend ranks variant)
   set(name conformance.${backend}.${ranks}_ranks${variant})

@@ -5,8 +5,8 @@
 #include <gtest/gtest.h>
 
 #include "core/base/environment.h"
+#include "core/comm/traits.h"
 #include "core/device/device.h"
-#include "core/transport/fused_update.h"
 
 namespace tutti::test {
 namespace {
@@ -76,7 +76,7 @@ Trial::Trial(const Communicator& group, const Case& call)
       input_(group, capacity_for(call, group.size()), call.memory),
       output_(group, capacity_for(call, group.size()), call.memory) {
   const Model model(call, group.size(),
-                    detail::sums_in_tree_order(group, device_under_test(group)));
+                    detail::traits_of(group, device_under_test(group)).sums_in_tree_order);
   expected_input_ = model.input(rank_);
   expected_output_ = model.output(rank_);
   const std::size_t element = size_of(call.dtype);

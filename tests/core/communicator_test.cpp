@@ -5,7 +5,7 @@
 
 #include <gtest/gtest.h>
 
-#include "core/transport/fused_update.h"
+#include "core/comm/fused_update.h"
 #include "tests/backends/bare_job.h"
 #include "tests/support/errors.h"
 #include "tests/support/process.h"

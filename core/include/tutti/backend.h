@@ -51,13 +51,17 @@ struct Collective {
   int root = 0;
   std::span<const std::size_t> input_counts = {};
   std::span<const std::size_t> output_counts = {};
+  /// Alike on all ranks. True if each has made a blocking call, and so stays in it until it is
+  /// done. The `Operation` may then block, although no timeout or lost rank can interrupt it
+  /// meanwhile.
+  bool may_block = false;
 };
 
 /// A collective that a backend runs itself. It is destroyed unfinished if the job fails.
 class TUTTI_API Operation {
  public:
   virtual ~Operation() = default;
-  /// Advances without blocking. True once the output is complete.
+  /// Advances without blocking, unless `may_block` was set. True once the output is complete.
   virtual bool test() = 0;
   /// Any number that grows as it gets further. While that stands still, Tutti tests less often and
   /// the call's timeout runs.
@@ -86,6 +90,7 @@ class TUTTI_API Backend {
   /// Decline any kind, type or operation that you do not know: later versions may add some. Only
   /// the root has a scatter's input or a gather's output, so do not decide by those.
   /// Tutti runs small ones itself, inside the exchange that compares the ranks' calls.
+  /// `collective` outlives the result.
   virtual std::unique_ptr<Operation> start(const Collective& collective);
 
   /// The job has failed: stop touching the caller's memory. Only the destructor follows.
