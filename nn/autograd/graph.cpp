@@ -5,8 +5,9 @@
 #include <utility>
 
 #include "core/trace/span.h"
-#include "nn/autograd/owner.h"
+#include "nn/autograd/gradient_sink.h"
 #include "nn/tensor/launch.h"
+#include "nn/tensor/parameter_store.h"
 
 namespace tutti::nn {
 
@@ -28,7 +29,7 @@ std::uint64_t sum_versions(const Tensor& result, const std::vector<Tensor>& inpu
 
 Tensor gradient_buffer(const Tensor& leaf) {
   TensorState& state = state_of(leaf);
-  if (state.owner != nullptr) return state.owner->gradient_buffer(state.index);
+  if (state.sink != nullptr) return state.sink->gradient_buffer(state.index);
   if (!state.grad.defined()) state.grad = empty(state.shape, DType::Float32, leaf.device());
   return state.grad;
 }
@@ -61,11 +62,11 @@ class Pass {
 
   void run(const Tensor& root, const Tensor& gradient) {
     explore(root);
-    std::ranges::sort(owners_, std::greater(), &ParameterOwner::birth);
+    std::ranges::sort(sinks_, std::greater(), &GradientSink::birth);
     std::size_t begun = 0;
     std::size_t ended = 0;
     try {
-      for (; begun < owners_.size(); ++begun) owners_[begun]->begin_backward(owners_.size() == 1);
+      for (; begun < sinks_.size(); ++begun) sinks_[begun]->begin_backward(sinks_.size() == 1);
       for (const Tensor& result : results_) {
         const Node& node = *state_of(result).node;
         if (node.announce) node.announce();
@@ -73,9 +74,9 @@ class Pass {
       contribute(root, gradient);
       // Each handle is dropped in turn, which frees activations as early as can be.
       for (Tensor& result : results_) run_node(std::exchange(result, {}));
-      while (ended < begun) owners_[ended++]->end_backward();
+      while (ended < begun) sinks_[ended++]->end_backward();
     } catch (...) {
-      for (std::size_t i = ended; i < begun; ++i) owners_[i]->abandon_backward();
+      for (std::size_t i = ended; i < begun; ++i) sinks_[i]->abandon_backward();
       throw;
     }
   }
@@ -99,13 +100,13 @@ class Pass {
              "before such a change, or before the optimizer's step.",
              to_string(results_[next]));
       }
-      if (node.announce && node.owner.expired()) {
+      if (node.announce && node.sink.expired()) {
         fail(ErrorKind::InvalidState,
              "the wrapper that computed {} is gone, so gradients would not be averaged. Keep it "
              "until after backward.",
              to_string(results_[next]));
       }
-      add_owner(node.owner.lock().get());
+      add_sink(node.sink.lock().get());
       for (const Tensor& input : node.inputs) {
         if (needs_gradient(input)) reach(input);
       }
@@ -118,11 +119,11 @@ class Pass {
     TensorState& state = state_of(tensor);
     if (state.awaited++ > 0) return;
     (state.node != nullptr ? results_ : leaves_).push_back(tensor);
-    add_owner(state.owner);
+    add_sink(state.sink);
   }
 
-  void add_owner(ParameterOwner* owner) {
-    if (owner != nullptr && std::ranges::count(owners_, owner) == 0) owners_.push_back(owner);
+  void add_sink(GradientSink* sink) {
+    if (sink != nullptr && std::ranges::count(sinks_, sink) == 0) sinks_.push_back(sink);
   }
 
   static void run_node(const Tensor& result) {
@@ -130,8 +131,8 @@ class Pass {
     const Backward backward = std::exchange(node.backward, nullptr);
     const std::vector<Tensor> inputs = std::move(node.inputs);
     const Tensor gradient = take_gradient(result);
-    // An owner counts on its nodes, whether or not a gradient arrives.
-    const std::vector<Tensor> gradients = gradient.defined() || !node.owner.expired()
+    // A sink counts on its nodes, whether or not a gradient arrives.
+    const std::vector<Tensor> gradients = gradient.defined() || !node.sink.expired()
                                               ? backward(gradient)
                                               : std::vector<Tensor>(inputs.size());
     if (gradients.size() != inputs.size()) {
@@ -179,12 +180,12 @@ class Pass {
       copy_into(buffer, gradient);
     }
     state.has_grad = true;
-    if (state.owner != nullptr) state.owner->gradient_ready(state.index);
+    if (state.sink != nullptr) state.sink->gradient_ready(state.index);
   }
 
   std::vector<Tensor> results_;
   std::vector<Tensor> leaves_;
-  std::vector<ParameterOwner*> owners_;
+  std::vector<GradientSink*> sinks_;
 };
 
 }  // namespace
@@ -245,7 +246,7 @@ const Tensor& Tensor::set_requires_grad(bool value) const {
   if (state.node != nullptr) {
     refuse("an operation made {}, so it requires a gradient. Use detach().", to_string(*this));
   }
-  if (state.owner != nullptr && !state.owner->is_averaged(state.index)) {
+  if (state.sink != nullptr && !state.sink->is_averaged(state.index)) {
     fail(ErrorKind::InvalidState,
          "this parameter was frozen when its model was wrapped, so its gradient would not be "
          "averaged. Wrap the model first, and freeze it then.");
@@ -272,7 +273,7 @@ void Tensor::backward(const Tensor& gradient) const {
 
 Tensor Tensor::grad() const {
   const TensorState& state = state_of(*this);
-  if (state.owner != nullptr && state.owner->is_sharded(state.index)) {
+  if (is_sharded(state)) {
     fail(ErrorKind::InvalidState,
          "this parameter's gradient is sharded over the ranks. Call whole_grad() on all of them.");
   }
@@ -281,10 +282,10 @@ Tensor Tensor::grad() const {
 
 Tensor Tensor::whole_grad() const {
   const TensorState& state = state_of(*this);
-  if (state.owner == nullptr || !state.owner->is_sharded(state.index)) return grad();
-  state.owner->check_exchanged();
+  if (!is_sharded(state)) return grad();
+  state.store->check_exchanged();
   if (!state.has_grad) return {};
-  return state.owner->gather(state.index, state.owner->gradient_slice(state.index));
+  return state.store->gather(state.index, state.store->gradient_slice(state.index));
 }
 
 void Tensor::zero_grad() const { state_of(*this).has_grad = false; }

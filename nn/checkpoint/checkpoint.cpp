@@ -1,6 +1,6 @@
 #include <tutti/nn/checkpoint.h>
 
-#include "nn/autograd/owner.h"
+#include "nn/tensor/parameter_store.h"
 
 namespace tutti::nn {
 namespace {

@@ -4,9 +4,9 @@
 
 #include "core/device/device.h"
 #include "core/trace/span.h"
-#include "nn/autograd/owner.h"
 #include "nn/modules/module_state.h"
 #include "nn/tensor/launch.h"
+#include "nn/tensor/parameter_store.h"
 
 namespace tutti::nn {
 
@@ -155,7 +155,7 @@ void Module::to(Device device) {
   tutti::detail::require_device(device);
   const std::vector<NamedTensor> tensors = collect_once(*this, kParameters | kBuffers);
   for (const auto& [name, tensor] : tensors) {
-    if (tensor.device() != device && state_of(tensor).owner != nullptr) {
+    if (tensor.device() != device && state_of(tensor).store != nullptr) {
       fail(ErrorKind::InvalidState, "cannot move {} to {}: move a model before wrapping it", name,
            to_string(device));
     }

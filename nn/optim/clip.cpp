@@ -21,7 +21,7 @@ struct Gradient {
   std::int64_t end;
   std::int64_t own_begin;
   /// Null unless other ranks have the other slices.
-  ParameterOwner* sharer;
+  ParameterStore* sharer;
 };
 
 std::vector<Gradient> find_gradients(const std::vector<Tensor>& parameters) {
@@ -29,15 +29,14 @@ std::vector<Gradient> find_gradients(const std::vector<Tensor>& parameters) {
   std::int64_t blocks = 0;
   for (const Tensor& parameter : parameters) {
     const TensorState& state = state_of(parameter);
-    if (state.owner != nullptr) state.owner->check_exchanged();
+    if (state.store != nullptr) state.store->check_exchanged();
     if (!state.has_grad) continue;
     check_same_device(parameter, parameters.front());
-    const bool is_sharded = state.owner != nullptr && state.owner->is_sharded(state.index);
-    gradients.push_back({is_sharded ? state.owner->gradient_slice(state.index)
-                                    : flat_view(parameter.grad(), 0, state.numel),
+    gradients.push_back({is_sharded(state) ? state.store->gradient_slice(state.index)
+                                           : flat_view(parameter.grad(), 0, state.numel),
                          blocks, blocks + tutti::detail::divide_up(state.numel, kBlock),
                          blocks + local_slice(parameter).first / kBlock,
-                         is_sharded ? state.owner : nullptr});
+                         is_sharded(state) ? state.store : nullptr});
     blocks = gradients.back().end;
   }
   return gradients;

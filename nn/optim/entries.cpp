@@ -29,14 +29,12 @@ StateEntry number_entry(const std::string& name, Find find) {
 
 Tensor read_moment(OptimizerState& state, Slot& slot, std::size_t which) {
   const TensorState& parameter = state_of(slot.parameter);
-  if (parameter.owner != nullptr) parameter.owner->check_intact();
+  if (parameter.store != nullptr) parameter.store->check_intact();
   if (slot.moments.empty()) return zeros(parameter.shape);
   state.prepare_moments(slot);
-  const bool is_sharded =
-      parameter.owner != nullptr && parameter.owner->is_sharded(parameter.index);
   const Tensor& moment = slot.moments[which];
-  return (is_sharded ? parameter.owner->gather(parameter.index, moment)
-                     : moment.reshape(parameter.shape))
+  return (is_sharded(parameter) ? parameter.store->gather(parameter.index, moment)
+                                : moment.reshape(parameter.shape))
       .to(Device::cpu());
 }
 

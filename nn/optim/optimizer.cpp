@@ -36,7 +36,7 @@ const std::shared_ptr<OptimizerState>& Access::state(const Optimizer& optimizer)
 
 Slice detail::local_slice(const Tensor& parameter) {
   const TensorState& state = state_of(parameter);
-  return state.owner != nullptr ? state.owner->slice(state.index) : Slice{0, state.numel};
+  return state.store != nullptr ? state.store->slice(state.index) : Slice{0, state.numel};
 }
 
 void OptimizerState::add_group(const std::vector<Tensor>& parameters, ParameterGroup group) {
@@ -87,29 +87,29 @@ Optimizer::~Optimizer() = default;
 void Optimizer::step() {
   const tutti::detail::TraceSpan span("optimizer");
   OptimizerState& state = *Access::state(*this);
-  // In the order of the parameters, which is the same on all ranks. Null stands for no owner.
-  std::vector<ParameterOwner*> owners;
+  // In the order of the parameters, which is the same on all ranks. Null stands for no store.
+  std::vector<ParameterStore*> stores;
   for (Slot& slot : state.slots) {
     const TensorState& parameter = state_of(slot.parameter);
-    if (std::ranges::count(owners, parameter.owner) == 0) {
-      if (parameter.owner != nullptr) parameter.owner->check_exchanged();
-      owners.push_back(parameter.owner);
+    if (std::ranges::count(stores, parameter.store) == 0) {
+      if (parameter.store != nullptr) parameter.store->check_exchanged();
+      stores.push_back(parameter.store);
     }
     if (parameter.has_grad) state.prepare_moments(slot);
   }
 
-  for (ParameterOwner* owner : owners) {
+  for (ParameterStore* store : stores) {
     std::vector<ParameterUpdate> updates;
     for (Slot& slot : state.slots) {
       const TensorState& parameter = state_of(slot.parameter);
-      if (parameter.owner != owner || !parameter.has_grad) continue;
+      if (parameter.store != store || !parameter.has_grad) continue;
       ++slot.step;
       ++parameter.storage->version;
       const ParameterGroup& group = state.groups[slot.group];
       updates.push_back(group.rule(slot, group.lr));
     }
-    if (owner != nullptr) {
-      owner->update(updates);
+    if (store != nullptr) {
+      store->update(updates);
       continue;
     }
     for (const auto& [parameter, apply] : updates) {

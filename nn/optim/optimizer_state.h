@@ -10,7 +10,7 @@
 
 #include <tutti/nn/optim.h>
 
-#include "nn/autograd/owner.h"
+#include "nn/tensor/parameter_store.h"
 #include "nn/tensor/state.h"
 
 namespace tutti::nn::detail {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/comm/fused_update.h"
+#include "core/comm/traits.h"
 #include "nn/parallel/checks.h"
 
 namespace tutti::nn::detail {
@@ -13,17 +14,18 @@ BucketedReplica::BucketedReplica(std::shared_ptr<Module> module, const Communica
     : Replica(std::move(module), group, options, site),
       shards_(options.shard != Shard::None && group.size() > 1),
       // Over a network it is better to start the reduce-scatter during the backward pass.
-      fuses_(shards_ && !hook_ && in_shared_memory()),
-      reducer_indices_(parameters_.size()),
-      marked_(parameters_.size()) {
+      fuses_(shards_ && !hook_ &&
+             tutti::detail::traits_of(group, layout_.device()).prefers_fused_updates),
+      reducer_indices_(layout_.parameters().size()),
+      marked_(layout_.parameters().size()) {
   make_buckets();
   share_weights();
 }
 
 void BucketedReplica::make_buckets() {
   std::vector<GradientInfo> gradients;
-  for (std::size_t index = 0; index < parameters_.size(); ++index) {
-    const auto& [name, tensor] = parameters_[index];
+  for (std::size_t index = 0; index < layout_.parameters().size(); ++index) {
+    const auto& [name, tensor] = layout_.parameters()[index];
     reducer_indices_[index] = gradients.size();
     if (tensor.requires_grad())
       gradients.push_back({name, static_cast<std::size_t>(tensor.numel())});
@@ -36,42 +38,41 @@ void BucketedReplica::make_buckets() {
                      .find_unused_parameters = options().find_unused_parameters,
                      .static_graph = options().static_graph,
                      .comm_hook = [this](const auto& bucket) { return start_exchange(bucket); },
-                     .device = device_},
+                     .device = layout_.device()},
       call().site);
 
-  flats_.resize(reducer_->bucket_count());
-  for (std::size_t bucket = 0; bucket < flats_.size(); ++bucket) {
-    Flat& flat = flats_[bucket];
+  layout_.flats().resize(reducer_->bucket_count());
+  for (std::size_t bucket = 0; bucket < layout_.flats().size(); ++bucket) {
+    Flat& flat = layout_.flats()[bucket];
     flat.size = static_cast<std::int64_t>(reducer_->bucket(bucket).count());
     flat.gradients = borrow(reducer_->bucket(bucket), {flat.size}, reducer_);
-    flat.gradient_shard = shard_of(flat.gradients);
+    flat.gradient_shard = layout_.shard_of(flat.gradients);
   }
-  for (std::size_t index = 0; index < parameters_.size(); ++index) {
+  for (std::size_t index = 0; index < layout_.parameters().size(); ++index) {
     if (!parameter(index).requires_grad) continue;
     const auto [bucket, offset] = reducer_->place(reducer_indices_[index]);
-    places_[index] = {bucket, static_cast<std::int64_t>(offset)};
-    flats_[bucket].members.push_back(index);
-    parameter(index).grad = within_whole(flats_[bucket].gradients, index);
+    layout_.put(index, {bucket, static_cast<std::int64_t>(offset)});
+    parameter(index).grad = layout_.within_whole(layout_.flats()[bucket].gradients, index);
   }
 }
 
 void BucketedReplica::share_weights() {
   if (group().size() == 1) return;
-  for (Flat& flat : shards_ ? std::span(flats_) : std::span<Flat>()) {
-    const auto memory =
-        std::make_shared<Buffer<float>>(group().allocate<float>(flat.size, device_, call()));
+  for (Flat& flat : shards_ ? std::span(layout_.flats()) : std::span<Flat>()) {
+    const auto memory = std::make_shared<Buffer<float>>(
+        group().allocate<float>(flat.size, layout_.device(), call()));
     flat.weights = borrow(*memory, {flat.size}, memory);
-    flat.weight_shard = shard_of(flat.weights);
+    flat.weight_shard = layout_.shard_of(flat.weights);
     for (const std::size_t index : flat.members) {
       if (group().is_main())
-        copy_into(within_whole(flat.weights, index), parameters_[index].tensor);
-      point_into(flat.weights, index);
+        copy_into(layout_.within_whole(flat.weights, index), layout_.parameters()[index].tensor);
+      layout_.point_into(flat.weights, index);
     }
   }
-  for (std::size_t index = 0; index < parameters_.size(); ++index) {
+  for (std::size_t index = 0; index < layout_.parameters().size(); ++index) {
     Storage& storage = *parameter(index).storage;
     if (storage.fill && !group().is_main()) storage.fill = [](std::span<float>) {};
-    group().broadcast(parameters_[index].tensor, 0, call(index));
+    group().broadcast(layout_.parameters()[index].tensor, 0, call(index));
   }
 }
 
@@ -79,61 +80,62 @@ void BucketedReplica::share_weights() {
 
 void BucketedReplica::prepare_pass() {
   check_unconsumed();
-  for (Flat& flat : flats_) {
+  for (Flat& flat : layout_.flats()) {
     // As without sharding, a pass adds to the whole mean that an earlier one has left.
-    if (shards_ && flat.stage != Stage::Local && any_gradient(flat)) {
+    if (shards_ && flat.stage != Stage::Local && layout_.any_gradient(flat)) {
       average(flat);
       group().all_gather(flat.gradient_shard, flat.gradients, call());
     }
     flat.stage = Stage::Local;
   }
-  if (joining_ && pass_syncs()) give_notice(Activity::ShareGradients);
+  if (joining_ && step().pass_syncs()) give_notice(Activity::ShareGradients);
 }
 
 void BucketedReplica::gradient_ready(std::size_t index) {
-  if (!overlaps()) return;
+  if (!step().pass_starts_early()) return;
   marked_[index] = true;
   reducer_->mark_ready(reducer_indices_[index]);
 }
 
 void BucketedReplica::exchange_gradients() {
-  for (std::size_t index = 0; index < parameters_.size(); ++index) {
+  for (std::size_t index = 0; index < layout_.parameters().size(); ++index) {
     const bool is_marked = marked_[index];
     marked_[index] = false;
     if (parameter(index).has_grad && !is_marked) reducer_->mark_ready(reducer_indices_[index]);
   }
   reducer_->wait();
-  for (std::size_t index = 0; index < parameters_.size(); ++index) {
-    parameter(index).has_grad = places_[index] && reducer_->used(reducer_indices_[index]);
+  for (std::size_t index = 0; index < layout_.parameters().size(); ++index) {
+    parameter(index).has_grad = layout_.has_place(index) && reducer_->used(reducer_indices_[index]);
   }
 }
 
 Exchange BucketedReplica::start_exchange(const GradientBucket& bucket) {
-  Flat& flat = flats_[bucket.index];
+  Flat& flat = layout_.flats()[bucket.index];
   flat.stage = fuses_ ? Stage::Deferred : Stage::Averaged;
   if (hook_) return hook_(bucket);
   if (fuses_) return {};
   if (shards_) {
-    return {bucket.group.reduce_scatter_async(bucket.data, flat.gradient_shard, mean_op(),
-                                              bucket.options),
-            [this, &flat] { finish_mean(flat.gradient_shard); }};
+    return {bucket.group.reduce_scatter_async(bucket.data, flat.gradient_shard,
+                                              virtual_ranks().mean_op(), bucket.options),
+            [this, &flat] { virtual_ranks().finish_mean(flat.gradient_shard); }};
   }
-  return {group().size() > 1 ? bucket.group.all_reduce_async(bucket.data, mean_op(), bucket.options)
+  return {group().size() > 1 ? bucket.group.all_reduce_async(bucket.data, virtual_ranks().mean_op(),
+                                                             bucket.options)
                              : Work(),
-          [this, &flat] { finish_mean(flat.gradients); }};
+          [this, &flat] { virtual_ranks().finish_mean(flat.gradients); }};
 }
 
 void BucketedReplica::average(Flat& flat) {
   if (flat.stage != Stage::Deferred) return;
-  group().reduce_scatter(flat.gradients, flat.gradient_shard, mean_op(),
-                         call(&flat - flats_.data()));
-  finish_mean(flat.gradient_shard);
+  group().reduce_scatter(flat.gradients, flat.gradient_shard, virtual_ranks().mean_op(),
+                         call(&flat - layout_.flats().data()));
+  virtual_ranks().finish_mean(flat.gradient_shard);
   flat.stage = Stage::Averaged;
 }
 
 void BucketedReplica::check_unconsumed() const {
-  for (const Flat& flat : flats_) {
-    if (flat.stage == Stage::Consumed && any_gradient(flat)) {
+  for (const Flat& flat : layout_.flats()) {
+    if (flat.stage == Stage::Consumed && layout_.any_gradient(flat)) {
       fail(ErrorKind::InvalidState,
            "the optimizer's fused step has used up the gradients. Call zero_grad() before the next "
            "backward pass, and whole_grad() or clip_grad_norm() before the step.");
@@ -147,7 +149,7 @@ void BucketedReplica::check_exchanged() const {
 }
 
 Tensor BucketedReplica::gradient_slice(std::size_t index) {
-  average(flats_[places_[index]->flat]);
+  average(layout_.flat_of(index));
   const Slice own = slice(index);
   return flat_view(parameter(index).grad, own.first, own.count);
 }
@@ -156,11 +158,11 @@ Tensor BucketedReplica::gradient_slice(std::size_t index) {
 
 Tensor BucketedReplica::read_weights(std::size_t index) {
   check_intact();
-  return parameters_[index].tensor.detach();
+  return layout_.parameters()[index].tensor.detach();
 }
 
 void BucketedReplica::write_weights(std::size_t index, const Tensor& whole) {
-  parameters_[index].tensor.copy_(whole);
+  layout_.parameters()[index].tensor.copy_(whole);
 }
 
 void BucketedReplica::update(std::span<const ParameterUpdate> updates) {
@@ -168,14 +170,14 @@ void BucketedReplica::update(std::span<const ParameterUpdate> updates) {
     for (const ParameterUpdate& update : updates) update_slice(update);
     return;
   }
-  std::vector<std::vector<const ParameterUpdate*>> by_flat(flats_.size());
+  std::vector<std::vector<const ParameterUpdate*>> by_flat(layout_.flats().size());
   for (const ParameterUpdate& update : updates) {
-    by_flat[places_[state_of(update.parameter).index]->flat].push_back(&update);
+    by_flat[layout_.place(state_of(update.parameter).index).flat].push_back(&update);
   }
-  all_or_broken("an optimizer's step failed with only some of the weights updated", [&] {
+  step().all_or_broken("an optimizer's step failed with only some of the weights updated", [&] {
     std::vector<Work> gathers;
-    for (std::size_t bucket = 0; bucket < flats_.size(); ++bucket) {
-      Flat& flat = flats_[bucket];
+    for (std::size_t bucket = 0; bucket < layout_.flats().size(); ++bucket) {
+      Flat& flat = layout_.flats()[bucket];
       if (by_flat[bucket].empty()) continue;
       // Gradients that this optimizer leaves alone may be another's, and must survive.
       const bool covers_all = std::ssize(by_flat[bucket]) ==
@@ -210,7 +212,7 @@ void BucketedReplica::update_fused(Flat& flat, const std::vector<const Parameter
   for (const ParameterUpdate* update : updates) {
     const std::size_t index = state_of(update->parameter).index;
     const Slice own = slice(index);
-    const std::int64_t begin = places_[index]->offset + own.first;
+    const std::int64_t begin = layout_.place(index).offset + own.first;
     if (own.count > 0) segments.push_back({begin, begin + own.count, update});
   }
   std::ranges::sort(segments, {}, &Segment::begin);
@@ -220,9 +222,9 @@ void BucketedReplica::update_fused(Flat& flat, const std::vector<const Parameter
     const auto first = static_cast<std::int64_t>(tile);
     const std::int64_t last = first + std::ssize(gradients);
     Tensor means;
-    if (mean_op() == Op::Sum) {
+    if (virtual_ranks().mean_op() == Op::Sum) {
       means = tensor(gradients, {last - first});
-      finish_mean(means);
+      virtual_ranks().finish_mean(means);
       gradients = means.view().as<float>();
     }
     for (auto segment = std::ranges::upper_bound(segments, first, {}, &Segment::end);
@@ -233,8 +235,9 @@ void BucketedReplica::update_fused(Flat& flat, const std::vector<const Parameter
     }
   };
   flat.stage = Stage::Consumed;
-  tutti::detail::reduce_update_gather(group(), flat.gradients, flat.weights, mean_op(),
-                                      std::cref(update_tile), call(&flat - flats_.data()));
+  tutti::detail::reduce_update_gather(group(), flat.gradients, flat.weights,
+                                      virtual_ranks().mean_op(), std::cref(update_tile),
+                                      call(&flat - layout_.flats().data()));
 }
 
 std::shared_ptr<Replica> make_bucketed(std::shared_ptr<Module> module, const Communicator& group,

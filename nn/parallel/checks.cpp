@@ -51,7 +51,7 @@ void check_parameters(Module& module) {
   std::unordered_set<const Storage*> storages;
   for (const auto& [name, tensor] : parameters) {
     const TensorState& state = state_of(tensor);
-    if (state.owner != nullptr) refuse("{} already belongs to a wrapped model", name);
+    if (state.store != nullptr) refuse("{} already belongs to a wrapped model", name);
     if (state.dtype != DType::Float32 || state.node != nullptr || !fills_storage(tensor) ||
         !storages.insert(state.storage.get()).second) {
       refuse(

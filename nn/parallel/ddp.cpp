@@ -29,16 +29,18 @@ DistributedDataParallel::~DistributedDataParallel() = default;
 
 Module& DistributedDataParallel::module() const { return replica_->module(); }
 Tensor DistributedDataParallel::forward(const Tensor& input) { return module()(input); }
-std::vector<int> DistributedDataParallel::local_ranks() const { return replica_->local_ranks(); }
+std::vector<int> DistributedDataParallel::local_ranks() const {
+  return replica_->virtual_ranks().local_ranks();
+}
 
 DistributedDataParallel::NoSync DistributedDataParallel::no_sync() { return NoSync(replica_); }
 
 DistributedDataParallel::NoSync::NoSync(std::shared_ptr<Replica> replica)
     : replica_(std::move(replica)) {
-  replica_->pause_sync(true);
+  replica_->step().pause_sync(true);
 }
 
-DistributedDataParallel::NoSync::~NoSync() { replica_->pause_sync(false); }
+DistributedDataParallel::NoSync::~NoSync() { replica_->step().pause_sync(false); }
 
 void DistributedDataParallel::join(Optimizer& optimizer, const std::function<void()>& loop) {
   join(Optimizers{std::ref(optimizer)}, loop);

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "core/agreement/compare.h"
+#include "core/comm/traits.h"
 #include "core/training/layout.h"
 #include "core/training/usage.h"
 #include "nn/autograd/graph.h"
@@ -46,11 +47,13 @@ class FullyShardedReplica final : public Replica {
   FullyShardedReplica(std::shared_ptr<Module> model, const Communicator& group,
                       const DdpOptions& options, CallSite site)
       : Replica(std::move(model), group, options, site),
-        usage_(trained_names(parameters_), options.find_unused_parameters, options.static_graph) {
+        usage_(trained_names(layout_.parameters()), options.find_unused_parameters,
+               options.static_graph),
+        reduces_at_once_(tutti::detail::traits_of(group, layout_.device()).prefers_fused_updates) {
     Units units = cut_into_units(module(), options);
     users_ = std::move(units.users);
-    lay_out(std::move(units.members));
-    for (std::size_t unit = 0; unit < flats_.size(); ++unit) scatter_weights(unit);
+    lay_out(units.members);
+    for (std::size_t unit = 0; unit < layout_.flats().size(); ++unit) scatter_weights(unit);
     for (std::size_t user = 0; user < users_.size(); ++user) {
       intercept(*users_[user].module,
                 [this, user](const Forward& body) { return run(user, body); });
@@ -60,19 +63,19 @@ class FullyShardedReplica final : public Replica {
   }
 
   Tensor gradient_buffer(std::size_t index) override {
-    const std::size_t unit = places_[index]->flat;
+    const std::size_t unit = layout_.place(index).flat;
     if (traffic_[unit].passes_left == 0) {
       fail(ErrorKind::InvalidState, "{}", parameter(index).storage->when_absent);
     }
     Tensor& buffer = parameter(index).grad;
-    if (!buffer.defined()) buffer = within_whole(flats_[unit].gradients, index);
+    if (!buffer.defined()) buffer = layout_.within_whole(layout_.flats()[unit].gradients, index);
     return buffer;
   }
 
   void gradient_ready(std::size_t /*index*/) override {}
 
   Tensor gradient_slice(std::size_t index) override {
-    return within_shard(flats_[places_[index]->flat].gradient_shard, index);
+    return layout_.within_shard(layout_.flat_of(index).gradient_shard, index);
   }
 
   Tensor read_weights(std::size_t index) override { return gather(index, weight_slice(index)); }
@@ -113,35 +116,37 @@ class FullyShardedReplica final : public Replica {
   };
 
   Tensor weight_slice(std::size_t index) const {
-    return within_shard(flats_[places_[index]->flat].weight_shard, index);
+    return layout_.within_shard(layout_.flats()[layout_.place(index).flat].weight_shard, index);
   }
 
-  void lay_out(std::vector<std::vector<std::size_t>> units) {
+  void lay_out(const std::vector<std::vector<std::size_t>>& units) {
     std::vector<std::string> lines;
-    for (std::vector<std::size_t>& members : units) {
+    for (const std::vector<std::size_t>& members : units) {
+      const std::size_t unit = layout_.flats().size();
+      layout_.flats().push_back({.is_trained = parameter(members.front()).requires_grad});
       std::size_t size = 0;
       for (const std::size_t index : members) {
         const auto offset = tutti::detail::append_tensor(size, parameter(index).numel);
-        places_[index] = {flats_.size(), static_cast<std::int64_t>(offset)};
-        lines.push_back(fmt::format("{} in unit {}", parameters_[index].name, flats_.size()));
+        layout_.put(index, {unit, static_cast<std::int64_t>(offset)});
+        lines.push_back(fmt::format("{} in unit {}", layout_.parameters()[index].name, unit));
       }
-      const bool is_trained = parameter(members.front()).requires_grad;
-      size = tutti::detail::padded_size(size, group().size());
-      flats_.push_back({std::move(members), static_cast<std::int64_t>(size), is_trained});
-      largest_unit_ = std::max(largest_unit_, flats_.back().size);
+      layout_.flats()[unit].size =
+          static_cast<std::int64_t>(tutti::detail::padded_size(size, group().size()));
+      largest_unit_ = std::max(largest_unit_, layout_.flats()[unit].size);
     }
-    traffic_.resize(flats_.size());
+    traffic_.resize(layout_.flats().size());
     tutti::detail::require_same_lines(group(), lines, "the model's units",
                                       "Every rank must pass the same is_unit.", call());
   }
 
   /// Only here does rank 0 bring a unit's deferred parameters into being; no other rank ever does.
   void scatter_weights(std::size_t unit) {
-    Flat& flat = flats_[unit];
+    Flat& flat = layout_.flats()[unit];
     const Tensor whole = workspace(group().is_main() ? flat.size : 0);
     fill_into(whole, 0);
     for (const std::size_t index : flat.members) {
-      if (group().is_main()) copy_into(within_whole(whole, index), parameters_[index].tensor);
+      if (group().is_main())
+        copy_into(layout_.within_whole(whole, index), layout_.parameters()[index].tensor);
       parameter(index).grad = {};
       Storage& storage = *parameter(index).storage;
       storage.memory = nullptr;
@@ -149,25 +154,25 @@ class FullyShardedReplica final : public Replica {
       storage.when_absent = fmt::format(
           "{} is sharded, and whole only while its module runs inside a live wrapper. Read it with "
           "whole(), or let DdpOptions::is_unit name a module that covers all its uses.",
-          parameters_[index].name);
+          layout_.parameters()[index].name);
     }
-    flat.weight_shard = empty({flat.size / group().size()}, DType::Float32, device_);
+    flat.weight_shard = empty({flat.size / group().size()}, DType::Float32, layout_.device());
     if (flat.is_trained)
-      flat.gradient_shard = zeros(flat.weight_shard.shape(), DType::Float32, device_);
+      flat.gradient_shard = zeros(flat.weight_shard.shape(), DType::Float32, layout_.device());
     group().scatter(whole, flat.weight_shard, 0, call(unit));
   }
 
   /// Units of like size ask for the same size, so that a few cached blocks serve all of them.
   Tensor workspace(std::int64_t size) const {
     const std::int64_t asked = size * 4 >= largest_unit_ ? largest_unit_ : size;
-    return flat_view(empty({asked}, DType::Float32, device_), 0, size);
+    return flat_view(empty({asked}, DType::Float32, layout_.device()), 0, size);
   }
 
   // Weights.
 
   void prefetch(std::size_t user) {
     for (const std::size_t unit : users_[user].units) {
-      Flat& flat = flats_[unit];
+      Flat& flat = layout_.flats()[unit];
       if (flat.weights.defined()) continue;
       flat.weights = workspace(flat.size);
       traffic_[unit].gather = group().all_gather_async(flat.weight_shard, flat.weights, call(unit));
@@ -179,25 +184,26 @@ class FullyShardedReplica final : public Replica {
     for (const std::size_t unit : users_[user].units) finish(traffic_[unit].gather);
     for (const std::size_t unit : users_[user].units) {
       ++traffic_[unit].holders;
-      for (const std::size_t index : flats_[unit].members) point_into(flats_[unit].weights, index);
+      for (const std::size_t index : layout_.flats()[unit].members)
+        layout_.point_into(layout_.flats()[unit].weights, index);
     }
   }
 
   void let_go(std::size_t user) {
     for (const std::size_t unit : users_[user].units) {
       if (--traffic_[unit].holders > 0) continue;
-      for (const std::size_t index : flats_[unit].members)
+      for (const std::size_t index : layout_.flats()[unit].members)
         parameter(index).storage->memory = nullptr;
-      flats_[unit].weights = {};
+      layout_.flats()[unit].weights = {};
     }
   }
 
   /// What was fetched on a wrong guess must not outlast a change of the weights.
   void drop_prefetched() {
-    for (std::size_t unit = 0; unit < flats_.size(); ++unit) {
-      if (traffic_[unit].holders > 0 || !flats_[unit].weights.defined()) continue;
+    for (std::size_t unit = 0; unit < layout_.flats().size(); ++unit) {
+      if (traffic_[unit].holders > 0 || !layout_.flats()[unit].weights.defined()) continue;
       finish(traffic_[unit].gather);
-      flats_[unit].weights = {};
+      layout_.flats()[unit].weights = {};
     }
   }
 
@@ -238,7 +244,8 @@ class FullyShardedReplica final : public Replica {
   std::uint64_t sum_versions(std::size_t user) const {
     std::uint64_t sum = 0;
     for (const std::size_t unit : users_[user].units) {
-      for (const std::size_t index : flats_[unit].members) sum += parameter(index).storage->version;
+      for (const std::size_t index : layout_.flats()[unit].members)
+        sum += parameter(index).storage->version;
     }
     return sum;
   }
@@ -256,7 +263,7 @@ class FullyShardedReplica final : public Replica {
     const std::vector<std::size_t>& units = users_[user].units;
     if (!is_grad_enabled() || units.empty() || !output.defined()) return false;
     return output.requires_grad() || std::ranges::any_of(units, [&](std::size_t unit) {
-             return std::ranges::any_of(flats_[unit].members,
+             return std::ranges::any_of(layout_.flats()[unit].members,
                                         [&](auto index) { return parameter(index).requires_grad; });
            });
   }
@@ -280,7 +287,7 @@ class FullyShardedReplica final : public Replica {
     hold(visit.user);
     entered_.push_back(visit);
     for (const std::size_t unit : users_[visit.user].units) {
-      if (flats_[unit].is_trained) open_gradients(flats_[unit]);
+      if (layout_.flats()[unit].is_trained) open_gradients(layout_.flats()[unit]);
     }
     if (!ahead_.empty()) prefetch(ahead_.front().user);
   }
@@ -290,7 +297,8 @@ class FullyShardedReplica final : public Replica {
     entered_.pop_back();
     let_go(user);
     for (const std::size_t unit : users_[user].units) {
-      if (--traffic_[unit].passes_left == 0 && flats_[unit].is_trained && overlaps()) {
+      if (--traffic_[unit].passes_left == 0 && layout_.flats()[unit].is_trained &&
+          step().pass_starts_early()) {
         start_reduction(unit);
       }
     }
@@ -303,16 +311,17 @@ class FullyShardedReplica final : public Replica {
   void open_gradients(Flat& flat) override {
     if (flat.gradients.defined()) return;
     flat.gradients = workspace(flat.size);
-    if (any_gradient(flat)) {
+    if (layout_.any_gradient(flat)) {
       // As without sharding, a pass adds to the whole mean that an earlier one has left.
-      group().all_gather(flat.gradient_shard, flat.gradients, call(&flat - flats_.data()));
+      group().all_gather(flat.gradient_shard, flat.gradients, call(&flat - layout_.flats().data()));
       return;
     }
     for (std::size_t member = 0; member < flat.members.size(); ++member) {
       const std::size_t index = flat.members[member];
-      const std::int64_t end = places_[index]->offset + parameter(index).numel;
+      const std::int64_t end = layout_.place(index).offset + parameter(index).numel;
       const bool is_last = member + 1 == flat.members.size();
-      const std::int64_t next = is_last ? flat.size : places_[flat.members[member + 1]]->offset;
+      const std::int64_t next =
+          is_last ? flat.size : layout_.place(flat.members[member + 1]).offset;
       fill_into(flat_view(flat.gradients, end, next - end), 0);
     }
   }
@@ -320,49 +329,52 @@ class FullyShardedReplica final : public Replica {
   /// One runs at a time, which bounds the memory that whole gradients take.
   void start_reduction(std::size_t unit) {
     finish_reduction();
-    Flat& flat = flats_[unit];
-    zero_missing_gradients(flat);
+    Flat& flat = layout_.flats()[unit];
+    layout_.zero_missing_gradients(flat);
     traffic_[unit].is_reduced = true;
     traffic_[unit].reduction =
         hook_ ? hook_({group(), unit, flat.gradients, call(unit)})
               : Exchange{group().reduce_scatter_async(flat.gradients, flat.gradient_shard,
-                                                      mean_op(), call(unit))};
+                                                      virtual_ranks().mean_op(), call(unit))};
     reducing_ = unit;
-    if (in_shared_memory()) finish_reduction();
+    if (reduces_at_once_) finish_reduction();
   }
 
   void finish_reduction() {
     if (!reducing_) return;
-    Flat& flat = flats_[*reducing_];
+    Flat& flat = layout_.flats()[*reducing_];
     Exchange& reduction = traffic_[*std::exchange(reducing_, std::nullopt)].reduction;
     finish(reduction.work);
     if (reduction.then) std::exchange(reduction.then, nullptr)();
-    if (hook_) copy_into(flat.gradient_shard, shard_of(flat.gradients));
-    finish_mean(flat.gradient_shard);
+    if (hook_) copy_into(flat.gradient_shard, layout_.shard_of(flat.gradients));
+    virtual_ranks().finish_mean(flat.gradient_shard);
     for (const std::size_t index : flat.members) parameter(index).grad = {};
     flat.gradients = {};
   }
 
   void exchange_gradients() override {
-    for (std::size_t unit = 0; unit < flats_.size(); ++unit) {
-      Flat& flat = flats_[unit];
-      if (traffic_[unit].is_reduced || !(flat.gradients.defined() || any_gradient(flat))) continue;
+    for (std::size_t unit = 0; unit < layout_.flats().size(); ++unit) {
+      Flat& flat = layout_.flats()[unit];
+      if (traffic_[unit].is_reduced || !(flat.gradients.defined() || layout_.any_gradient(flat)))
+        continue;
       open_gradients(flat);
       start_reduction(unit);
     }
     finish_reduction();
 
     std::vector<bool> produced;
-    for (std::size_t index = 0; index < parameters_.size(); ++index) {
+    for (std::size_t index = 0; index < layout_.parameters().size(); ++index) {
       if (is_averaged(index)) produced.push_back(parameter(index).has_grad);
     }
-    usage_.exchange(group(), produced, call(flats_.size()));
-    for (std::size_t index = 0, trained = 0; index < parameters_.size(); ++index) {
+    usage_.exchange(group(), produced, call(layout_.flats().size()));
+    for (std::size_t index = 0, trained = 0; index < layout_.parameters().size(); ++index) {
       if (is_averaged(index)) parameter(index).has_grad = usage_.used(trained++);
     }
   }
 
   tutti::detail::GradientUsage usage_;
+  /// Where nothing hides a reduction, leaving it pending would only hold its memory for longer.
+  const bool reduces_at_once_;
   std::vector<Units::User> users_;
   std::vector<Traffic> traffic_;
   std::int64_t largest_unit_ = 0;

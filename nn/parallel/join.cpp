@@ -45,7 +45,7 @@ int BucketedReplica::buffer_source() {
 
 void BucketedReplica::join(const Optimizers& optimizers, const std::function<void()>& loop) {
   if (joining_) fail(ErrorKind::InvalidState, "join cannot run inside another join");
-  check_all_held(parameters_, optimizers);
+  check_all_held(layout_.parameters(), optimizers);
   if (group().size() == 1) return loop();
   last_to_step_ = 0;
   joining_ = true;

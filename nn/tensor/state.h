@@ -25,7 +25,8 @@ namespace detail {
 using tutti::detail::fail;
 using tutti::detail::refuse;
 
-class ParameterOwner;
+class GradientSink;
+class ParameterStore;
 struct ModuleState;
 struct OptimizerState;
 
@@ -54,7 +55,7 @@ struct Node {
   /// The sum of the versions of the result and the inputs, when it was made.
   std::uint64_t versions = 0;
   /// Told of each backward pass that reaches this node, even if it reaches no parameter.
-  std::weak_ptr<ParameterOwner> owner = {};
+  std::weak_ptr<GradientSink> sink = {};
   /// Runs in such a pass before any node does.
   std::function<void()> announce = {};
 };
@@ -86,8 +87,9 @@ struct TensorState {
   int awaited = 0;
   Tensor received;
 
-  /// Set while the tensor is parameter `index` of a wrapped model.
-  ParameterOwner* owner = nullptr;
+  /// Both are set while the tensor is parameter `index` of a wrapped model.
+  GradientSink* sink = nullptr;
+  ParameterStore* store = nullptr;
   std::size_t index = 0;
 };
 

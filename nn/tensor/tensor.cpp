@@ -2,8 +2,8 @@
 #include <utility>
 
 #include "core/device/device.h"
-#include "nn/autograd/owner.h"
 #include "nn/tensor/launch.h"
+#include "nn/tensor/parameter_store.h"
 
 namespace tutti::nn {
 
@@ -103,7 +103,7 @@ const Tensor& Tensor::mul_(float factor) const {
 
 Tensor Tensor::whole() const {
   const TensorState& state = state_of(*this);
-  return state.owner != nullptr ? state.owner->read_weights(state.index) : detach();
+  return state.store != nullptr ? state.store->read_weights(state.index) : detach();
 }
 
 std::string to_string(const Tensor& tensor) {

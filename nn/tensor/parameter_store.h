@@ -7,7 +7,7 @@
 
 #include <tutti/nn/tensor.h>
 
-#include "nn/autograd/graph.h"
+#include "nn/tensor/state.h"
 
 namespace tutti::nn::detail {
 
@@ -26,26 +26,14 @@ struct ParameterUpdate {
   std::function<void(Slice part, float* weights, const float* gradients)> apply;
 };
 
-/// What autograd, optimizers and checkpoints see of a model that several ranks train together.
-/// Parameters are named by their `TensorState::index`.
-class ParameterOwner {
+/// What optimizers and checkpoints need of a model that several ranks train together: its weights
+/// and averaged gradients, however they are sharded. Parameters are named by `TensorState::index`.
+///
+/// One thread uses it at a time, as it does the model's communicator.
+class ParameterStore {
  public:
-  virtual ~ParameterOwner() = default;
+  virtual ~ParameterStore() = default;
 
-  /// Owners are made by collective calls, so this orders them alike on all ranks.
-  const std::uint64_t birth = next_sequence();
-
-  // A backward pass, in order. It ends with `abandon_backward` if a node or a hook throws.
-  virtual void begin_backward(bool is_only_owner) = 0;
-  /// Where the whole local gradient is to be written.
-  virtual Tensor gradient_buffer(std::size_t index) = 0;
-  virtual void gradient_ready(std::size_t index) = 0;
-  virtual void end_backward() = 0;
-  /// To be called in the `catch` block.
-  virtual void abandon_backward() = 0;
-
-  /// False for a parameter that was frozen when the model was wrapped.
-  virtual bool is_averaged(std::size_t index) const = 0;
   /// Whether this rank has the averaged gradient, and keeps optimizer state, only for its `slice`.
   virtual bool is_sharded(std::size_t index) const = 0;
   virtual Slice slice(std::size_t index) const = 0;
@@ -67,11 +55,15 @@ class ParameterOwner {
   virtual void update(std::span<const ParameterUpdate> updates) = 0;
 };
 
+inline bool is_sharded(const TensorState& state) {
+  return state.store != nullptr && state.store->is_sharded(state.index);
+}
+
 /// The counterpart of `Tensor::whole`: sets a tensor that may be a sharded parameter.
 inline void write_whole(const Tensor& tensor, const Tensor& value) {
   const NoGrad no_grad;
   const TensorState& state = state_of(tensor);
-  if (state.owner != nullptr) return state.owner->write_weights(state.index, value);
+  if (state.store != nullptr) return state.store->write_weights(state.index, value);
   tensor.copy_(value);
 }
 
