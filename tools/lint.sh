@@ -38,20 +38,14 @@ lint_python() {
   on_files '*.py' -- "$python_tools/bin/mypy" --cache-dir "$TUTTI_CACHE_DIR/mypy"
 }
 
-# forbid_includes REGEX PATH...
-forbid_includes() {
-  if git grep --untracked -nE "^#include $1" -- "${@:2}"; then
-    echo "lint: these includes cross the layers in docs/architecture.md" >&2
+lint_layers() {
+  tests/tools/layers_test.sh
+  on_files {core,backends,samplers,nn}/'*.'{h,cpp,cu,cuh} ':!*/include/*' -- python3 tools/layers.py
+  if git grep --untracked -nE '^#include ("|<(CLI|Eigen|fmt|nlohmann)/|<(cuda|nccl|sodium|xxhash|zlib))' \
+    -- '*/include/tutti/*'; then
+    echo "lint: public headers include only the standard library and each other" >&2
     return 1
   fi
-}
-
-lint_layers() {
-  forbid_includes '"(backends|samplers|nn)/' core
-  forbid_includes '"(samplers|nn)/' backends
-  forbid_includes '"(backends|nn)/' samplers
-  forbid_includes '"backends/' nn
-  forbid_includes '("|<(CLI|Eigen|fmt|hwy|nlohmann)/|<(cuda|nccl|sodium|zlib))' '*/include/tutti/*'
 }
 
 lint_tidy() {

@@ -7,6 +7,7 @@
 #include "core/agreement/share.h"
 #include "core/base/fail.h"
 #include "samplers/dataset/folder.h"
+#include "samplers/dataset/samples.h"
 #include "samplers/formats/array.h"
 #include "samplers/formats/numbers.h"
 #include "samplers/formats/text.h"

@@ -8,7 +8,7 @@
 #include <zlib.h>
 
 #include "core/base/fail.h"
-#include "samplers/dataset/samples.h"
+#include "samplers/formats/matrix.h"
 
 namespace tutti::detail {
 namespace {

@@ -7,9 +7,9 @@
 
 #include <tutti/data.h>
 
-#include "samplers/dataset/samples.h"
 #include "samplers/formats/input.h"
 #include "samplers/formats/labels.h"
+#include "samplers/formats/matrix.h"
 
 namespace tutti::detail {
 
