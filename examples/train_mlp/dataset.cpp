@@ -4,11 +4,11 @@
 
 #include <random>
 
-#include <fmt/core.h>
-
 #include <tutti/helpers.h>
 #include <tutti/nn/checkpoint.h>
 #include <tutti/random.h>
+
+#include "examples/train_mlp/json.h"
 
 namespace {
 
@@ -38,24 +38,6 @@ tutti::DataSplits generate_data(const Flags& flags) {
   tutti::DataSplits data = {.train = draw(10'000), .test = draw(2'000)};
   if (flags.reading.standardize) data.notes = {"--standardize has no effect on generated data."};
   return data;
-}
-
-std::string to_json(float number) { return fmt::format("{}", number); }
-
-std::string to_json(const std::string& text) {
-  std::string json = "\"";
-  for (const unsigned char letter : text) {
-    const bool is_plain = letter >= ' ' && letter != '"' && letter != '\\';
-    json += is_plain ? std::string(1, letter) : fmt::format("\\u{:04x}", letter);
-  }
-  return json + '"';
-}
-
-template <class Item>
-std::string to_json(const std::vector<Item>& items) {
-  std::string json;
-  for (const Item& item : items) json.append(json.empty() ? "" : ", ").append(to_json(item));
-  return fmt::format("[{}]", json);
 }
 
 }  // namespace

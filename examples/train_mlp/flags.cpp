@@ -148,6 +148,9 @@ Flags parse_flags(int argc, char** argv) {
   app.add_flag("--standardize", flags.reading.standardize,
                "Give each feature mean 0 and deviation 1");
   add_choice(app, "--decimal", decimal, {"auto", "point", "comma"}, "A table's decimal mark");
+  add_text(app, "--encoding", flags.reading.encoding, "NAME",
+           "A table's encoding, as iconv names it. Default: UTF-8, or else a guess")
+      ->needs(data);
   app.add_flag("--generated-data", flags.generated_data,
                "Train on generated data, as where Fashion-MNIST is missing")
       ->excludes(data);

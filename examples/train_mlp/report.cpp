@@ -13,6 +13,8 @@
 
 #include <tutti/helpers.h>
 
+#include "examples/train_mlp/json.h"
+
 namespace {
 
 std::string output_of(int process) {
@@ -122,12 +124,8 @@ void Report::end_epoch(double loss, std::optional<double> test_accuracy) {
   if (flags_.json) {
     draw("");
     if (!world_.is_main()) return;
-    put(stdout,
-        fmt::format(R"({{"epoch": {}, "loss": {:.7g}, "test_accuracy": {}, )"
-                    R"("samples_per_s": {:.1f}, "world_size": {}, "backend": "{}"}})"
-                    "\n",
-                    epoch_, loss, test_accuracy ? fmt::format("{}", *test_accuracy) : "null", rate_,
-                    world_.size(), world_.backend()));
+    const EpochRow row{epoch_, loss, test_accuracy, rate_, world_.size(), world_.backend()};
+    put(stdout, to_json(row) + '\n');
     return;
   }
   note(fmt::format(

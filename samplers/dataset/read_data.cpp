@@ -70,7 +70,7 @@ Table read_table(const std::string& path, const ReadOptions& options, const Tabl
   if (label_path.empty()) return split_array(read_array(input), options.label, notes);
   Input label_input(label_path);
   const Array labels = read_array(label_input);
-  return pair_arrays(read_array(input), labels);
+  return pair_arrays(read_array(input), labels, options.encoding, notes);
 }
 
 /// Puts the test set's columns in the training set's order.

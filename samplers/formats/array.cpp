@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "core/base/fail.h"
+#include "samplers/formats/encoding.h"
 #include "samplers/formats/text.h"
 
 namespace tutti::detail {
@@ -18,6 +19,10 @@ std::string name_shape(const Array& array) {
     text += fmt::format("{}{}", text.empty() ? "" : ", ", length);
   }
   return fmt::format("({})", text);
+}
+
+std::string place_of(const Array& array, std::size_t row, std::size_t column) {
+  return fmt::format("{}, row {}, column {}", array.path, row + 1, column + 1);
 }
 
 /// An array seen as a matrix with one row for each sample.
@@ -69,14 +74,13 @@ class Rows {
     }
   }
 
-  std::string text(std::size_t row, std::size_t offset) const {
-    const char* at = item(row, offset);
-    if (array_.kind == 'S') return decode_text({at, ::strnlen(at, array_.item_size)});
-    std::string text;
-    for (const char* end = at + array_.item_size; at < end && load<char32_t>(at) != 0; at += 4) {
-      append_utf8(text, load<char32_t>(at));
-    }
-    return text;
+  /// An element of a text array, not yet decoded. Zeros pad it.
+  std::string_view text(std::size_t row) const {
+    const char* at = item(row, 0);
+    if (array_.kind == 'S') return {at, ::strnlen(at, array_.item_size)};
+    std::size_t size = 0;
+    while (size < array_.item_size && load<char32_t>(at + size) != 0) size += sizeof(char32_t);
+    return {at, size};
   }
 
  private:
@@ -136,9 +140,8 @@ Matrix features_of(const Array& array, std::optional<std::size_t> left_out) {
     if (index < values.size()) {
       const std::size_t row = index / matrix.columns;
       const std::size_t column = file_column(index % matrix.columns);
-      fail(ErrorKind::BadData,
-           "{}, row {}, column {}: {} is not a finite float32. Correct it, or remove the row.",
-           array.path, row + 1, column + 1, rows.number(row, rows.offset(column)));
+      fail(ErrorKind::BadData, "{}: {} is not a finite float32. Correct it, or remove the row.",
+           place_of(array, row, column), rows.number(row, rows.offset(column)));
     }
   }
   return matrix;
@@ -148,16 +151,30 @@ Labels labels_in(const Array& array, std::size_t column) {
   const Rows rows(array);
   const std::size_t offset = rows.offset(column);
   std::size_t row = 0;
-  const Labels::Locate locate = [&] {
-    return fmt::format("{}, row {}, column {}", array.path, row + 1, column + 1);
-  };
+  const Labels::Locate locate = [&] { return place_of(array, row, column); };
+  Labels labels;
+  for (; row < rows.count(); ++row) labels.add(rows.number(row, offset), locate);
+  return labels;
+}
+
+/// NumPy's strings are UCS-4. Its bytes have one encoding for the file, as a table's do.
+Encoding encoding_of(const Array& array, const std::string& option) {
+  if (array.kind == 'U') return {array.big_endian ? "UCS-4BE" : "UCS-4LE", sizeof(char32_t)};
+  const Rows rows(array);
+  std::string lines;
+  for (std::size_t row = 0; row < rows.count(); ++row) lines.append(rows.text(row)).append("\n");
+  return choose_encoding(option, lines);
+}
+
+Labels text_labels(const Array& array, const std::string& encoding, Notes& notes) {
+  const Rows rows(array);
+  const Decoder decoder(encoding_of(array, encoding), array.path);
+  decoder.add_note(notes);
+  std::size_t row = 0;
+  const Labels::Locate locate = [&] { return place_of(array, row, 0); };
   Labels labels;
   for (; row < rows.count(); ++row) {
-    if (holds_text(array)) {
-      labels.add(trim(rows.text(row, offset)), locate);
-    } else {
-      labels.add(rows.number(row, offset), locate);
-    }
+    labels.add(trim(decoder.decode(std::string(rows.text(row)), row + 1)), locate);
   }
   return labels;
 }
@@ -202,15 +219,21 @@ void read_elements(Input& input, Array& array) {
   array.memory = input.read_rest(bytes);
 }
 
-Table pair_arrays(const Array& features, const Array& labels) {
+Table pair_arrays(const Array& features, const Array& labels, const std::string& encoding,
+                  Notes& notes) {
   if (features.shape.front() != labels.shape.front()) {
     fail(
         ErrorKind::BadData,
         "{} has the shape {}, but {} has {}. Both must count the samples in their first dimension.",
         features.path, name_shape(features), labels.path, name_shape(labels));
   }
-  return {.features = features_of(features, {}),
-          .labels = Rows(labels).width() == 1 ? labels_in(labels, 0) : one_hot_labels(labels)};
+  Table table{features_of(features, {})};
+  if (Rows(labels).width() != 1) {
+    table.labels = one_hot_labels(labels);
+  } else {
+    table.labels = holds_text(labels) ? text_labels(labels, encoding, notes) : labels_in(labels, 0);
+  }
+  return table;
 }
 
 Table split_array(const Array& matrix, const std::string& label, Notes& notes) {

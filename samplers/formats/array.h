@@ -29,7 +29,8 @@ Array read_npy(Input& input);
 void read_elements(Input& input, Array& array);
 
 /// The first dimension counts samples; the others are flattened in row-major order.
-Table pair_arrays(const Array& features, const Array& labels);
+Table pair_arrays(const Array& features, const Array& labels, const std::string& encoding,
+                  Notes& notes);
 /// A matrix whose column `label` holds the labels.
 Table split_array(const Array& matrix, const std::string& label, Notes& notes);
 

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "core/base/fail.h"
+#include "samplers/formats/encoding.h"
 #include "samplers/formats/layout.h"
 #include "samplers/formats/numbers.h"
 #include "samplers/formats/table.h"
@@ -11,24 +12,24 @@
 namespace tutti::detail {
 namespace {
 
-std::string read_text(Input& input) {
-  std::string text = decode_text(input.read_all());
+std::string table_text(std::string text, const std::string& path) {
   // Old programs end a file with Ctrl-Z, or pad it with zeros.
   text.erase(text.find_last_not_of(std::string_view("\x1A\0", 2)) + 1);
   if (const std::size_t zero = text.find('\0'); zero != text.npos) {
     fail(ErrorKind::BadData,
          "{} is neither text (line {} holds a zero byte), nor an IDX or .npy file. Save it as CSV "
          "or .npy.",
-         input.path(), count_line_ends(text.substr(0, zero)) + 1);
+         path, count_line_ends(text.substr(0, zero)) + 1);
   }
   return text;
 }
 
 class DelimitedReader {
  public:
-  DelimitedReader(Input& input, const ReadOptions& options, const std::string& label_hint)
-      : path_(input.path()),
-        text_(read_text(input)),
+  DelimitedReader(std::string path, std::string text, const ReadOptions& options,
+                  const std::string& label_hint)
+      : path_(std::move(path)),
+        text_(table_text(std::move(text), path_)),
         layout_(find_layout(text_, label_hint.empty() ? options.label : label_hint)) {
     if (layout_.last - layout_.first < 2) {
       fail(ErrorKind::BadData,
@@ -276,7 +277,20 @@ class DelimitedReader {
 
 Table read_delimited(Input& input, const ReadOptions& options, const std::string& label_hint,
                      Notes& notes) {
-  return DelimitedReader(input, options, label_hint).read(notes);
+  std::string text = input.read_all();
+  const Decoder decoder(choose_encoding(options.encoding, text), input.path());
+  text = decoder.decode(std::move(text));
+  Notes guesses;
+  decoder.add_note(guesses);
+  try {
+    Table table = DelimitedReader(input.path(), std::move(text), options, label_hint).read(notes);
+    notes.insert(notes.end(), guesses.begin(), guesses.end());
+    return table;
+  } catch (const Error& error) {
+    // A column's name is not found if the guess has garbled it.
+    if (guesses.empty() || error.kind() != ErrorKind::InvalidArgument) throw;
+    refuse("{}\n{}", cause_of(error), guesses.front());
+  }
 }
 
 }  // namespace tutti::detail

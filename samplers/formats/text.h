@@ -1,4 +1,4 @@
-// Text as people's programs save it.
+// Trimming, comparing and quoting UTF-8 text.
 #pragma once
 
 #include <initializer_list>
@@ -8,10 +8,8 @@
 
 namespace tutti::detail {
 
-/// UTF-8 without a byte-order mark, from UTF-8, UTF-16, UTF-32 or, failing those, Windows-1252.
-std::string decode_text(std::string bytes);
-/// A code point that does not exist becomes U+FFFD.
-void append_utf8(std::string& text, char32_t code);
+/// The byte-order mark.
+inline constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
 
 /// Without blanks at its ends, no-break and zero-width ones included.
 std::string_view trim(std::string_view text);

@@ -49,6 +49,25 @@ TEST(Npy, ReadsEveryTypeAndOrder) {
   for (int index = 0; index < 24; ++index) EXPECT_EQ(flags.features[index], index % 3 == 0);
 }
 
+TEST(Npy, LabelsOfTextAreDecodedAsTablesAre) {
+  const Scratch scratch;
+  const auto read = [&](const std::string& type, const std::string& data,
+                        const std::string& encoding = "") {
+    const std::string header = "{'descr': '" + type + "', 'fortran_order': False, 'shape': (4,)}";
+    return read_data(array("f4.npy"),
+                     {.label = scratch.write("y.npy", npy(header, data)), .encoding = encoding});
+  };
+  const std::string bytes = "a\0\xE9t\xE9ta\0"s;
+  const DataSplits guessed = read("|S2", bytes);
+  EXPECT_EQ(guessed.train.classes(), (Classes{"a", "\u00E9t"}));
+  EXPECT_NE(guessed.notes.at(0).find("Windows-1252, since line 2"), std::string::npos);
+  EXPECT_EQ(read("|S2", bytes, "ISO-8859-7").train.classes(), (Classes{"a", "\u03B9t"}));
+  expect_error(ErrorKind::BadData, {"y.npy, line 2: this is not UTF-8"},
+               [&] { read("|S2", bytes, "UTF-8"); });
+  EXPECT_EQ(read(">U1", "\0\0\0a\0\1\xF3\x50\0\0\xD8\0\0\0\0a"s, "Latin1").train.classes(),
+            (Classes{"a", "\uFFFD", "\U0001F350"}));
+}
+
 TEST(Npy, ReadsEveryFormOfLabels) {
   for (const std::string name : {"numbers_column", "one_hot", "names", "names_bytes"}) {
     const LabelledData data = read_data(array("f4.npy"), {.label = array(name + ".npy")}).train;

@@ -1,4 +1,4 @@
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include "tests/samplers/contents.h"
 #include "tests/support/errors.h"
@@ -73,6 +73,59 @@ TEST_F(Tables, AnyEncodingAndLineEnd) {
   }
   expect_clean(clean.substr(0, clean.size() - 1));
   expect_clean(clean + "\x1A");
+}
+
+TEST_F(Tables, AGuessedEncodingIsNoted) {
+  const auto notes_of = [&](const std::string& text, const ReadOptions& options = {}) {
+    return testing::PrintToString(read(text, options).notes);
+  };
+  using testing::HasSubstr;
+  EXPECT_THAT(notes_of(latin_1(clean)), HasSubstr("Windows-1252, since line 3 is not UTF-8"));
+  EXPECT_THAT(notes_of("\xFE\xFF" + widen(clean, 1, 0)), HasSubstr("UTF-16BE, since it begins"));
+  EXPECT_THAT(notes_of(widen(clean, 0, 1)), HasSubstr("UTF-16LE, since every other byte"));
+  EXPECT_THAT(notes_of(clean), testing::Not(HasSubstr("read as")));
+  EXPECT_THAT(notes_of(latin_1(clean), {.encoding = "Latin1"}), testing::Not(HasSubstr("read as")));
+  expect_error(ErrorKind::InvalidArgument, {"has no column", "read as Windows-1252", "encoding"},
+               [&] { read("size,\x97\x9C\n1,a\n2,b\n", {.label = "\u68A8"}); });
+}
+
+TEST_F(Tables, AGuessedEncodingRefusesNoBytes) {
+  const auto classes_of = [&](const std::string& text) { return read(text).train.classes(); };
+  EXPECT_EQ(classes_of("1,a\x81\n2,a\x9D\n3,\x80\n"), (Classes{"a\u0081", "a\u009D", "\u20AC"}));
+  // Beyond U+10FFFF, a surrogate, and a character that the file's end cuts short.
+  EXPECT_EQ(classes_of("1,a\n2,\xF4\x91\xA9\xA9\n").back(), "\u00F4\u2018\u00A9\u00A9");
+  EXPECT_EQ(classes_of("1,a\n2,\xED\xA9\xA9\n").back(), "\u00ED\u00A9\u00A9");
+  EXPECT_EQ(classes_of("1,a\n2,\xC3").back(), "\u00C3");
+  expect_clean("\xEF\xBB\xBF" + latin_1(kRows));
+
+  const std::string start = "\xFF\xFE" + widen("1,a\n2,b", 0, 1);
+  EXPECT_EQ(classes_of(start + "\x3C\xD8\x50\xDF").back(), "b\U0001F350");
+  EXPECT_EQ(classes_of(start + "\x3C\xD8" + widen("c\n", 0, 1)).back(),
+            "b\uFFFD" + std::string("c"));
+  EXPECT_EQ(classes_of(start + "\x3C\xD8").back(), "b\uFFFD");
+  EXPECT_EQ(classes_of(start + "\n").back(), "b");
+}
+
+TEST_F(Tables, AStatedEncodingIsTakenAtItsWord) {
+  expect_clean("\xEF\xBB\xBF" + clean, {.encoding = "utf-8"});
+  expect_clean(replace(clean, "\u00E9", "\x8E"), {.encoding = "Macintosh"});
+  expect_clean("\xFF\xFE" + widen(clean, 0, 1), {.encoding = "UTF-16LE"});
+  expect_clean(widen(clean, 3, 0), {.encoding = "UTF-32BE"});
+  const auto last_class = [&](const std::string& text, const std::string& encoding) {
+    return read(text, {.encoding = encoding}).train.classes().back();
+  };
+  std::string longer_than_a_piece;
+  while (longer_than_a_piece.size() < 300'000) longer_than_a_piece += "1,a\n2,\x97\x9C\n";
+  EXPECT_EQ(read(longer_than_a_piece, {.encoding = "Shift_JIS"}).train.classes(),
+            (Classes{"a", "\u68A8"}));
+  // Its decoder holds each letter back, in case an accent follows.
+  EXPECT_EQ(last_class("1,a\n2,pho", "Windows-1258"), "pho");
+
+  expect_refused(latin_1(clean), "line 3: this is not UTF-8", {.encoding = "UTF-8"});
+  expect_refused(widen(clean, 0, 1) + "x", "line 5: this is not UTF-16LE",
+                 {.encoding = "UTF-16LE"});
+  expect_error(ErrorKind::InvalidArgument, {"no encoding \"morse\"", "iconv -l"},
+               [&] { read(clean, {.encoding = "morse"}); });
 }
 
 TEST_F(Tables, AnySeparatorAndDecimalMark) {

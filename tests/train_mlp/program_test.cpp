@@ -46,6 +46,16 @@ TEST_F(TrainMlp, JsonHasOneObjectPerEpochAndNothingElse) {
   EXPECT_GT(std::stod(rate), 0);
 }
 
+TEST_F(TrainMlp, OutputListsItsClassesAndStatisticsAsJson) {
+  scratch.write("odd.csv", "0.1,1,\"a,\n\"\"b\\\"\n0.1,5,\xE9\n");
+  train(1, "--data @odd.csv --encoding ISO-8859-7 --standardize --output @out");
+  const Metadata facts = SafetensorsFile(words("@out").front()).metadata();
+  EXPECT_EQ(facts.at("classes"), R"(["a,\n\"b\\", ")"
+                                 "\u03B9\"]");
+  EXPECT_EQ(facts.at("mean"), "[0.1, 3.0]");
+  EXPECT_EQ(facts.at("deviation"), "[1.0, 2.0]");
+}
+
 TEST_F(TrainMlp, ManyRanksMatchOneAtTheSameGlobalBatch) {
   const std::string flags = "--optimizer sgd --lr 0.1 --momentum 0.9 ";
   train(1, flags + "--batch-size 10 --output @one");

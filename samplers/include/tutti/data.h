@@ -60,6 +60,9 @@ struct ReadOptions {
   DecimalMark decimal = DecimalMark::Auto;
   /// A table's columns that are no features, such as names and remarks, given like `label`.
   std::vector<std::string> ignore = {};
+  /// Of a table, or of labels that an array holds as bytes: a name from `iconv -l`, such as
+  /// "Shift_JIS". Without it, text that is not UTF-8 is read by a guess, which the notes state.
+  std::string encoding = {};
 };
 
 struct DataSplits {
