@@ -10,8 +10,25 @@ constexpr std::size_t kSmallestChunk = 16 << 10;
 
 }  // namespace
 
-/// A part takes three steps: ranks post it, its owner combines it, and they fetch the result. The
-/// owner writes that over what it has read, so each cache line crosses once in each direction.
+/// A pipeline of three stages. Each rank owns one slice of the data, which moves in parts, and each
+/// slot has a *place* for one part of every owner. Part i of an owner's slice goes through:
+///
+///   round i      post     each peer copies its input into the owner's place in its own slot
+///   round i + 1  combine  the owner reduces those places and its own input, and writes the result
+///                         back over each of them
+///   round i + 2  fetch    each peer copies the result out of its slot, and refills the place at
+///                         once with part i + 2
+///
+/// A round does all three, for three different parts, and ends with a step of the `DoubleBuffer`.
+///
+/// So a place changes hands at every step: it belongs to the slot's rank while that slot is `next`,
+/// and to the owner while it is `posted`. The owner's write is ordered before the fetch because the
+/// owner posts after it, and the peer waits for that post. Nobody else ever touches the place.
+///
+/// Because the result goes back in the very place that brought the input, each of its cache lines
+/// crosses between cores once each way.
+///
+/// The caller's output may be its input, since each part is read before its result is written.
 Task ShmTransport::reduce_in_chunks(const Call& call) {
   const int rank = rank_map().rank;
   const int size = rank_map().size();
@@ -27,6 +44,7 @@ Task ShmTransport::reduce_in_chunks(const Call& call) {
   std::byte* output = call.output_bytes().data();
 
   for (std::size_t index = 0; index < parts + 2; ++index) {
+    // Fetch and post. Past the last part, the extents are empty.
     for (int peer = 0; peer < size; ++peer) {
       if (peer == rank) continue;
       std::byte* place = place_in(slots_.next(), peer);
@@ -36,8 +54,9 @@ Task ShmTransport::reduce_in_chunks(const Call& call) {
       copy_bytes(output + done.offset, place, done.size);
       copy_bytes(place, input + next.offset, next.size);
     }
+    // The last round only reads this rank's own slot, which needs no further step.
     if (index > parts) break;
-    if (index > 0) {
+    if (index > 0) {  // Combine.
       const Extent mine = part_of(rank, index - 1);
       targets_.clear();
       if (std::byte* own = result_of(call, rank, mine)) targets_.push_back(own);
@@ -48,12 +67,15 @@ Task ShmTransport::reduce_in_chunks(const Call& call) {
       }
       reduce(call.reduction(), sources_, targets_, mine.size / size_of(call.dtype));
     }
+    // A reduce-scatter has nothing to fetch, and so needs no last step: it has only read the peers'
+    // slots, which stay as they are until this rank posts again.
     if (index == parts && call.kind == CollectiveKind::ReduceScatter) break;
     co_await step();
   }
 }
 
-/// Broadcast and all-gather: a rank posts its block once, however many read it.
+/// Broadcast and all-gather, one chunk in each step: a rank posts its block once, however many read
+/// it, and copies it to its own output while it waits for the others.
 Task ShmTransport::share_in_chunks(const Call& call) {
   const int rank = rank_map().rank;
   const int size = rank_map().size();

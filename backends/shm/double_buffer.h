@@ -11,10 +11,18 @@
 
 namespace tutti::detail {
 
-/// Ranks move in lockstep: each fills its slot, posts it, and reads all slots once all are posted.
+/// Two slots of shared memory for each rank, through which the ranks of a host move in lockstep. In
+/// each *step* a rank fills `next()`, calls `post()`, waits until `have_all_posted()`, and may then
+/// use every rank's `posted(rank)`, until it posts again.
 ///
-/// Steps alternate between two slots. That is enough, since a rank posts a step only after it has
-/// read the one before: when all have posted, the other slots are free.
+/// Invariant: no rank is more than one step ahead of another, since it posts step s + 1 only after
+/// it has seen all post step s.
+///
+/// Steps alternate between the two slots, so step s + 1 overwrites step s - 1. That is safe: a rank
+/// that fills it has seen all peers post step s, and each of them was done with step s - 1 by then.
+///
+/// A slot's `step` is the only synchronisation. Storing it publishes all that its rank has written
+/// before, in any slot. It is sequentially consistent, because the `Doorbell` needs that.
 class DoubleBuffer {
  public:
   /// A tiny message shares a cache line with its flag, and so costs one transfer between cores.

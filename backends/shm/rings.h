@@ -12,7 +12,9 @@
 
 namespace tutti::detail {
 
-/// Byte streams through a ring buffer for each sender, receiver and lane.
+/// Byte streams through a ring buffer for each sender, receiver and lane. Only the sender writes a
+/// ring's `written` and only the receiver its `read`, each after its copy, so there is no lock.
+/// Each side looks at the other's counter only when it has used up what it last saw there.
 class Rings : public Backend {
  public:
   /// How much of each rank's part of the segment they take, from its start.

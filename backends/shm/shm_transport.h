@@ -14,8 +14,9 @@
 
 namespace tutti::detail {
 
-/// Collectives among the ranks of one host, by three paths: tiny messages ride in their headers,
-/// ordinary buffers stream through cache-sized slots, and `allocate`d ones are used where they lie.
+/// Collectives among the ranks of one host, by three paths: tiny messages ride with their call
+/// headers, ordinary buffers stream through cache-sized slots, and `allocate`d ones are used where
+/// they lie.
 class ShmTransport : public Transport {
  public:
   /// Collective over the whole group; the result serves the group's ranks on this host.

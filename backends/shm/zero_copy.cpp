@@ -1,4 +1,14 @@
 // The path of `allocate`d buffers: ranks read and write each other's memory directly.
+//
+// 1. Each rank's call header says where its buffer lies. Once that is posted, the buffer is
+//    *exposed*.
+// 2. A rank that has all headers knows that all inputs are complete. It reduces its own slice of
+//    all buffers, or copies the blocks that it wants. Slices are disjoint, so no two ranks write
+//    to the same byte.
+// 3. One more step tells each rank that its peers are done with its buffer, and the call returns.
+//
+// If the job fails in between, a peer may still be writing. `abort` then swaps the exposed pages
+// for private ones.
 #include <algorithm>
 #include <cstring>
 

@@ -28,7 +28,7 @@ enum class Driving {
 };
 
 struct TransportTuning {
-  /// Collectives with no more input than this, on all ranks together, ride in their headers.
+  /// Collectives with no more input than this, on all ranks together, ride with their headers.
   std::size_t small_bytes = std::size_t{256} << 10;
   std::size_t chunk_bytes = std::size_t{1} << 20;
   Driving driving = Driving::ByThread;
@@ -44,8 +44,9 @@ struct TransportTuning {
 ///
 /// Only the group's driver uses it, apart from `allocate`.
 ///
-/// Every collective opens with the same exchange, in which each rank gets a header from each other
-/// rank. Ranks that disagree therefore never wait for each other in vain, and all of them find out.
+/// Every collective opens with the same exchange, in which each rank gets a call header from each
+/// other rank. Ranks that disagree therefore never wait for each other in vain, and all of them
+/// find out.
 class TUTTI_INTERNAL Transport {
  public:
   /// A group of one rank needs no `backend`.
@@ -73,7 +74,7 @@ class TUTTI_INTERNAL Transport {
   /// Gives this rank's header to all, and fills `headers_`, which stay valid until the next
   /// exchange or transfer. By default it takes log2(size) steps.
   virtual Task exchange(CallHeader header, std::span<const std::byte> payload);
-  /// The payload of a call that is too large to ride in its header.
+  /// The payload of a call that is too large to ride with its header.
   virtual std::span<const std::byte> announce(const Call& call);
   /// Moves the data of a call on which all ranks agree.
   virtual Task transfer(const Call& call);
