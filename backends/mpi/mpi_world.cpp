@@ -13,6 +13,8 @@
 namespace tutti::detail {
 namespace {
 
+constexpr std::chrono::microseconds kPollInterval(200);
+
 MPI_Comm duplicate(MPI_Comm communicator) {
   MPI_Comm copy = MPI_COMM_NULL;
   check_mpi(MPI_Comm_dup(communicator, &copy), "MPI_Comm_dup");
@@ -65,7 +67,7 @@ class World : public MpiWorld {
     for (Stopwatch waited; waited.elapsed() < timeout;) {
       check_mpi(MPI_Test(&request, &is_done, MPI_STATUS_IGNORE), "MPI_Test");
       if (is_done != 0) return;
-      std::this_thread::sleep_for(std::chrono::microseconds(200));
+      std::this_thread::sleep_for(kPollInterval);
     }
     fail(ErrorKind::Startup,
          "not all ranks joined within {:g} s, and MPI cannot say which. See their output, or raise "
@@ -92,6 +94,30 @@ class World : public MpiWorld {
   int length_ = 0;
   std::vector<int> lengths_;
 };
+
+/// Holds each rank at the start of `MPI_Finalize` until all are there.
+///
+/// A rank whose job has failed ends without finalising. If another has gone on to wait inside
+/// `MPI_Finalize`, Open MPI 4's mpirun may crash or hang as it cleans up. It copes with one that
+/// waits here.
+void put_barrier_before_finalize() {
+  const auto barrier = [](MPI_Comm, int, void* attribute, void*) -> int {
+    const std::unique_ptr<MpiHandle> all(static_cast<MpiHandle*>(attribute));
+    MPI_Request request = MPI_REQUEST_NULL;
+    int code = MPI_Ibarrier(all->get(), &request);
+    for (int is_done = 0; code == MPI_SUCCESS && is_done == 0;) {
+      std::this_thread::sleep_for(kPollInterval);
+      code = MPI_Test(&request, &is_done, MPI_STATUS_IGNORE);
+    }
+    return code;
+  };
+  // Finalising begins by deleting the attributes of MPI_COMM_SELF, whoever calls it.
+  int key = MPI_KEYVAL_INVALID;
+  check_mpi(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, barrier, &key, nullptr),
+            "MPI_Comm_create_keyval");
+  check_mpi(MPI_Comm_set_attr(MPI_COMM_SELF, key, new MpiHandle(duplicate(MPI_COMM_WORLD))),
+            "MPI_Comm_set_attr");
+}
 
 void initialise_mpi() {
   int has_started = 0;
@@ -121,7 +147,10 @@ std::string mpi_launcher() {
 
 std::shared_ptr<MpiWorld> open_mpi_world() {
   static std::once_flag once;
-  std::call_once(once, initialise_mpi);
+  std::call_once(once, [] {
+    initialise_mpi();
+    if (is_mpi_running()) put_barrier_before_finalize();
+  });
   require_running_mpi();
   return std::make_shared<World>(MPI_COMM_WORLD);
 }

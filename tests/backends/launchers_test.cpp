@@ -11,6 +11,7 @@
 #include "tests/support/errors.h"
 #include "tests/support/paths.h"
 #include "tests/support/process.h"
+#include "tests/support/scratch.h"
 
 namespace tutti::test {
 namespace {
@@ -213,13 +214,37 @@ TEST(MpiFaults, EndTheJobWithTheirCause) {
       {"return", "rank 1 left"},
       {"stop", "rank 1 has been silent"},
       {"late", "rank 1 did not arrive"},
-      {"kill", ""},  // The launcher may end the others before they can speak.
   };
   for (const auto& [fault, message] : messages) {
     const Finished finished = under_mpirun("3", {probe(), fault}, variables);
     EXPECT_NE(finished.status, 0) << fault;
     EXPECT_THAT(finished.err, HasSubstr(message));
   }
+}
+
+TEST(MpiFaults, AKilledRankIsNamed) {
+  // The launcher would end the others before they can speak, so a shell hides each rank's end from
+  // it until all three have ended.
+  const Scratch scratch;
+  const std::string script = R"sh("$0" kill; status=$?; echo >>"$1"
+      while [ "$(wc -l <"$1")" -lt 3 ]; do sleep 0.05; done; exit $status)sh";
+  const Finished finished = under_mpirun(
+      "3", {"sh", "-c", script, probe(), scratch.write("ended", "")}, {{"TUTTI_BACKEND", "mpi"}});
+  EXPECT_NE(finished.status, 0);
+  EXPECT_THAT(lines_of(finished.err), testing::Contains(HasSubstr("rank 1 died")).Times(2));
+}
+
+// Open MPI 4's mpirun may crash or hang if a job fails while one of its ranks is finalising.
+TEST(MpiFaults, NoRankFinalisesUnlessAllDo) {
+  const std::string program = program_path("tests/backends/mpi_finalizing");
+  const Finished together = under_mpirun("3", {program});
+  EXPECT_EQ(together.status, 0) << together.err;
+  EXPECT_THAT(lines_of(together.err), testing::Contains("MPI_Finalize goes on").Times(3));
+
+  const Finished early = under_mpirun("3", {program, "early"});
+  EXPECT_NE(early.status, 0);
+  EXPECT_THAT(early.err, HasSubstr("rank 1 left"));
+  EXPECT_THAT(early.err, testing::Not(HasSubstr("MPI_Finalize goes on")));
 }
 #endif
 
