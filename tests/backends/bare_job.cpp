@@ -105,7 +105,8 @@ FreePort::FreePort() : socket_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
 
 FreePort::~FreePort() { close(socket_); }
 
-BareJob::BareJob(int size, InitOptions options) : options_(std::move(options)) {
+BareJob::BareJob(int size, InitOptions options, Placement placement)
+    : options_(std::move(options)), placement_(std::move(placement)) {
   options_.size = size;
   options_.master_port = port();
   if (options_.master_address.empty()) options_.master_address = "127.0.0.1";
@@ -121,9 +122,13 @@ InitOptions BareJob::options_of(int rank) const {
 Fork& BareJob::start(int rank, const Body& body, const std::function<void(InitOptions&)>& prepare) {
   return forks_.emplace_back([&] {
     InitOptions options = options_of(rank);
+    if (placement_.enter) placement_.enter(rank);
     if (prepare) prepare(options);
     Communicator world = init(options);
     EXPECT_EQ(world.size(), options_.size);
+    if (placement_.enter) {
+      EXPECT_EQ(world.backend(), placement_.backend);
+    }
     body(world);
   });
 }

@@ -78,11 +78,19 @@ class FreePort {
   int number_;
 };
 
+/// For a job on several hosts.
+struct Placement {
+  /// Moves the new process of a rank to its host.
+  std::function<void(int rank)> enter;
+  /// The backend that must result.
+  std::string backend;
+};
+
 class BareJob {
  public:
   using Body = std::function<void(Communicator&)>;
 
-  explicit BareJob(int size, InitOptions options = {});
+  explicit BareJob(int size, InitOptions options = {}, Placement placement = {});
 
   InitOptions options_of(int rank) const;
   /// `prepare` runs in the new process, before `init`.
@@ -96,6 +104,7 @@ class BareJob {
 
  private:
   InitOptions options_;
+  Placement placement_;
   FreePort port_;
   std::deque<Fork> forks_;
 };

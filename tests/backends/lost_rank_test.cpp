@@ -9,7 +9,7 @@
 
 #include <gtest/gtest.h>
 
-#include "tests/backends/bare_job.h"
+#include "tests/backends/each_path.h"
 #include "tests/support/errors.h"
 #include "tests/support/process.h"
 
@@ -18,12 +18,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
-class LostRank : public testing::TestWithParam<const char*> {
+class LostRank : public OnEachPath {
  protected:
   /// Rank 1 of 3 meets its `fate` while the others are in `call`. They must name it within 1 s.
   void expect_named(const BareJob::Body& fate, const BareJob::Body& call, std::string_view word,
                     ErrorKind kind = ErrorKind::RankLost) {
-    BareJob job(3, {.backend = GetParam()});
+    BareJob job = make_job(3);
     job.start_all([&](Communicator& world) {
       world.barrier();
       if (world.rank() != 1) return call(world);
@@ -44,8 +44,7 @@ class LostRank : public testing::TestWithParam<const char*> {
   Shared<Clock::time_point> fault_time;
 };
 
-INSTANTIATE_TEST_SUITE_P(, LostRank, testing::Values("shm", "tcp"),
-                         [](const auto& test) { return test.param; });
+INSTANTIATE_TEST_SUITE_P(, LostRank, kPaths, [](const auto& test) { return test.param; });
 
 void die(Communicator& /*world*/) { raise(SIGKILL); }
 
@@ -112,7 +111,7 @@ TEST_P(LostRank, ReturnsEarly) {
 
 TEST_P(LostRank, KilledInTheMiddleOfATransfer) {
   for (const bool is_allocated : {false, true}) {
-    BareJob job(3, {.backend = GetParam()});
+    BareJob job = make_job(3);
     const Shared<int> rounds;
     job.start_all([&](Communicator& world) {
       std::vector<float> ordinary(1 << 21);
@@ -137,7 +136,7 @@ TEST_P(LostRank, KilledWhileItsForkedChildLivesOn) {
 }
 
 TEST_P(LostRank, IsNoLossOnceItHasDoneItsPart) {
-  BareJob job(3, {.backend = GetParam()});
+  BareJob job = make_job(3);
   const Shared<bool> has_left;
   job.start_all([&](Communicator& world) {
     Communicator others = world.split(world.rank() == 1);
@@ -155,7 +154,7 @@ TEST_P(LostRank, IsNoLossOnceItHasDoneItsPart) {
 }
 
 TEST_P(LostRank, Stopped) {
-  BareJob job(3, {.backend = GetParam(), .heartbeat_timeout = 1s});
+  BareJob job = make_job(3, {.heartbeat_timeout = 1s});
   job.start_all([&](Communicator& world) {
     world.barrier();
     if (world.rank() == 1) {
@@ -205,7 +204,7 @@ TEST(FrozenPeer, CannotWriteAfterTheCallHasThrown) {
 }
 
 TEST_P(LostRank, AWholeJobMayBeSuspended) {
-  BareJob job(3, {.backend = GetParam(), .heartbeat_timeout = 1s});
+  BareJob job = make_job(3, {.heartbeat_timeout = 1s});
   const Shared<int> stage;
   job.start_all([&](Communicator& world) {
     ++*stage;
@@ -229,7 +228,7 @@ Seconds processor_time() {
 }
 
 TEST_P(LostRank, LateGetsAWarningThenAnErrorAndCostsLittle) {
-  BareJob job(4, {.backend = GetParam(), .heartbeat_timeout = 1s});
+  BareJob job = make_job(4, {.heartbeat_timeout = 1s});
   job.start_all([](Communicator& world) {
     world.barrier();
     if (world.rank() == 2) pause();
@@ -247,7 +246,7 @@ TEST_P(LostRank, LateGetsAWarningThenAnErrorAndCostsLittle) {
 }
 
 TEST_P(LostRank, ADeadlockBetweenGroupsShowsWhereEachRankWaits) {
-  BareJob job(2, {.backend = GetParam()});
+  BareJob job = make_job(2);
   job.start_all([](Communicator& world) {
     const Communicator twin = world.split(0);
     std::vector<int> data(1);

@@ -3,20 +3,20 @@
 
 #include <gtest/gtest.h>
 
-#include "tests/backends/bare_job.h"
+#include "tests/backends/each_path.h"
 #include "tests/support/errors.h"
 
 namespace tutti::test {
 namespace {
 
-class Mismatch : public testing::TestWithParam<const char*> {
+class Mismatch : public OnEachPath {
  protected:
   /// Rank 1 of 3 makes the odd call. Small and large calls travel by different paths.
   void expect_mismatch(const std::function<void(Communicator&, std::vector<float>&)>& usual,
                        const std::function<void(Communicator&, std::vector<float>&)>& odd,
                        std::initializer_list<std::string_view> words) {
     for (const std::size_t count : {6, 600'000}) {
-      BareJob job(3, {.backend = GetParam()});
+      BareJob job = make_job(3);
       job.start_all([&](Communicator& world) {
         std::vector<float> data(count);
         (world.rank() == 1 ? odd : usual)(world, data);
@@ -26,13 +26,12 @@ class Mismatch : public testing::TestWithParam<const char*> {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(, Mismatch, testing::Values("shm", "tcp"),
-                         [](const auto& test) { return test.param; });
+INSTANTIATE_TEST_SUITE_P(, Mismatch, kPaths, [](const auto& test) { return test.param; });
 
 void sum(Communicator& world, std::vector<float>& data) { world.all_reduce(data); }
 
 TEST_P(Mismatch, ShowsBothCallsWithTheirSites) {
-  BareJob job(4, {.backend = GetParam()});
+  BareJob job = make_job(4);
   const int line = __LINE__;
   job.start_all([](Communicator& world) {
     std::vector<float> data(1024);
@@ -96,7 +95,7 @@ TEST_P(Mismatch, InUnevenCounts) {
   };
   expect_mismatch(gather({1, 2, 3}), gather({3, 2, 1}), {"float32[1, 2, 3]", "float32[3, 2, 1]"});
 
-  BareJob job(3, {.backend = GetParam()});
+  BareJob job = make_job(3);
   job.start_all([](Communicator& world) {
     const std::vector<std::size_t> sent = {1, 1, 1};
     const std::vector<std::size_t> expected = {1, world.rank() == 2 ? 2U : 1U, 1};
@@ -111,7 +110,7 @@ TEST_P(Mismatch, InUnevenCounts) {
 }
 
 TEST_P(Mismatch, BetweenASendAndItsReceive) {
-  BareJob job(3, {.backend = GetParam()});
+  BareJob job = make_job(3);
   job.start_all([](Communicator& world) {
     std::vector<int> data(4 + world.rank());
     if (world.rank() == 0) world.send(data, 2);
@@ -129,7 +128,7 @@ TEST_P(Mismatch, BetweenAReceiveAndACallThatWaitsForIt) {
   expect_mismatch(sum, [](auto& world, auto& data) { world.receive(data, 2); },
                   {"wait for each other", "all_reduce(", "receive("});
 
-  BareJob job(2, {.backend = GetParam()});
+  BareJob job = make_job(2);
   job.start_all([](Communicator& world) {
     std::vector<int> data(1);
     world.receive_async(data, 1 - world.rank()).wait();
@@ -139,7 +138,7 @@ TEST_P(Mismatch, BetweenAReceiveAndACallThatWaitsForIt) {
 }
 
 TEST_P(Mismatch, IsNotSuspectedOfASenderThatCanGoOn) {
-  BareJob job(3, {.backend = GetParam()});
+  BareJob job = make_job(3);
   job.start_all([](Communicator& world) {
     const auto a_while = std::chrono::milliseconds(600);
     std::vector<int> data = {world.rank()};
@@ -164,7 +163,7 @@ TEST_P(Mismatch, IsNotSuspectedOfASenderThatCanGoOn) {
 }
 
 TEST_P(Mismatch, AMessageThatIsNeverReceived) {
-  BareJob job(3, {.backend = GetParam()});
+  BareJob job = make_job(3);
   job.start_all([](Communicator& world) {
     const int message = 0;
     if (world.rank() == 0) world.send({&message, 1}, 2);
@@ -175,7 +174,7 @@ TEST_P(Mismatch, AMessageThatIsNeverReceived) {
 }
 
 TEST_P(Mismatch, InASubGroupFailsTheJobAndLaterCalls) {
-  BareJob job(4, {.backend = GetParam()});
+  BareJob job = make_job(4);
   job.start_all([](Communicator& world) {
     expect_error(ErrorKind::Mismatch, {"of a sub-group"}, [&] {
       const Communicator pair = world.split(world.rank() / 2);

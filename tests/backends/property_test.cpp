@@ -1,13 +1,15 @@
-// Random sequences of collectives against the serial model. RC_PARAMS="seed=N max_success=M" varies
-// the search; a failure is shrunk and printed with the means to repeat it.
+// Random sequences of collectives against the serial model. A failure is shrunk, and printed with
+// its seed. RC_PARAMS="seed=N max_success=M" repeats or widens the search.
 #include <cstdlib>
 #include <deque>
 #include <random>
 #include <thread>
 
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 
+#include "tests/backends/bare_job.h"
 #include "tests/conformance/trial.h"
 #include "tests/support/ranks.h"
 
@@ -49,17 +51,29 @@ void play(const Communicator& world, const std::vector<Case>& calls) {
   for (Trial& trial : trials) trial.check();
 }
 
-TEST(Property, RandomSequencesMatchTheModel) {
-  setenv("RC_PARAMS", "seed=1 max_success=60 max_size=30", 0);
-  EXPECT_TRUE(rc::check([] {
-    const int size = *rc::gen::element(2, 3, 4, 5, 7);
-    const std::string backend = *rc::gen::element<std::string>("shm", "tcp");
-    setenv("TUTTI_CHUNK_BYTES", *rc::gen::element<const char*>("", "192", "4096"), 1);
-    const auto calls = *rc::gen::container<std::vector<Case>>(any_case(size));
-    on_ranks(size, [&](Communicator& world) { play(world, calls); }, {.backend = backend});
-  }));
-  unsetenv("TUTTI_CHUNK_BYTES");
+void calls_match_the_model() {
+  const int size = *rc::gen::element(2, 3, 4, 5, 7);
+  const std::string backend = *rc::gen::element<std::string>("shm", "tcp");
+  setenv("TUTTI_CHUNK_BYTES", *rc::gen::element<const char*>("", "192", "4096"), 1);
+  const auto calls = *rc::gen::container<std::vector<Case>>(any_case(size));
+  on_ranks(size, [&](Communicator& world) { play(world, calls); }, {.backend = backend});
 }
+
+/// In a process of its own, because RapidCheck reads its variable only once.
+void search_from(std::uint64_t seed) {
+  Fork([&] {
+    setenv("RC_PARAMS", fmt::format("seed={} max_success=60 max_size=30", seed).c_str(), 0);
+    EXPECT_TRUE(rc::check(calls_match_the_model));
+  }).expect_success();
+}
+
+class Property : public testing::TestWithParam<int> {};
+
+INSTANTIATE_TEST_SUITE_P(, Property, testing::Range(1, 4));
+
+TEST_P(Property, RandomSequencesMatchTheModel) { search_from(GetParam()); }
+
+TEST(FreshSeed, RandomSequencesMatchTheModel) { search_from(std::random_device()()); }
 
 }  // namespace
 }  // namespace tutti::test

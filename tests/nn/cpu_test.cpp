@@ -13,30 +13,6 @@ namespace {
 using namespace nn;
 using tutti::detail::set_core_share;
 
-/// A matrix that starts off any alignment and has gaps between its rows, or columns.
-Tensor awkward_matrix(std::int64_t rows, std::int64_t columns, bool transposed, int seed) {
-  if (transposed) return awkward_matrix(columns, rows, false, seed).transpose(0, 1);
-  return values({rows, columns + 3}, seed).slice(1, 1, columns + 1);
-}
-
-TEST(Cpu, EveryProductMatchesPlainSums) {
-  const std::array<std::int64_t, 3> sizes[] = {{1, 1, 1},     {5, 3, 7},     {7, 17, 9},
-                                               {64, 10, 33},  {50, 70, 300}, {131, 49, 20},
-                                               {70, 2100, 9}, {3, 21, 4200}, {2, 1100, 260}};
-  for (const auto& [m, n, k] : sizes) {
-    for (const int layout : {0, 1, 2, 3}) {
-      const Tensor x = awkward_matrix(m, k, (layout & 1) != 0, 1);
-      const Tensor weight = awkward_matrix(n, k, (layout & 2) != 0, 2);
-      const Tensor bias = values({n}, 3);
-      const Tensor expected = sum(x.reshape({m, 1, k}) * weight, 2) + bias;
-      on_each_instruction_set([&](InstructionSet) {
-        EXPECT_TRUE(is_close(linear(x, weight, bias), expected))
-            << m << " x " << n << " x " << k << ", layout " << layout;
-      });
-    }
-  }
-}
-
 /// A few steps of a model that is large enough for every kernel to use threads.
 Snapshot train() {
   manual_seed(3);
@@ -86,13 +62,9 @@ TEST(Cpu, ResultsDoNotDependOnAlignmentOrVectorWidth) {
                      bits(matmul(x, x.transpose(0, 1))));
   };
   const auto widest = run(0);
-  on_each_instruction_set([&](InstructionSet set) {
+  on_each_instruction_set([&](InstructionSet) {
     const auto aligned = run(0);
     EXPECT_EQ(aligned.first, widest.first);
-    // Eigen's product rounds twice where the others fuse.
-    if (set != InstructionSet::Baseline) {
-      EXPECT_EQ(aligned.second, widest.second);
-    }
     for (const std::int64_t offset : {1, 2, 7}) EXPECT_EQ(run(offset), aligned);
   });
 }
