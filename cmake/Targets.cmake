@@ -62,6 +62,22 @@ function(tutti_link_external target scope imported)
   endif()
 endfunction()
 
+# For tests and benchmarks that call what a shared library does not export. They take the objects of
+# the libraries that follow, and so use nothing from the shared ones.
+function(tutti_link_internals target)
+  if(NOT BUILD_SHARED_LIBS)
+    return()
+  endif()
+  foreach(name ${ARGN})
+    target_sources(${target} PRIVATE $<TARGET_OBJECTS:tutti_${name}>)
+  endforeach()
+  find_package(ZLIB REQUIRED)
+  get_property(external GLOBAL PROPERTY TUTTI_EXTERNAL_LIBRARIES)
+  target_link_libraries(${target} PRIVATE
+    ${external} fmt::fmt ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
+  target_link_options(${target} PRIVATE LINKER:--as-needed)
+endfunction()
+
 # Defines a program of one source file, linked with the libraries that follow.
 function(tutti_add_executable name source)
   add_executable(${name} ${source})

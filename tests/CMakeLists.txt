@@ -19,12 +19,16 @@ if(TARGET tutti::mpi)
 endif()
 
 # Defines a GoogleTest program. Each case runs in a process of its own, under a timeout, and
-# sees no GPU unless SEES_GPUS is given.
+# sees no GPU unless SEES_GPUS is given. One that calls private functions lists all of Tutti's
+# libraries that it uses after INTERNALS.
 function(tutti_add_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "SEES_GPUS" "" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "SEES_GPUS" "" "SOURCES;LIBRARIES;INTERNALS")
   add_executable(${name} ${arg_SOURCES})
   tutti_set_defaults(${name})
   target_link_libraries(${name} PRIVATE tutti_test_support GTest::gtest_main ${arg_LIBRARIES})
+  if(arg_INTERNALS)
+    tutti_link_internals(${name} ${arg_INTERNALS})
+  endif()
   if(NOT arg_SEES_GPUS)
     set(hide_gpus ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
   endif()

@@ -16,6 +16,6 @@ namespace tutti::detail {
 Bootstrap serve_bootstrap(Acceptor acceptor, int size, Seconds timeout);
 
 /// Another rank's side, once it has been admitted.
-TUTTI_INTERNAL Bootstrap join_bootstrap(Link link, int size, Seconds timeout);
+Bootstrap join_bootstrap(Link link, int size, Seconds timeout);
 
 }  // namespace tutti::detail

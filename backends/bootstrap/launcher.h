@@ -6,8 +6,6 @@
 
 #include <tutti/options.h>
 
-#include "core/base/internal.h"
-
 namespace tutti::detail {
 
 enum class Meeting {
@@ -42,6 +40,6 @@ struct Launch {
 };
 
 /// `mpi_launcher` is the launcher that belongs to the linked MPI library, or empty.
-TUTTI_INTERNAL Launch detect_launch(const InitOptions& options, const std::string& mpi_launcher);
+Launch detect_launch(const InitOptions& options, const std::string& mpi_launcher);
 
 }  // namespace tutti::detail

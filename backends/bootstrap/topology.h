@@ -14,7 +14,7 @@
 
 namespace tutti::detail {
 
-struct TUTTI_INTERNAL PeerInfo {
+struct PeerInfo {
   /// The settings that decide how calls travel. They must be equal on all ranks.
   std::string choices;
   Seconds::rep heartbeat_timeout = 0;

@@ -8,7 +8,7 @@
 namespace tutti::detail {
 
 /// A client of the key-value store that torchrun's agent serves (PyTorch 2.2 and later).
-class TUTTI_INTERNAL TorchStore {
+class TorchStore {
  public:
   TorchStore(Link link, Seconds timeout);
 

@@ -6,7 +6,6 @@
 
 #include <tutti/backend.h>
 
-#include "core/base/internal.h"
 #include "core/transport/rank_map.h"
 
 namespace tutti::detail {
@@ -32,7 +31,7 @@ class MpiWorld {
 };
 
 /// The launcher that belongs to the linked library: "open-mpi", "mpich", or empty without MPI.
-TUTTI_INTERNAL std::string mpi_launcher();
+std::string mpi_launcher();
 
 /// Collective. Initialises MPI unless the program has done so.
 std::shared_ptr<MpiWorld> open_mpi_world();

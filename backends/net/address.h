@@ -6,12 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "core/base/internal.h"
-
 namespace tutti::detail {
 
 /// An IPv4, IPv6 or Unix socket address.
-class TUTTI_INTERNAL Address {
+class Address {
  public:
   /// Empty if the name does not resolve. IPv6 literals may be in brackets.
   static std::vector<Address> resolve(const std::string& host, int port);

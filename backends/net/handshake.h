@@ -28,11 +28,10 @@ struct Claim {
 enum class Admission { Granted, Refused, NotTutti, NoAnswer };
 
 /// The caller's side.
-TUTTI_INTERNAL Admission introduce(const Link& link, const std::string& key, Claim claim,
-                                   Deadline& deadline);
+Admission introduce(const Link& link, const std::string& key, Claim claim, Deadline& deadline);
 
 /// The listener's side. Handshakes run side by side, so a silent stranger holds nobody up.
-class TUTTI_INTERNAL Acceptor {
+class Acceptor {
  public:
   struct Accepted {
     Link link;

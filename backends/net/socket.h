@@ -13,18 +13,16 @@
 namespace tutti::detail {
 
 /// Empty, with `errno` set, if the address cannot be had. All these sockets are non-blocking.
-TUTTI_INTERNAL Descriptor listen_on(const Address& address);
+Descriptor listen_on(const Address& address);
 /// Empty if nobody is waiting.
 Link accept_from(int listener);
 /// Empty if nobody listens there, or the time is up.
-TUTTI_INTERNAL Link connect_to(const Address& address, Deadline& deadline);
+Link connect_to(const Address& address, Deadline& deadline);
 
 /// These give up, returning false or nothing, if the connection ends or the time is up.
-TUTTI_INTERNAL bool send_all(const Link& link, std::string_view bytes, Deadline& deadline);
-TUTTI_INTERNAL std::optional<std::string> receive_exactly(const Link& link, std::size_t size,
-                                                          Deadline& deadline);
+bool send_all(const Link& link, std::string_view bytes, Deadline& deadline);
+std::optional<std::string> receive_exactly(const Link& link, std::size_t size, Deadline& deadline);
 /// What `pack(text)` made. It gives up on a text longer than `longest`.
-TUTTI_INTERNAL std::optional<std::string> receive_text(const Link& link, std::size_t longest,
-                                                       Deadline& deadline);
+std::optional<std::string> receive_text(const Link& link, std::size_t longest, Deadline& deadline);
 
 }  // namespace tutti::detail

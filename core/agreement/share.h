@@ -16,7 +16,7 @@ namespace tutti::detail {
 /// Options for a call that is part of `purpose`. Its tag tells it from the program's own calls.
 TUTTI_INTERNAL CallOptions call_for(std::string_view purpose, CallSite site);
 /// For a call that waits on work of unknown length. A rank that dies or freezes still ends it.
-TUTTI_INTERNAL CallOptions without_timeout(CallOptions options);
+CallOptions without_timeout(CallOptions options);
 
 /// Holds back a rank's first exception, so that it can keep up with the others' collective calls.
 class TUTTI_INTERNAL DeferredFailure {

@@ -12,7 +12,7 @@ enum class InstructionSet { Baseline, Avx2, Avx512 };
 /// The widest set that the processor has, up to the limit.
 TUTTI_INTERNAL InstructionSet instruction_set();
 /// Lets tests reach the narrower kernels.
-TUTTI_INTERNAL void limit_instruction_set(InstructionSet widest);
+void limit_instruction_set(InstructionSet widest);
 
 // `run` inlines a loop and all that it calls, and so compiles them for one instruction set.
 // Its arguments stay in registers, which counts for loops that are called once for each small tile.

@@ -8,7 +8,7 @@
 namespace tutti::detail {
 
 /// Counts the forks that led to this process, once a `Descriptor` or `ProcessMark` has been made.
-TUTTI_INTERNAL extern std::atomic<unsigned> fork_depth;
+extern std::atomic<unsigned> fork_depth;
 
 /// Tells the process that made it from that process's forked children.
 class TUTTI_INTERNAL ProcessMark {

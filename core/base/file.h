@@ -7,12 +7,11 @@
 #include <string>
 
 #include "core/base/descriptor.h"
-#include "core/base/internal.h"
 
 namespace tutti::detail {
 
 /// False only if `path` is known to be absent: any other trouble is left for opening it to report.
-TUTTI_INTERNAL bool may_exist(const std::string& path);
+bool may_exist(const std::string& path);
 
 /// A regular file. It stays the same file even if another is renamed over it, and a forked child
 /// may go on reading it.

@@ -19,6 +19,6 @@ TUTTI_INTERNAL int core_quota();
 
 /// How many compute threads this process may run: its cores, divided among the ranks on them.
 TUTTI_INTERNAL int core_share();
-TUTTI_INTERNAL void set_core_share(int cores);
+void set_core_share(int cores);
 
 }  // namespace tutti::detail

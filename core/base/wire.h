@@ -11,8 +11,6 @@
 
 #include <tutti/error.h>
 
-#include "core/base/internal.h"
-
 namespace tutti::detail {
 
 static_assert(std::endian::native == std::endian::little, "Tutti's formats are little-endian");
@@ -55,7 +53,7 @@ std::string pack(const Values&... values) {
 }
 
 /// Throws `ErrorKind::BadData` rather than read past the end or allocate more than is there.
-class TUTTI_INTERNAL WireReader {
+class WireReader {
  public:
   explicit WireReader(std::string_view bytes) : rest_(bytes) {}
 
@@ -97,7 +95,7 @@ T unpack(std::string_view bytes) {
 }
 
 /// Cuts a byte stream into the messages that `pack(message)` put there.
-class TUTTI_INTERNAL FrameBuffer {
+class FrameBuffer {
  public:
   static constexpr std::size_t kLargestFrame = std::size_t{64} << 20;
 

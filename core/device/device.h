@@ -39,12 +39,12 @@ TUTTI_INTERNAL std::shared_ptr<void> upload(ConstView data, Device device);
 /// Copies between views of equal size in bytes, wherever they are. CPU memory is done with on
 /// return, so a copy to it waits for `stream`. A copy to a GPU is only queued.
 TUTTI_INTERNAL void copy(ConstView from, View to, StreamHandle stream = nullptr);
-TUTTI_INTERNAL void zero(View data, StreamHandle stream = nullptr);
+void zero(View data, StreamHandle stream = nullptr);
 
 /// Whether GPU results must not depend on where their operands lie: `TUTTI_REPRODUCIBLE`, until a
 /// job on a GPU sets it to its own option.
 TUTTI_INTERNAL bool deterministic();
-TUTTI_INTERNAL void set_deterministic(bool on);
+void set_deterministic(bool on);
 
 /// Waits for the work queued on `stream`. Throws if it failed, or a collective on `device` did.
 TUTTI_INTERNAL void synchronize(Device device, StreamHandle stream = nullptr);

@@ -6,8 +6,6 @@
 
 #include <tutti/view.h>
 
-#include "core/base/internal.h"
-
 namespace tutti::detail {
 
 struct Reduction {
@@ -20,10 +18,10 @@ struct Reduction {
 /// Combines `count` elements of all `inputs` and writes the result to all `outputs`, each of which
 /// may be one of the inputs. The order is a pairwise tree, split at the largest power of two below
 /// the number of inputs: ((0+1)+(2+3))+4. 16-bit floats are combined as float32 and rounded once.
-TUTTI_INTERNAL void reduce(const Reduction& reduction, std::span<const std::byte* const> inputs,
-                           std::span<std::byte* const> outputs, std::size_t count);
+void reduce(const Reduction& reduction, std::span<const std::byte* const> inputs,
+            std::span<std::byte* const> outputs, std::size_t count);
 
 /// Divides floats in place, as `Op::Mean` does after its sum.
-TUTTI_INTERNAL void divide(View data, int divisor);
+void divide(View data, int divisor);
 
 }  // namespace tutti::detail

@@ -100,10 +100,10 @@ struct Signature {
 };
 
 /// "all_reduce", "send", ...
-TUTTI_INTERNAL const char* name_of(const Call& call);
+const char* name_of(const Call& call);
 std::string_view file_name(const CallSite& site);
 /// "all_reduce(float32[1024], sum)  at train.cpp:88"
-TUTTI_INTERNAL std::string describe(const Call& call);
+std::string describe(const Call& call);
 
 /// Copies, unless `to` is `from` already.
 inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size) {

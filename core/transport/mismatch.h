@@ -45,8 +45,7 @@ inline bool do_headers_agree(const Call& call, std::span<const CallHeader* const
 Error unreceived(int sender, int receiver, std::uint64_t messages);
 
 /// `calls` holds each rank's `describe(call)`.
-TUTTI_INTERNAL Error mismatch_error(std::uint64_t sequence, const RankMap& rank_map,
-                                    const std::vector<std::string>& calls,
-                                    const Disagreement& disagreement);
+Error mismatch_error(std::uint64_t sequence, const RankMap& rank_map,
+                     const std::vector<std::string>& calls, const Disagreement& disagreement);
 
 }  // namespace tutti::detail

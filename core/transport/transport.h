@@ -47,7 +47,7 @@ struct TransportTuning {
 /// Every collective opens with the same exchange, in which each rank gets a call header from each
 /// other rank. Ranks that disagree therefore never wait for each other in vain, and all of them
 /// find out.
-class TUTTI_INTERNAL Transport {
+class Transport {
  public:
   /// A group of one rank needs no `backend`.
   Transport(RankMap rank_map, std::unique_ptr<Backend> backend, const TransportTuning& tuning);
@@ -105,6 +105,6 @@ class TUTTI_INTERNAL Transport {
 };
 
 /// Zeroed memory of this process alone.
-TUTTI_INTERNAL std::shared_ptr<void> allocate_private(std::size_t bytes);
+std::shared_ptr<void> allocate_private(std::size_t bytes);
 
 }  // namespace tutti::detail

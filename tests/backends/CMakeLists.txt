@@ -7,7 +7,8 @@ target_link_libraries(tutti_test_bare_job PUBLIC tutti_test_support)
 tutti_add_test(backends_test
   SOURCES hosts_test.cpp launchers_test.cpp lost_rank_test.cpp mismatch_test.cpp process_test.cpp
           property_test.cpp start_up_test.cpp
-  LIBRARIES tutti_test_bare_job tutti_test_trial rapidcheck)
+  LIBRARIES tutti_test_bare_job tutti_test_trial rapidcheck
+  INTERNALS comm)
 
 foreach(program exiting huge_counts probe)
   add_executable(${program} ${program}.cpp)

@@ -23,8 +23,8 @@ constexpr std::array kKinds = {AllReduce,       Reduce,         Broadcast, AllGa
 
 /// Enough float32 elements to take every backend's path for large messages, in several chunks.
 std::size_t large_count() {
-  const auto chunk = detail::env_integer("TUTTI_CHUNK_BYTES", 1, 1 << 20);
-  return chunk ? *chunk + 3 : 150'001;
+  const auto chunk = detail::env_text("TUTTI_CHUNK_BYTES");
+  return chunk ? std::stoul(*chunk) + 3 : 150'001;
 }
 
 /// Runs `call` on the device under test, on a copy of `values`, and returns what it makes of them.

@@ -21,7 +21,7 @@ endforeach()
 # Its cases run twice: as gpu_test.*, on real GPUs or skipped, and as simulated_gpu.*.
 find_package(nlohmann_json REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-tutti_add_test(gpu_test SEES_GPUS SOURCES ${sources} 
+tutti_add_test(gpu_test SEES_GPUS SOURCES ${sources} INTERNALS comm nn
                LIBRARIES tutti_nn_test_support nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 tutti_use_cuda_headers(gpu_test)
 find_library(TUTTI_DRIVER_STUB cuda HINTS ${CUDAToolkit_LIBRARY_DIR}/stubs)

@@ -44,10 +44,10 @@ struct Driver {
   TUTTI_IMPORT(cuLaunchKernel);
 };
 
-TUTTI_INTERNAL const Driver& driver();
+const Driver& driver();
 
 /// Throws "cannot <action>: <the driver's reason>" unless `result` is success.
-TUTTI_INTERNAL void check(CUresult result, std::string_view action);
+void check(CUresult result, std::string_view action);
 
 /// Makes `device` this thread's current one, then restores the program's own choice. It enters the
 /// primary context, so pointers and streams are shared with the CUDA runtime, cuBLAS and NCCL.

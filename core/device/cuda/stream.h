@@ -10,7 +10,7 @@
 namespace tutti::detail::gpu {
 
 /// A stream of high priority that only events order against others, the default stream included.
-class TUTTI_INTERNAL Stream {
+class Stream {
  public:
   explicit Stream(Device device);
 
@@ -21,7 +21,7 @@ class TUTTI_INTERNAL Stream {
 };
 
 /// A point in a stream. Until it is first recorded, it counts as reached.
-class TUTTI_INTERNAL Event {
+class Event {
  public:
   explicit Event(Device device);
 

@@ -8,7 +8,6 @@
 
 #include <tutti/view.h>
 
-#include "core/base/internal.h"
 #include "nn/kernels/common/dense.h"
 #include "nn/kernels/common/strided.h"
 #include "nn/kernels/common/updates.h"
@@ -60,9 +59,9 @@ class Kernels {
   virtual void run(const AdamUpdate& kernel) = 0;
 };
 
-TUTTI_INTERNAL Kernels& cpu_kernels();
+Kernels& cpu_kernels();
 /// Throws `Unavailable` where the build or the machine lacks that GPU.
-TUTTI_INTERNAL Kernels& cuda_kernels(int index);
+Kernels& cuda_kernels(int index);
 
 inline Kernels& kernels(Device device) {
   return device.is_cpu() ? cpu_kernels() : cuda_kernels(device.index);

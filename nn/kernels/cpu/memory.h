@@ -5,8 +5,6 @@
 #include <cstdint>
 #include <memory>
 
-#include "core/base/internal.h"
-
 namespace tutti::nn::detail {
 
 /// Aligned to a cache line.
@@ -14,6 +12,6 @@ std::shared_ptr<void> allocate_cached(std::size_t bytes);
 void release_idle_blocks();
 
 /// How often the cache has had to ask the system for memory.
-TUTTI_INTERNAL std::uint64_t cache_misses();
+std::uint64_t cache_misses();
 
 }  // namespace tutti::nn::detail
