@@ -1,7 +1,6 @@
 #include "backends/cuda/nccl_channel.h"
 
 #include <algorithm>
-#include <limits>
 #include <thread>
 #include <utility>
 
@@ -125,8 +124,7 @@ ncclUniqueId NcclChannel::agree_on_id() {
   if (settings_.joined.rank == 0) mine.assign(make_nccl_id().internal, sizeof id.internal);
   const std::lock_guard lock(control_mutex_);
   if (control_ == nullptr) fail(ErrorKind::InvalidState, "the communicator is closed.");
-  const Seconds for_ever(std::numeric_limits<double>::infinity());
-  control_->set_up().all_gather(settings_.joined, mine, for_ever)[0].copy(id.internal,
+  control_->set_up().all_gather(settings_.joined, mine, kForever)[0].copy(id.internal,
                                                                           sizeof id.internal);
   return id;
 }

@@ -129,8 +129,8 @@ void initialise_mpi() {
   std::atexit([] {
     if (process.is_inherited()) return;
     halt_all_engines();
-    ControlPlane::leave_all_jobs();  // Finalising waits for all ranks, so none may wait for this
-                                     // one.
+    // Finalising waits for all ranks, so none may wait for this one.
+    ControlPlane::leave_all_jobs();
     if (is_mpi_running() && !has_any_job_failed()) MPI_Finalize();
   });
 }

@@ -9,6 +9,7 @@
 
 #include "bench/collectives/baseline.h"
 #include "bench/collectives/values.h"
+#include "core/base/arithmetic.h"
 #include "core/device/device.h"
 
 namespace tutti::bench {
@@ -18,7 +19,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr double kLoopSeconds = 0.004;
 constexpr int kMaxIterations = 20000;
-constexpr std::size_t kCacheLine = 64;
+using detail::kCacheLine;
 
 double seconds_since(Clock::time_point start) { return Seconds(Clock::now() - start).count(); }
 

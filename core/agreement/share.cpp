@@ -1,9 +1,8 @@
 #include "core/agreement/share.h"
 
-#include <limits>
-
 #include "core/base/fail.h"
 #include "core/base/hash.h"
+#include "core/base/stopwatch.h"
 #include "core/base/wire.h"
 #include "core/comm/group.h"
 
@@ -27,7 +26,7 @@ CallOptions call_for(std::string_view purpose, CallSite site) {
 }
 
 CallOptions without_timeout(CallOptions options) {
-  options.timeout = Seconds(std::numeric_limits<double>::infinity());
+  options.timeout = kForever;
   return options;
 }
 

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <chrono>
+#include <limits>
 
 #include <tutti/options.h>
 
 namespace tutti::detail {
 
 using Clock = std::chrono::steady_clock;
+
+inline constexpr Seconds kForever(std::numeric_limits<double>::infinity());
 
 /// Measures time spent waiting. A long gap between two readings counts little: this process was
 /// suspended then, or busy, and its peers are not to blame for that.

@@ -11,6 +11,8 @@
 #include <limits>
 #include <string>
 
+#include "core/base/arithmetic.h"
+
 namespace tutti::detail {
 namespace {
 
@@ -56,7 +58,7 @@ std::vector<int> allowed_cores() {
 int core_quota() {
   long cores = std::numeric_limits<int>::max();
   const auto limit_to = [&](long quota, long period) {
-    if (quota > 0 && period > 0) cores = std::min(cores, (quota + period - 1) / period);
+    if (quota > 0 && period > 0) cores = std::min(cores, divide_up(quota, period));
   };
   long quota = 0;
   long period = 0;

@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "core/base/fail.h"
+
 namespace tutti::detail {
 namespace {
 
@@ -48,13 +50,29 @@ void ControlPlane::leave_all_jobs() {
 
 void ControlPlane::dispatch(int peer, std::string_view message) {
   WireReader reader(message);
-  const auto topic = reader.next<Topic>();
-  if (topic == Topic::Failure) failure_.report(reader.next_error());
-  if (topic == Topic::Departure) membership_.on_departure(peer, reader);
-  if (topic == Topic::Goodbye) membership_.on_goodbye(peer);
-  if (topic == Topic::SetUp) set_up_.on_contribution(peer, reader);
-  if (topic == Topic::Question) stall_probe_.on_question(peer, reader);
-  if (topic == Topic::Answer) stall_probe_.on_answer(peer, reader);
+  switch (reader.next<Topic>()) {
+    case Topic::Failure:
+      failure_.report(reader.next_error());
+      break;
+    case Topic::Departure:
+      membership_.on_departure(peer, reader);
+      break;
+    case Topic::Goodbye:
+      membership_.on_goodbye(peer);
+      break;
+    case Topic::SetUp:
+      set_up_.on_contribution(peer, reader);
+      break;
+    case Topic::Question:
+      stall_probe_.on_question(peer, reader);
+      break;
+    case Topic::Answer:
+      stall_probe_.on_answer(peer, reader);
+      break;
+    default:
+      fail(ErrorKind::BadData,
+           "a peer's message has an unknown topic. Run the same version of Tutti on all ranks.");
+  }
   events_.notify();
 }
 

@@ -44,7 +44,7 @@ class Tracer {
   std::optional<TracePart> take_part();
   /// Adds `parts` to the file that this rank's host sees.
   void write(const std::vector<TracePart>& parts) const noexcept;
-  /// Both of these, for a rank whose part nobody has collected.
+  /// Calls `take_part` and `write`, in case nobody collects this rank's part.
   void write_own_part() noexcept;
 
  private:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/base/arithmetic.h"
 #include "core/device/device.h"
 
 namespace tutti::nn::detail {
@@ -159,7 +160,7 @@ Tensor reduce_blocks(ReduceOp op, const Tensor& x, int dim, std::int64_t block) 
   const Tensor in = dense(x);
   Shape shape = x.shape();
   const std::int64_t length = shape[dim];
-  const std::int64_t blocks = std::max<std::int64_t>(1, (length + block - 1) / block);
+  const std::int64_t blocks = std::max<std::int64_t>(1, tutti::detail::divide_up(length, block));
   const std::int64_t inner =
       std::accumulate(shape.begin() + dim + 1, shape.end(), std::int64_t{1}, std::multiplies());
   shape[dim] = blocks;

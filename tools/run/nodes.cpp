@@ -1,11 +1,11 @@
 #include "tools/run/nodes.h"
 
 #include <cstdlib>
-#include <limits>
 #include <sstream>
 
 #include "core/base/environment.h"
 #include "core/base/fail.h"
+#include "core/base/stopwatch.h"
 
 namespace tutti::run {
 namespace {
@@ -13,7 +13,7 @@ namespace {
 using namespace std::chrono_literals;
 
 /// Launchers take turns with busy ranks, and may be suspended with them.
-const CallOptions kNoTimeout = {.timeout = Seconds(std::numeric_limits<double>::infinity())};
+const CallOptions kNoTimeout = {.timeout = detail::kForever};
 
 Communicator join_launchers(const Options& options) {
   const auto token = detail::env_text("TUTTI_TOKEN");

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/base/arithmetic.h"
 #include "core/base/fail.h"
 #include "core/base/log.h"
 #include "core/device/cuda/per_device.h"
@@ -21,7 +22,7 @@ namespace {
 std::size_t block_size(std::size_t bytes) {
   if (bytes >> 62 != 0) fail(ErrorKind::Unavailable, "cannot allocate {} bytes on a GPU", bytes);
   const std::size_t step = std::max<std::size_t>(std::bit_floor(bytes) / 8, 512);
-  return (bytes + step - 1) / step * step;
+  return round_up(bytes, step);
 }
 
 struct DeviceMemory {

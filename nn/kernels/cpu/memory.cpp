@@ -11,6 +11,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "core/base/arithmetic.h"
 #include "core/base/fail.h"
 
 // These do nothing unless AddressSanitizer is on, which then sees through the cache.
@@ -24,14 +25,14 @@
 namespace tutti::nn::detail {
 namespace {
 
-constexpr std::size_t kCacheLine = 64;
+using tutti::detail::kCacheLine;
 /// Blocks from this size on are mapped, so that releasing them does shrink the process.
 constexpr std::size_t kMapped = std::size_t{1} << 20;
 
 /// Eight sizes to each doubling, so that shapes that vary a little still share blocks.
 std::size_t size_class(std::size_t bytes) {
   const std::size_t unit = std::max(kCacheLine, std::bit_floor(bytes) / 8);
-  return std::max(unit, (bytes + unit - 1) / unit * unit);
+  return std::max(unit, tutti::detail::round_up(bytes, unit));
 }
 
 void* from_system(std::size_t size) {

@@ -71,7 +71,7 @@ std::shared_ptr<void> align(Matrices& matrices, std::int64_t rows, std::int64_t 
 
 }  // namespace
 
-void multiply_on_gpu(Gemm product, Device device) {
+void gemm_on_gpu(Gemm product, Device device) {
   if (!core::deterministic()) return call_cublas(product, device);
 
   // cuBLAS picks its kernel, and with it the order of sums, by the alignment of the operands. That

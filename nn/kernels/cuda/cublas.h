@@ -19,6 +19,6 @@ struct Cublas {
 };
 
 /// Queues `product`, less its bias, on the default stream. It is computed in float32, never TF32.
-void multiply_on_gpu(Gemm product, Device device);
+void gemm_on_gpu(Gemm product, Device device);
 
 }  // namespace tutti::nn::detail

@@ -23,7 +23,7 @@ class CudaKernels final : public Kernels {
   void release_cache() override { core::gpu::release_cache(device_); }
 
   void run(const Gemm& kernel) override {
-    multiply_on_gpu(kernel, device_);
+    gemm_on_gpu(kernel, device_);
     if (kernel.bias == nullptr) return;
     launch(AddBias{kernel.batch * kernel.m * kernel.n, kernel.out, kernel.bias, kernel.n});
   }
