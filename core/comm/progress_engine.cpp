@@ -94,9 +94,9 @@ void ProgressEngine::fail_calls() {
 std::unique_lock<std::mutex> ProgressEngine::take_over() {
   std::unique_lock lock(driver_, std::try_to_lock);
   if (lock) return lock;
-  caller_wants_ = true;
+  ++callers_waiting_;
   lock.lock();
-  caller_wants_ = false;
+  --callers_waiting_;
   return lock;
 }
 
@@ -126,7 +126,7 @@ void ProgressEngine::run_thread() {
       work_arrived_.wait(lock, [&] { return is_stopping_ || has_thread_work(); });
     }
     if (is_stopping_) return;
-    if (caller_wants_) {
+    if (callers_waiting_ > 0) {
       std::this_thread::sleep_for(100us);
       continue;
     }
@@ -134,7 +134,7 @@ void ProgressEngine::run_thread() {
     thread_drives_ = true;
     // It shares a core with the computation that it is meant to overlap, so it never spins.
     std::chrono::microseconds nap = kShortestNap;
-    while (has_thread_work() && !caller_wants_ && !is_stopping_) {
+    while (has_thread_work() && callers_waiting_ == 0 && !is_stopping_) {
       if (advance()) {
         nap = kShortestNap;
         continue;

@@ -23,13 +23,12 @@ namespace tutti::detail {
 /// Two hand-overs join them:
 ///
 /// 1. An async call is put in `submitted_`, under a lock of its own, and the next driver moves it
-///    to the queues. So starting a call never waits for a driver, which may be asleep. Each driver
-///    takes the submitted calls before it adds its own, which keeps the order in which they were
-///    made.
-/// 2. A caller that finds `driver_` taken raises `caller_wants_`, and blocks on the lock. The
-///    progress thread looks at that flag after each round and each nap, so it lets go within a
-///    millisecond, and it stays away while the flag is up. No call is lost in between, since all
-///    state is in the queues and none in a thread.
+///    to the queues. So starting a call never waits for a driver, which may be asleep. A caller
+///    takes the submitted calls before it adds a blocking one, so calls keep their order.
+/// 2. A caller that finds `driver_` taken counts itself in `callers_waiting_`, and blocks on the
+///    lock. The progress thread lets go after its current round or nap, and stays away while that
+///    count is above 0. It must, because only a waiting caller enforces deadlines. No call is lost
+///    in between, since all state is in the queues and none in a thread.
 ///
 /// The driver's last touch of a call is the release store of its state. Its owner may free it as
 /// soon as it has read that, without the lock.
@@ -83,7 +82,7 @@ class ProgressEngine {
   /// Whether the queues may hold async calls. It rises before `has_submitted_` falls, so no call
   /// is ever out of sight of both.
   std::atomic<bool> has_queued_ = false;
-  std::atomic<bool> caller_wants_ = false;
+  std::atomic<int> callers_waiting_ = 0;
   /// Set where the backend must stay on the thread that makes the calls.
   std::atomic<std::thread::id> only_driver_;
 
