@@ -135,6 +135,22 @@ TEST(Random, GivesOneSharedStreamAndOnePerRank) {
   });
 }
 
+// A checkpoint resumes with the same bits only while these stay as they were released.
+TEST(Random, KeepsTheReleasedDraws) {
+  on_ranks(1, [](Communicator& world) {
+    manual_seed(world, 7);
+    EXPECT_EQ(rank_random(), 0x2BF6F81349ECC50EU);
+    next_random_step();
+    EXPECT_EQ(rank_random(), 0x781FEA73B86CD27CU);
+
+    manual_seed(7);
+    Dropout dropout(0.5F);
+    std::string kept;
+    for (const float value : dropout(ones({32})).to_vector()) kept += value > 0 ? '1' : '0';
+    EXPECT_EQ(kept, "10111111111100011101100001000110");
+  });
+}
+
 TEST(Random, ResumesFromItsState) {
   const auto draw = [] {
     const std::uint64_t first = rank_random();

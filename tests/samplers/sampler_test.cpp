@@ -150,6 +150,11 @@ TEST(Sampler, ConstantMemoryShuffleIsAPermutationThatChangesEachEpoch) {
   }
 }
 
+TEST(Sampler, ConstantMemoryShuffleKeepsTheReleasedOrder) {
+  DistributedSampler sampler(0, 1, 1000, {.seed = 7, .constant_memory = true});
+  EXPECT_EQ(take(sampler, 8, 1), (Indices{155, 219, 393, 722, 182, 420, 976, 951}));
+}
+
 TEST(Sampler, ConstantMemoryShuffleSpreadsEvenlyOverATrillionItems) {
   constexpr std::size_t kSize = 1'000'000'000'000;
   DistributedSampler sampler(3, 8, kSize, {.constant_memory = true});
