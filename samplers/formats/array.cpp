@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <unordered_map>
 
 #include "core/base/fail.h"
 #include "samplers/formats/encoding.h"
@@ -157,24 +158,26 @@ Labels labels_in(const Array& array, std::size_t column) {
   return labels;
 }
 
-/// NumPy's strings are UCS-4. Its bytes have one encoding for the file, as a table's do.
-Encoding encoding_of(const Array& array, const std::string& option) {
-  if (array.kind == 'U') return {array.big_endian ? "UCS-4BE" : "UCS-4LE", sizeof(char32_t)};
-  const Rows rows(array);
-  std::string lines;
-  for (std::size_t row = 0; row < rows.count(); ++row) lines.append(rows.text(row)).append("\n");
-  return choose_encoding(option, lines);
-}
-
+/// NumPy's strings are UCS-4. Its bytes are guessed label by label, because one name that the
+/// element's size cut in the middle of a character must not change how the others read.
 Labels text_labels(const Array& array, const std::string& encoding, Notes& notes) {
   const Rows rows(array);
-  const Decoder decoder(encoding_of(array, encoding), array.path);
-  decoder.add_note(notes);
+  const Encoding ucs4{array.big_endian ? "UCS-4BE" : "UCS-4LE", sizeof(char32_t)};
+  const std::size_t earlier_notes = notes.size();
+  std::unordered_map<std::string_view, std::string> decoded;
   std::size_t row = 0;
   const Labels::Locate locate = [&] { return place_of(array, row, 0); };
   Labels labels;
   for (; row < rows.count(); ++row) {
-    labels.add(trim(decoder.decode(std::string(rows.text(row)), row + 1)), locate);
+    const std::string_view bytes = rows.text(row);
+    const auto [label, is_new] = decoded.try_emplace(bytes);
+    if (is_new) {
+      const Decoder decoder(array.kind == 'U' ? ucs4 : choose_encoding(encoding, bytes, row + 1),
+                            array.path);
+      if (notes.size() == earlier_notes) decoder.add_note(notes);
+      label->second = decoder.decode(std::string(bytes), row + 1);
+    }
+    labels.add(trim(label->second), locate);
   }
   return labels;
 }

@@ -80,7 +80,8 @@ bool has_zeros_at(std::string_view bytes, std::size_t parity) {
 
 /// The guesses are there so that files which load without the option go on loading. Any other
 /// encoding is the option's business: add none.
-Encoding choose_encoding(const std::string& option, std::string_view bytes) {
+Encoding choose_encoding(const std::string& option, std::string_view bytes,
+                         std::size_t first_line) {
   if (!option.empty()) return {option};
   const char* const mark = "it begins with that byte-order mark";
   const char* const zeros = "every other byte is zero";
@@ -93,7 +94,7 @@ Encoding choose_encoding(const std::string& option, std::string_view bytes) {
   const std::size_t end = end_of_utf8(bytes);
   if (end == bytes.size()) return {};
   return {"Windows-1252", 1,
-          fmt::format("line {} is not UTF-8", count_line_ends(bytes.substr(0, end)) + 1)};
+          fmt::format("line {} is not UTF-8", first_line + count_line_ends(bytes.substr(0, end)))};
 }
 
 Decoder::Decoder(Encoding encoding, std::string path)

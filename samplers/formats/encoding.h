@@ -23,7 +23,9 @@ struct Encoding {
 };
 
 /// The `encoding` option, or without it what `bytes` look like. Nothing else guesses an encoding.
-Encoding choose_encoding(const std::string& option, std::string_view bytes);
+/// `bytes` begin at `first_line` of the file.
+Encoding choose_encoding(const std::string& option, std::string_view bytes,
+                         std::size_t first_line = 1);
 
 class Decoder {
  public:

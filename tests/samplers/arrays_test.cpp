@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "tests/samplers/contents.h"
@@ -66,6 +67,26 @@ TEST(Npy, LabelsOfTextAreDecodedAsTablesAre) {
                [&] { read("|S2", bytes, "UTF-8"); });
   EXPECT_EQ(read(">U1", "\0\0\0a\0\1\xF3\x50\0\0\xD8\0\0\0\0a"s, "Latin1").train.classes(),
             (Classes{"a", "\uFFFD", "\U0001F350"}));
+}
+
+TEST(Npy, ALabelThatIsNotUtf8LeavesTheOthersAsTheyAre) {
+  const Scratch scratch;
+  const auto labels = [&](const std::string& name, const std::string& data) {
+    return scratch.write(name,
+                         npy("{'descr': '|S2', 'fortran_order': False, 'shape': (4,)}", data));
+  };
+  const DataSplits data =
+      read_data(array("f4.npy"), {.label = labels("train.npy", "\u00E9t\xC3\xE9\0\u00E9"s),
+                                  .test_data = array("f4.npy"),
+                                  .test_label = labels("test.npy", "\u00E9\u00E9\u00E9\u00E9")});
+  EXPECT_EQ(data.train.classes(), (Classes{"t\u00C3", "\u00E9"}));
+  EXPECT_EQ(Contents(data.train).labels, (Numbers{1, 0, 1, 1}));
+  EXPECT_EQ(Contents(data.test.value()).labels, (Numbers{1, 1, 1, 1}));
+  EXPECT_EQ(std::ranges::count_if(data.notes,
+                                  [](const std::string& note) {
+                                    return note.find("Windows-1252") != std::string::npos;
+                                  }),
+            1);
 }
 
 TEST(Npy, ReadsEveryFormOfLabels) {
