@@ -1,6 +1,7 @@
 """Checks that includes follow the table of folders in docs/architecture.md.
 
-A file may include its own folder, the folders above that in its own part of the table, and core/.
+A file may include its own folder and the folders above that in its own part of the table. A file
+outside core/ may also include all of core/.
 """
 
 import argparse

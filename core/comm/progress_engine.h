@@ -13,7 +13,10 @@ namespace tutti::detail {
 /// Decides which thread advances a group's calls.
 ///
 /// Invariant: only the *driver*, the thread that holds `driver_`, touches the queues, the tasks in
-/// them and the transport. Three kinds of thread drive:
+/// them and the transport. The exception is `Transport::allocate`, which a caller runs while no
+/// collective is pending, and which touches nothing that messages use.
+///
+/// Three kinds of thread drive:
 ///
 /// - A caller that waits takes the lock and keeps it until its call is done. A blocking call thus
 ///   runs on its caller's thread, and wakes nobody.
@@ -27,8 +30,8 @@ namespace tutti::detail {
 ///    takes the submitted calls before it adds a blocking one, so calls keep their order.
 /// 2. A caller that finds `driver_` taken counts itself in `callers_waiting_`, and blocks on the
 ///    lock. The progress thread lets go after its current round or nap, and stays away while that
-///    count is above 0. It must, because only a waiting caller enforces deadlines. No call is lost
-///    in between, since all state is in the queues and none in a thread.
+///    count is above 0. It must, because the progress thread enforces no deadlines. No call is
+///    lost in between, since all state is in the queues and none in a thread.
 ///
 /// The driver's last touch of a call is the release store of its state. Its owner may free it as
 /// soon as it has read that, without the lock.
