@@ -19,7 +19,7 @@ case $level in
   build) ;;
   test) required+=(iproute2) ;;
   ci)
-    required+=(iproute2 git ccache clang-19 clang-format-19 clang-tidy-19 libclang-rt-19-dev llvm-19
+    required+=(iproute2 git ccache clang-19 clang-format-19 clang-tidy-22 libclang-rt-19-dev llvm-19
       python3 python3-venv shellcheck)
     optional+=(clang-14 mpich)
     ;;

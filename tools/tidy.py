@@ -16,8 +16,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+# Version 22 skips system headers, on which older ones spend most of their time.
 # The flags are GCC's, and compiler warnings are the compilers' business.
-TIDY = ["clang-tidy-19", "--quiet", "--extra-arg=-w", "--extra-arg=-Qunused-arguments"]
+TIDY = ["clang-tidy-22", "--quiet", "--extra-arg=-w", "--extra-arg=-Qunused-arguments"]
 
 
 @functools.cache

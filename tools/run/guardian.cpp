@@ -4,12 +4,14 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include <charconv>
 #include <csignal>
 #include <cstdlib>
 #include <fstream>
 #include <memory>
 #include <sstream>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "tools/run/pipe.h"
@@ -55,8 +57,11 @@ std::vector<pid_t> children() {
   std::vector<pid_t> found;
   const std::unique_ptr<DIR, int (*)(DIR*)> folder(::opendir("/proc"), ::closedir);
   while (const dirent* entry = folder ? ::readdir(folder.get()) : nullptr) {
-    const pid_t process = std::atoi(entry->d_name);
-    if (process > 0 && parent_of(process) == ::getpid()) found.push_back(process);
+    const std::string_view name = entry->d_name;
+    pid_t process = 0;
+    if (std::from_chars(name.data(), name.data() + name.size(), process).ec != std::errc())
+      continue;
+    if (parent_of(process) == ::getpid()) found.push_back(process);
   }
   return found;
 }

@@ -10,6 +10,7 @@
 #include <map>
 #include <memory>
 #include <random>
+#include <string>
 #include <vector>
 
 namespace tutti::simulator {
@@ -119,7 +120,7 @@ std::unique_lock<std::mutex> lock() { return std::unique_lock(machine().mutex); 
 
 int setting(const char* variable, int fallback) {
   const char* text = std::getenv(variable);
-  return text ? std::atoi(text) : fallback;
+  return text ? std::stoi(text) : fallback;
 }
 
 void push_card(int card) { cards.at(card_depth++) = card; }
