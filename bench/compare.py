@@ -36,12 +36,8 @@ SECTIONS: dict[str, Callable[[Setup], Section]] = {
 
 
 def as_markdown(machine: str, sections: list[Section]) -> str:
-    goals = [
-        [goal["work"], goal["goal"], goal["measured"], "met" if goal["met"] else "**missed**"]
-        for section in sections
-        for goal in section["goals"]
-    ]
-    parts = [f"Measured on {machine}.", table(["Work", "Goal", "Measured", ""], goals)]
+    rows = [[goal["work"], goal["measured"]] for section in sections for goal in section["goals"]]
+    parts = [f"Measured on {machine}.", table(["Work", "Measured"], rows)]
     parts += [f"### {section['title']}\n\n{section['text']}" for section in sections]
     return "\n\n".join(parts) + "\n"
 
