@@ -17,12 +17,17 @@ function(tutti_set_defaults target)
     $<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wno-deprecated-declarations>)
 endfunction()
 
-# Adds the .cpp files of the given folders to a target.
+# Adds the .cpp files of the given folders to a target. A unity build compiles each folder as one
+# file, so that a new file in one folder does not cost the others their place in the compiler cache.
 function(tutti_add_sources target)
   foreach(folder ${ARGN})
     file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/*.cpp)
     target_sources(${target} PRIVATE ${sources})
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${sources} TARGET_DIRECTORY ${target} PROPERTIES
+      UNITY_GROUP ${group})
   endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
 endfunction()
 
 # Defines tutti::<name>, whose public headers are in the current folder's include/.

@@ -10,8 +10,6 @@
 namespace tutti::detail {
 namespace {
 
-using enum CollectiveKind;
-
 template <class... Args>
 [[noreturn]] void refuse_call(const Call& call, fmt::format_string<Args...> format,
                               Args&&... args) {
@@ -97,26 +95,27 @@ void CallMaker::check_counts(const Call& call, Counts counts, ConstView buffer) 
 }
 
 Call CallMaker::all_reduce(View data, Op op) const {
-  return make({AllReduce, data, data, op}, data.count());
+  return make({CollectiveKind::AllReduce, data, data, op}, data.count());
 }
 
 Call CallMaker::reduce(View data, int root, Op op) const {
-  return make({Reduce, data, data, op, root}, data.count());
+  return make({CollectiveKind::Reduce, data, data, op, root}, data.count());
 }
 
 Call CallMaker::broadcast(View data, int root) const {
-  return make({Broadcast, data, data, Op::Sum, root}, data.count());
+  return make({CollectiveKind::Broadcast, data, data, Op::Sum, root}, data.count());
 }
 
 Call CallMaker::all_gather(ConstView input, View output) const {
-  const Call call = make({AllGather, input, output}, input.count());
+  const Call call = make({CollectiveKind::AllGather, input, output}, input.count());
   check_length(call, "output", output, input.count() * size_);
   check_overlap(call, input, output, input.count() * rank_);
   return call;
 }
 
 Call CallMaker::all_gather_uneven(ConstView input, View output, Counts counts) const {
-  const Call call = make({AllGatherUneven, input, output, Op::Sum, 0, {}, counts}, 0);
+  const Call call =
+      make({CollectiveKind::AllGatherUneven, input, output, Op::Sum, 0, {}, counts}, 0);
   check_counts(call, counts, output);
   check_length(call, "input", input, counts[rank_]);
   check_overlap(call, input, output,
@@ -126,14 +125,15 @@ Call CallMaker::all_gather_uneven(ConstView input, View output, Counts counts) c
 
 Call CallMaker::all_gather_strings(const std::string& text,
                                    std::vector<std::string>& output) const {
-  Call call = make({AllGatherUneven, text, nothing_like(text)}, 0, Purpose::Strings);
+  Call call =
+      make({CollectiveKind::AllGatherUneven, text, nothing_like(text)}, 0, Purpose::Strings);
   call.strings = &output;
   return call;
 }
 
 Call CallMaker::gather(ConstView input, View output, int root) const {
   if (rank_ != root) output = nothing_like(input);
-  const Call call = make({Gather, input, output, Op::Sum, root}, input.count());
+  const Call call = make({CollectiveKind::Gather, input, output, Op::Sum, root}, input.count());
   if (rank_ == root) check_length(call, "output", output, input.count() * size_);
   check_overlap(call, input, output, input.count() * rank_);
   return call;
@@ -141,21 +141,21 @@ Call CallMaker::gather(ConstView input, View output, int root) const {
 
 Call CallMaker::scatter(ConstView input, View output, int root) const {
   if (rank_ != root) input = nothing_like(output);
-  const Call call = make({Scatter, input, output, Op::Sum, root}, output.count());
+  const Call call = make({CollectiveKind::Scatter, input, output, Op::Sum, root}, output.count());
   if (rank_ == root) check_length(call, "input", input, output.count() * size_);
   check_overlap(call, output, input, output.count() * rank_);
   return call;
 }
 
 Call CallMaker::reduce_scatter(ConstView input, View output, Op op) const {
-  const Call call = make({ReduceScatter, input, output, op}, output.count());
+  const Call call = make({CollectiveKind::ReduceScatter, input, output, op}, output.count());
   check_length(call, "input", input, output.count() * size_);
   check_overlap(call, output, input, output.count() * rank_);
   return call;
 }
 
 Call CallMaker::all_to_all(ConstView input, View output) const {
-  const Call call = make({AllToAll, input, output}, input.count());
+  const Call call = make({CollectiveKind::AllToAll, input, output}, input.count());
   check_length(call, "output", output, input.count());
   if (input.count() % size_ != 0) {
     refuse_call(call, "{} elements do not make {} equal blocks. Use all_to_all_uneven.",
@@ -167,8 +167,8 @@ Call CallMaker::all_to_all(ConstView input, View output) const {
 
 Call CallMaker::all_to_all_uneven(ConstView input, Counts input_counts, View output,
                                   Counts output_counts) const {
-  const Call call =
-      make({AllToAllUneven, input, output, Op::Sum, 0, input_counts, output_counts}, 0);
+  const Call call = make(
+      {CollectiveKind::AllToAllUneven, input, output, Op::Sum, 0, input_counts, output_counts}, 0);
   check_counts(call, input_counts, input);
   check_counts(call, output_counts, output);
   if (input_counts[rank_] != output_counts[rank_]) {
@@ -179,7 +179,9 @@ Call CallMaker::all_to_all_uneven(ConstView input, Counts input_counts, View out
   return call;
 }
 
-Call CallMaker::barrier(Purpose purpose) const { return make({Barrier}, 0, purpose); }
+Call CallMaker::barrier(Purpose purpose) const {
+  return make({CollectiveKind::Barrier}, 0, purpose);
+}
 
 Call CallMaker::send(ConstView data, int to) const {
   return make({.input = data, .output = nothing_like(data), .root = to}, data.count(),

@@ -7,8 +7,6 @@
 namespace tutti::detail {
 namespace {
 
-using enum CollectiveKind;
-
 constexpr std::size_t kMostScratchBytes = std::size_t{8} << 20;
 
 }  // namespace
@@ -16,19 +14,21 @@ constexpr std::size_t kMostScratchBytes = std::size_t{8} << 20;
 void collect(const Call& call, int rank, std::span<const std::byte* const> inputs) {
   std::byte* output = call.output_bytes().data();
   const std::size_t bytes = call.output.size_bytes();
-  if (bytes == 0 || (call.kind == Reduce && rank != call.root)) return;
-  if (call.kind == ReduceScatter) {
+  if (bytes == 0 || (call.kind == CollectiveKind::Reduce && rank != call.root)) return;
+  if (call.kind == CollectiveKind::ReduceScatter) {
     std::vector<const std::byte*> blocks(inputs.begin(), inputs.end());
     for (const std::byte*& block : blocks) block += rank * bytes;
     reduce(call.reduction(), blocks, {&output, 1}, call.output.count());
   } else if (call.reduces()) {
     reduce(call.reduction(), inputs, {&output, 1}, call.output.count());
   } else if (call.fans_out()) {
-    if (call.kind == Broadcast && rank == call.root) return;
-    copy_bytes(output, inputs[call.root] + (call.kind == Scatter ? rank * bytes : 0), bytes);
+    if (call.kind == CollectiveKind::Broadcast && rank == call.root) return;
+    copy_bytes(output,
+               inputs[call.root] + (call.kind == CollectiveKind::Scatter ? rank * bytes : 0),
+               bytes);
   } else {
     const std::size_t block = bytes / inputs.size();
-    const std::size_t offset = call.kind == AllToAll ? rank * block : 0;
+    const std::size_t offset = call.kind == CollectiveKind::AllToAll ? rank * block : 0;
     for (std::size_t peer = 0; peer < inputs.size(); ++peer) {
       copy_bytes(output + peer * block, inputs[peer] + offset, block);
     }
@@ -42,7 +42,7 @@ Algorithms::Algorithms(Streams& streams, std::size_t chunk_bytes)
 
 Task Algorithms::run(const Call& call) {
   if (call.reduces()) return reduce_slices(call);
-  return call.kind == Broadcast ? broadcast(call) : move_blocks(call);
+  return call.kind == CollectiveKind::Broadcast ? broadcast(call) : move_blocks(call);
 }
 
 /// Part by part, each rank gets its slice from all, combines it and hands the result on.
@@ -106,17 +106,18 @@ Task Algorithms::broadcast(const Call& call) {
 Task Algorithms::move_blocks(const Call& call) {
   const int rank = streams_.rank();
   const int size = streams_.size();
-  const bool deals_input =
-      call.kind == Scatter || call.kind == AllToAll || call.kind == AllToAllUneven;
+  const bool deals_input = call.kind == CollectiveKind::Scatter ||
+                           call.kind == CollectiveKind::AllToAll ||
+                           call.kind == CollectiveKind::AllToAllUneven;
   const std::vector<Extent> sent = blocks_of(call.input, call.input_counts, size);
   const std::vector<Extent> received = blocks_of(call.output, call.output_counts, size);
   Round round(streams_);
 
   for (int peer = 0; peer < size; ++peer) {
-    if (call.kind != Gather || peer == call.root) {
+    if (call.kind != CollectiveKind::Gather || peer == call.root) {
       round.to[peer] = deals_input ? sent[peer].of(call.input_bytes()) : call.input_bytes();
     }
-    if (call.kind != Scatter) {
+    if (call.kind != CollectiveKind::Scatter) {
       round.from[peer] = received[peer].of(call.output_bytes());
     } else if (peer == call.root) {
       round.from[peer] = call.output_bytes();
