@@ -9,9 +9,9 @@
 #include <filesystem>
 #include <fstream>
 #include <limits>
-#include <string>
 
 #include "core/base/arithmetic.h"
+#include "core/base/cgroup.h"
 
 namespace tutti::detail {
 namespace {
@@ -57,25 +57,13 @@ std::vector<int> allowed_cores() {
 
 int core_quota() {
   long cores = std::numeric_limits<int>::max();
-  const auto limit_to = [&](long quota, long period) {
+  for (const std::filesystem::path& folder : cgroup_folders("cpu")) {
+    long quota = 0;
+    long period = 0;
+    std::ifstream(folder / "cpu.max") >> quota >> period;  // Version 2. "max" reads as 0.
+    std::ifstream(folder / "cpu.cfs_quota_us") >> quota;
+    std::ifstream(folder / "cpu.cfs_period_us") >> period;
     if (quota > 0 && period > 0) cores = std::min(cores, divide_up(quota, period));
-  };
-  long quota = 0;
-  long period = 0;
-  std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-  std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  limit_to(quota, period);
-
-  // Version 2: any ancestor of this process's group may set the limit. "max" reads as 0.
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    if (!line.starts_with("0::/")) continue;
-    for (std::filesystem::path group = line.substr(4);; group = group.parent_path()) {
-      if (std::ifstream("/sys/fs/cgroup" / group / "cpu.max") >> quota >> period) {
-        limit_to(quota, period);
-      }
-      if (group.empty()) break;
-    }
   }
   return static_cast<int>(cores);
 }
