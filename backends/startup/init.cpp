@@ -35,6 +35,7 @@ Bootstrap meet(const Launch& launch, const InitOptions& options, const Settings&
 
 Communicator start_job(const Launch& launch, const InitOptions& options,
                        std::shared_ptr<MpiWorld> mpi) {
+  reserve_standard_descriptors();
   const Settings settings(options);
   RankMap rank_map{0, launch.rank, all_ranks(launch.size)};
 

@@ -21,6 +21,7 @@
 #include "backends/net/socket.h"
 #include "backends/startup/start.h"
 #include "core/base/fail.h"
+#include "core/base/threads.h"
 #include "core/base/wire.h"
 #include "core/comm/live_engines.h"
 #include "core/control/control_plane.h"
@@ -89,8 +90,9 @@ class Child {
     report_ = Link(Descriptor(ends[0]));
     const pid_t parent = getpid();
     process_ = fork();
+    const int code = errno;
     const Link childs_end{Descriptor(ends[1])};
-    if (process_ < 0) fail_errno("start a rank");
+    if (process_ < 0) fail_to_start(fmt::format("rank {}", rank_), code);
     if (process_ > 0) return;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent) _exit(1);
@@ -156,6 +158,7 @@ void spawn(int size, const std::function<void(Communicator&)>& function,
                 .meeting = size == 1 ? Meeting::Alone : Meeting::LocalSocket,
                 .job_id = random_bytes(32),
                 .is_one_host = true};
+  reserve_standard_descriptors();
   flush_output();  // Or each child would print what is buffered again.
   std::deque<Child> children;
   for (; launch.rank < size; ++launch.rank) children.emplace_back(launch, options, function);

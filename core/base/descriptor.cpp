@@ -1,5 +1,6 @@
 #include "core/base/descriptor.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -32,16 +33,32 @@ Registry& registry() {
   return *instance;
 }
 
+int above_standard_descriptors(int number) {
+  if (number < 0 || number > STDERR_FILENO) return number;
+  const int moved = fcntl(number, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  ::close(number);
+  return moved;
+}
+
 }  // namespace
+
+void reserve_standard_descriptors() {
+  while (true) {
+    const int lowest = ::open("/", O_PATH | O_CLOEXEC);
+    if (lowest > STDERR_FILENO) ::close(lowest);
+    if (lowest < 0 || lowest > STDERR_FILENO) return;
+  }
+}
 
 ProcessMark::ProcessMark() : depth_(fork_depth) {
   registry();  // Installs the handler that counts forks.
 }
 
-Descriptor::Descriptor(int number, OnFork on_fork) : number_(number), on_fork_(on_fork) {
-  if (number < 0 || on_fork == OnFork::Keep) return;
+Descriptor::Descriptor(int number, OnFork on_fork)
+    : number_(above_standard_descriptors(number)), on_fork_(on_fork) {
+  if (number_ < 0 || on_fork == OnFork::Keep) return;
   const std::lock_guard lock(registry().mutex);
-  registry().open.insert(number);
+  registry().open.insert(number_);
 }
 
 Descriptor::~Descriptor() {

@@ -26,11 +26,17 @@ enum class OnFork {
   Keep,
 };
 
-/// Owns a file descriptor.
+/// If standard input, output or error is closed, the next socket or file takes its number, and what
+/// the program prints lands in there. This fills such gaps with descriptors that refuse reads and
+/// writes as closed ones do. Call it before code that opens descriptors of its own, as MPI does.
+TUTTI_INTERNAL void reserve_standard_descriptors();
+
+/// Owns a file descriptor, which never has a standard one's number.
 class TUTTI_INTERNAL Descriptor {
  public:
   Descriptor() = default;
-  /// A negative `number` gives an empty descriptor and leaves `errno` as it is.
+  /// A negative `number` gives an empty descriptor and leaves `errno` as it is. One below 3 is
+  /// exchanged for another, so use only `get()` afterwards.
   explicit Descriptor(int number, OnFork on_fork = OnFork::Close);
   Descriptor(Descriptor&& other) noexcept { swap(other); }
   Descriptor& operator=(Descriptor&& other) noexcept {

@@ -1,7 +1,11 @@
 #include "core/base/fail.h"
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <cerrno>
+#include <cstdint>
+#include <new>
 #include <system_error>
 
 namespace tutti {
@@ -20,6 +24,38 @@ Error::Error(ErrorKind kind, const std::string& message, std::vector<int> ranks)
 }
 
 namespace detail {
+namespace {
+
+std::atomic<std::uint64_t> errors_thrown = 0;
+/// The number of the newest error, until that is destroyed, which may be on any thread.
+std::atomic<std::uint64_t> live_error = 0;
+
+/// It has no destructor, since errors are also thrown while the process exits.
+thread_local struct {
+  std::uint64_t number;
+  std::array<char, 512> cause;
+} last_error;
+
+class TrackedError : public Error {
+ public:
+  TrackedError(ErrorKind kind, const std::string& message) : Error(kind, message) {
+    last_error = {number_, {}};
+    message.copy(last_error.cause.data(), last_error.cause.size() - 1);
+    live_error = number_;
+  }
+  ~TrackedError() override { live_error.compare_exchange_strong(number_, 0); }
+
+ private:
+  std::uint64_t number_ = ++errors_thrown;
+};
+
+}  // namespace
+
+void throw_error(ErrorKind kind, const std::string& message) { throw TrackedError(kind, message); }
+
+std::string_view unwinding_cause() {
+  return last_error.number == live_error ? last_error.cause.data() : "";
+}
 
 void fail_errno(std::string_view action, ErrorKind kind) {
   const int code = errno;
@@ -28,6 +64,7 @@ void fail_errno(std::string_view action, ErrorKind kind) {
 }
 
 std::string cause_of(const std::exception& error) {
+  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) return "out of memory";
   const std::string_view text = error.what();
   return std::string(text.starts_with(kPrefix) ? text.substr(kPrefix.size()) : text);
 }

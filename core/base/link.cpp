@@ -1,5 +1,9 @@
 #include "core/base/link.h"
 
+#include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <cerrno>
@@ -64,6 +68,20 @@ Descriptor Link::receive_file() const {
 bool Link::has_hung_up() const {
   pollfd watched = watch(POLLRDHUP);
   return ::poll(&watched, 1, 0) > 0;
+}
+
+std::size_t Link::unacknowledged() const {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  int bytes = 0;
+  const bool is_open = getsockopt(socket_.get(), IPPROTO_TCP, TCP_INFO, &info, &size) == 0 &&
+                       info.tcpi_state == TCP_ESTABLISHED;
+  return is_open && ioctl(socket_.get(), SIOCOUTQ, &bytes) == 0 ? bytes : 0;
+}
+
+void Link::acknowledge() const {
+  const int yes = 1;
+  setsockopt(socket_.get(), IPPROTO_TCP, TCP_QUICKACK, &yes, sizeof yes);
 }
 
 }  // namespace tutti::detail

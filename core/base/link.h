@@ -32,6 +32,11 @@ class Link {
 
   /// Whether the peer has closed its end, although bytes may be left to receive.
   bool has_hung_up() const;
+  /// How many of the bytes sent the peer's host has yet to confirm. They are lost if this host's
+  /// network goes away. None on a Unix socket, or once the peer has closed its end.
+  std::size_t unacknowledged() const;
+  /// Confirms what has arrived at once, where TCP would wait some 40 ms for a reply to go with it.
+  void acknowledge() const;
   /// An entry for `poll`, which passes over that of an empty link.
   pollfd watch(short events) const { return {socket_.get(), events, 0}; }
   /// For asking about its addresses.

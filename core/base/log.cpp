@@ -5,6 +5,7 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <new>
 #include <string>
 
 #include "core/base/environment.h"
@@ -15,6 +16,25 @@ namespace {
 
 /// By `LogLevel`, and then the threshold that no level reaches.
 constexpr std::array<std::string_view, 5> kNames = {"debug", "info", "warning", "error", "off"};
+
+void write_without_sigpipe(int descriptor, std::string_view bytes) {
+  sigset_t pipe_signal;
+  sigset_t previous;
+  sigemptyset(&pipe_signal);
+  sigaddset(&pipe_signal, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &pipe_signal, &previous);
+  for (std::size_t done = 0; done < bytes.size();) {
+    const ssize_t written = ::write(descriptor, bytes.data() + done, bytes.size() - done);
+    if (written >= 0) {
+      done += written;
+    } else if (errno != EINTR) {
+      const timespec no_wait{};
+      if (errno == EPIPE) sigtimedwait(&pipe_signal, nullptr, &no_wait);
+      break;
+    }
+  }
+  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+}
 
 }  // namespace
 
@@ -29,28 +49,19 @@ bool is_logged(LogLevel level) {
 }
 
 void write_line(int descriptor, std::string_view text) {
-  const std::string line = std::string(text) + '\n';
-  sigset_t pipe_signal;
-  sigset_t previous;
-  sigemptyset(&pipe_signal);
-  sigaddset(&pipe_signal, SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &pipe_signal, &previous);
-  for (std::size_t done = 0; done < line.size();) {
-    const ssize_t written = ::write(descriptor, line.data() + done, line.size() - done);
-    if (written >= 0) {
-      done += written;
-    } else if (errno != EINTR) {
-      const timespec no_wait{};
-      if (errno == EPIPE) sigtimedwait(&pipe_signal, nullptr, &no_wait);
-      break;
-    }
-  }
-  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  write_without_sigpipe(descriptor, std::string(text) + '\n');
 }
 
 void log(LogLevel level, std::string_view message) {
   if (!is_logged(level)) return;
-  write_line(STDERR_FILENO, fmt::format("tutti: {}: {}", kNames[static_cast<int>(level)], message));
+  try {
+    write_line(STDERR_FILENO,
+               fmt::format("tutti: {}: {}", kNames[static_cast<int>(level)], message));
+  } catch (const std::bad_alloc&) {
+    for (const std::string_view piece : std::array<std::string_view, 3>{"tutti: ", message, "\n"}) {
+      write_without_sigpipe(STDERR_FILENO, piece);
+    }
+  }
 }
 
 }  // namespace tutti::detail

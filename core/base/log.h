@@ -15,6 +15,7 @@ bool is_logged(LogLevel level);
 /// Writes `text` and a newline in one piece, so that ranks' lines do not mix. Never raises SIGPIPE.
 TUTTI_INTERNAL void write_line(int descriptor, std::string_view text);
 
+/// Works without memory, too.
 void log(LogLevel level, std::string_view message);
 
 }  // namespace tutti::detail

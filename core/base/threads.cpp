@@ -2,16 +2,22 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <atomic>
+#include <cerrno>
 #include <csignal>
 #include <filesystem>
 #include <fstream>
 #include <limits>
+#include <string>
+#include <system_error>
 
 #include "core/base/arithmetic.h"
 #include "core/base/cgroup.h"
+#include "core/base/fail.h"
 
 namespace tutti::detail {
 namespace {
@@ -35,13 +41,59 @@ class SignalsBlocked {
   sigset_t previous_{};
 };
 
+/// A stack that cannot be mapped gives the same `errno` as one thread too many, so try to map one.
+void require_room_for_stack(std::string_view thread) {
+  pthread_attr_t defaults;
+  pthread_attr_init(&defaults);
+  std::size_t bytes = 0;
+  pthread_attr_getstacksize(&defaults, &bytes);
+  pthread_attr_destroy(&defaults);
+  const std::size_t with_guard = bytes + (64 << 10);
+  void* stack =
+      mmap(nullptr, with_guard, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (stack == MAP_FAILED) {
+    fail(ErrorKind::Unavailable,
+         "cannot start {}: out of memory for its stack of {} MiB. Raise `ulimit -v` or "
+         "`ulimit -d`, or make stacks smaller with `ulimit -s`.",
+         thread, divide_up<std::size_t>(bytes, 1 << 20));
+  }
+  munmap(stack, with_guard);
+}
+
 }  // namespace
 
-std::thread start_thread(const char* name, std::function<void()> function) {
+std::thread start_thread(const char* name, std::function<void()> function) try {
   const SignalsBlocked blocked;
   std::thread thread(std::move(function));
   pthread_setname_np(thread.native_handle(), name);
   return thread;
+} catch (const std::system_error& error) {
+  const std::string thread = fmt::format("the thread {}", name);
+  require_room_for_stack(thread);
+  fail_to_start(thread, error.code().value());
+}
+
+void fail_to_start(std::string_view what, int code) {
+  if (code == ENOMEM) {
+    fail(ErrorKind::Unavailable, "cannot start {}: out of memory. Free some, or use fewer ranks.",
+         what);
+  }
+  if (code != EAGAIN) {
+    fail(ErrorKind::System, "cannot start {}: {}", what, std::generic_category().message(code));
+  }
+  std::string limits;
+  if (const auto most = cgroup_limit("pids", "pids.max")) {
+    limits += fmt::format("this container or job may have {} (its cgroup's pids.max), and ", *most);
+  }
+  rlimit user{};
+  getrlimit(RLIMIT_NPROC, &user);
+  limits += user.rlim_cur == RLIM_INFINITY
+                ? "the machine as many as kernel.threads-max and kernel.pid_max allow"
+                : fmt::format("this user may have {} (`ulimit -u`)", user.rlim_cur);
+  fail(ErrorKind::Unavailable,
+       "cannot start {}: there are too many processes and threads; {}. Raise the limit, or use "
+       "fewer ranks or workers.",
+       what, limits);
 }
 
 std::vector<int> allowed_cores() {

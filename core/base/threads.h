@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <string_view>
 #include <thread>
 #include <vector>
 
@@ -11,6 +12,10 @@ namespace tutti::detail {
 
 /// Starts a thread with signals blocked, so that they reach only the program's own threads.
 TUTTI_INTERNAL std::thread start_thread(const char* name, std::function<void()> function);
+
+/// For a `fork` or a new thread that has failed with the `errno` `code`. Throws "cannot start
+/// <what>: ...", with the limits that can cause it.
+[[noreturn]] TUTTI_INTERNAL void fail_to_start(std::string_view what, int code);
 
 /// The numbers of the cores in this process's affinity mask.
 TUTTI_INTERNAL std::vector<int> allowed_cores();

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <optional>
 
+#include "core/base/descriptor.h"
 #include "core/base/environment.h"
 #include "core/base/fail.h"
 #include "core/base/log.h"
@@ -31,6 +32,7 @@ struct Machine {
   std::string missing;
 
   Machine() {
+    reserve_standard_descriptors();
     try {
       table.emplace();
     } catch (const Error& error) {
