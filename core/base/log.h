@@ -16,6 +16,6 @@ bool is_logged(LogLevel level);
 TUTTI_INTERNAL void write_line(int descriptor, std::string_view text);
 
 /// Works without memory, too.
-void log(LogLevel level, std::string_view message);
+TUTTI_INTERNAL void log(LogLevel level, std::string_view message);
 
 }  // namespace tutti::detail

@@ -9,6 +9,7 @@
 #include "core/base/fail.h"
 #include "core/base/file.h"
 #include "core/checkpoint/chunks.h"
+#include "core/checkpoint/fit.h"
 #include "core/checkpoint/header.h"
 #include "core/checkpoint/writer.h"
 
@@ -59,50 +60,19 @@ void meet(const Communicator& world, const CallOptions& options) {
   }
 }
 
-std::string list_faults(std::string_view kind, const std::vector<std::string>& faults) {
-  constexpr std::size_t kMostShown = 24;
-  std::string text;
-  for (std::size_t index = 0; index < std::min(faults.size(), kMostShown); ++index) {
-    text += (index == 0 ? fmt::format("\n  {}: ", kind) : ", ") + faults[index];
-  }
-  if (faults.size() > kMostShown) text += fmt::format(" and {} more", faults.size() - kMostShown);
-  return text;
+std::vector<TensorInfo> infos_of(const Entries& entries) {
+  std::vector<TensorInfo> infos(entries.size());
+  std::ranges::transform(entries, infos.begin(), &CheckpointEntry::info);
+  return infos;
 }
 
-void require_fit(const SafetensorsFile& file, const std::string& path, const Entries& entries,
-                 const Texts& texts, const LoadOptions& options) {
-  std::vector<std::string> missing;
-  std::vector<std::string> extra;
-  std::vector<std::string> misshapen;
-  std::set<std::string_view> wanted;
-  for (const CheckpointEntry& entry : entries) {
-    const TensorInfo& info = entry.info;
-    wanted.insert(info.name);
-    if (!file.contains(info.name)) {
-      missing.push_back(info.name);
-      continue;
-    }
-    const TensorInfo& stored = file.info(info.name);
-    if (stored.shape != info.shape ||
-        (stored.dtype != info.dtype && !(is_float(stored.dtype) && is_float(info.dtype)))) {
-      misshapen.push_back(fmt::format("{} ({} in the file, {} here)", info.name,
-                                      type_and_shape(stored), type_and_shape(info)));
-    }
+void keep_first_names(Entries& entries) {
+  const std::vector<std::size_t> firsts = first_names(entries);
+  Entries kept;
+  for (std::size_t index = 0; index < entries.size(); ++index) {
+    if (firsts[index] == index) kept.push_back(std::move(entries[index]));
   }
-  for (const auto& [name, text] : texts) {
-    if (!file.metadata().contains(name)) missing.push_back(name);
-  }
-  for (const TensorInfo& stored : file.tensors()) {
-    if (!wanted.contains(stored.name)) extra.push_back(stored.name);
-  }
-  const std::string faults = (options.allow_missing ? "" : list_faults("missing", missing)) +
-                             (options.allow_extra ? "" : list_faults("extra", extra)) +
-                             list_faults("misshapen", misshapen);
-  if (faults.empty()) return;
-  fail(ErrorKind::Mismatch,
-       "{} does not fit, so nothing was loaded{}\nUse the model and settings that it was saved "
-       "with.",
-       path, faults);
+  entries = std::move(kept);
 }
 
 /// One load, seen from any rank. Only rank 0 has the file.
@@ -112,12 +82,16 @@ class Loading {
       : world_(std::move(world)), call_(without_timeout(call)) {}
 
   /// Reads the whole file once, so that damage shows before anything has changed.
-  void open(const std::string& path, Entries& entries, const Texts& texts,
-            const LoadOptions& options) {
+  Fit open(const std::string& path, Entries& entries, const Texts& texts,
+           const LoadOptions& options) {
     std::vector<char> present(entries.size());
+    Fit fit;
     on_rank_0([&] {
       file_.emplace(path);
-      require_fit(*file_, path, entries, texts, options);
+      std::vector<std::string> text_names;
+      text_names.reserve(texts.size());
+      for (const auto& [name, text] : texts) text_names.push_back(name);
+      fit = require_fit(*file_, path, entries, text_names, options);
       file_->verify();
       std::ranges::transform(entries, present.begin(),
                              [&](const auto& entry) { return file_->contains(entry.info.name); });
@@ -128,6 +102,9 @@ class Loading {
       if (present[index] != 0) kept.push_back(std::move(entries[index]));
     }
     entries = std::move(kept);
+    fit.names = {broadcast_strings(world_, fit.names.missing, call_),
+                 broadcast_strings(world_, fit.names.extra, call_)};
+    return fit;
   }
 
   /// Hands the file's value of `info` to `take`, on every rank.
@@ -155,6 +132,13 @@ class Loading {
     }
   }
 
+  void finish(const Entries& entries) {
+    for (const CheckpointEntry& entry : entries) {
+      if (entry.loaded) failure_.attempt(entry.loaded);
+    }
+    share_failure();
+  }
+
   void share_failure() const { failure_.share(world_, call_); }
 
  private:
@@ -180,11 +164,9 @@ struct Checkpoint::State {
     if (!texts.emplace(name, std::move(text)).second) refuse_second(name);
   }
 
-  /// Collective. What the added objects hold now, which all ranks agree on.
-  Entries gather_entries(const CallOptions& call) const {
-    meet(world, call);
+  /// Collective. What the added objects hold now.
+  Entries list_entries(const CallOptions& call) const {
     Entries entries;
-    std::vector<std::string> items;
     DeferredFailure failure;
     failure.attempt([&] {
       std::set<std::string> names;
@@ -192,16 +174,40 @@ struct Checkpoint::State {
         for (CheckpointEntry& entry : source()) {
           validate(entry);
           if (!names.insert(entry.info.name).second) refuse_second(entry.info.name);
-          items.push_back(entry.info.name + ' ' + type_and_shape(entry.info));
           entries.push_back(std::move(entry));
         }
       }
     });
     failure.share(world, call);
+    return entries;
+  }
+
+  /// Collective. The same, once all ranks are here and agree on it.
+  Entries gather_entries(const CallOptions& call) const {
+    meet(world, call);
+    Entries entries = list_entries(call);
+    const std::vector<std::size_t> firsts = first_names(entries);
+    std::vector<std::string> items;
+    for (std::size_t index = 0; index < entries.size(); ++index) {
+      const TensorInfo& info = entries[index].info;
+      items.push_back(info.name + ' ' + type_and_shape(info));
+      if (firsts[index] != index) items.back() += " tied to " + entries[firsts[index]].info.name;
+    }
     for (const auto& [name, text] : texts) items.push_back(name + " text");
     require_same_items(world, items, "what the checkpoint holds",
                        "Add the same things on every rank, in the same order.", call);
     return entries;
+  }
+
+  /// The program's own texts win over keys of the same name.
+  Metadata metadata_for(const Entries& entries) const {
+    // Without this key, transformers refuses a file that has any metadata.
+    Metadata metadata = {{"format", "pt"}};
+    for (const CheckpointEntry& entry : entries) {
+      metadata.insert(entry.settings.begin(), entry.settings.end());
+    }
+    for (const auto& [name, text] : texts) metadata[name] = text.get();
+    return metadata;
   }
 };
 
@@ -238,8 +244,14 @@ void Checkpoint::add_entries(const std::string& name, std::function<Entries()> l
   state_->sources.emplace_back([name, list = std::move(list)] {
     Entries entries = list();
     if (name.empty()) return entries;
+    const auto within = [&](const std::string& part) {
+      return part.empty() ? name : name + '/' + part;
+    };
     for (CheckpointEntry& entry : entries) {
-      entry.info.name = entry.info.name.empty() ? name : name + '/' + entry.info.name;
+      entry.info.name = within(entry.info.name);
+      for (const auto& [key, value] : std::exchange(entry.settings, {})) {
+        entry.settings[within(key)] = value;
+      }
     }
     return entries;
   });
@@ -248,7 +260,8 @@ void Checkpoint::add_entries(const std::string& name, std::function<Entries()> l
 void Checkpoint::save(const std::string& path, const SaveOptions& options) const {
   const Communicator& world = state_->world;
   const CallOptions call = call_for("Checkpoint::save", options.site);
-  const Entries entries = state_->gather_entries(call);
+  Entries entries = state_->gather_entries(call);
+  if (options.store_tied_once) keep_first_names(entries);
 
   DeferredFailure failure;
   std::optional<SafetensorsWriter> writer;
@@ -256,11 +269,7 @@ void Checkpoint::save(const std::string& path, const SaveOptions& options) const
     if (world.is_main()) failure.attempt(function);
   };
   on_rank_0([&] {
-    std::vector<TensorInfo> infos(entries.size());
-    std::ranges::transform(entries, infos.begin(), &CheckpointEntry::info);
-    Metadata metadata;
-    for (const auto& [name, text] : state_->texts) metadata[name] = text.get();
-    writer.emplace(path, infos, metadata, options.require_finite);
+    writer.emplace(path, infos_of(entries), state_->metadata_for(entries), options.require_finite);
   });
   for (std::size_t index = 0; index < entries.size(); ++index) {
     const CheckpointEntry& entry = entries[index];
@@ -283,7 +292,7 @@ void Checkpoint::load(const std::string& path, const LoadOptions& options) const
   const CallOptions call = call_for("Checkpoint::load", options.site);
   Entries entries = state_->gather_entries(call);
   Loading loading(state_->world, call);
-  loading.open(path, entries, state_->texts, options);
+  const Fit fit = loading.open(path, entries, state_->texts, options);
   for (const CheckpointEntry& entry : entries) {
     if (entry.check) loading.deliver(entry.info, entry.check);
   }
@@ -298,7 +307,9 @@ void Checkpoint::load(const std::string& path, const LoadOptions& options) const
     }
   }
   loading.deliver(state_->texts, &Text::set);
-  loading.share_failure();
+  loading.finish(entries);
+  if (options.report != nullptr) *options.report = fit.names;
+  if (state_->world.is_main()) warn_of(fit, path, options);
 }
 
 bool Checkpoint::load_if_exists(const std::string& path, const LoadOptions& options) const {
@@ -306,14 +317,21 @@ bool Checkpoint::load_if_exists(const std::string& path, const LoadOptions& opti
   meet(state_->world, call);
   bool exists = state_->world.is_main() && may_exist(path);
   state_->world.broadcast(View(&exists, 1), 0, call);
+  if (options.report != nullptr) *options.report = {};
   if (exists) load(path, options);
   return exists;
 }
 
 void Checkpoint::check_writable(const std::string& path, CallSite site) const {
+  const CallOptions call = call_for("Checkpoint::check_writable", site);
+  const Entries entries = state_->list_entries(call);
   DeferredFailure failure;
-  if (state_->world.is_main()) failure.attempt([&] { const AtomicFile trial(path); });
-  failure.share(state_->world, call_for("Checkpoint::check_writable", site));
+  if (state_->world.is_main()) {
+    failure.attempt([&] {
+      SafetensorsWriter(path, infos_of(entries), state_->metadata_for(entries)).rehearse();
+    });
+  }
+  failure.share(state_->world, without_timeout(call));
 }
 
 }  // namespace tutti

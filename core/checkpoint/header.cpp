@@ -5,7 +5,6 @@
 #include <limits>
 #include <optional>
 #include <set>
-#include <tuple>
 
 #include <nlohmann/json.hpp>
 
@@ -22,13 +21,30 @@ constexpr std::size_t kMostDimensions = 64;
 constexpr std::array<std::string_view, 11> kTypeNames = {"F16", "BF16", "F32", "F64", "I8",  "U8",
                                                          "I32", "U32",  "I64", "U64", "BOOL"};
 
-/// Nothing if a length is negative or the product overflows.
-std::optional<std::uint64_t> bytes_of(const TensorInfo& info) {
-  std::uint64_t bytes = size_of(info.dtype);
-  for (const std::int64_t length : info.shape) {
-    if (length < 0 || __builtin_mul_overflow(bytes, length, &bytes)) return {};
+struct UnsupportedType {
+  std::string_view name;
+  std::uint64_t bits;
+};
+/// The rest of the format's types. Their widths let such a tensor's bytes be checked all the same.
+constexpr auto kUnsupportedTypes = std::to_array<UnsupportedType>({{"I16", 16},
+                                                                   {"U16", 16},
+                                                                   {"C64", 64},
+                                                                   {"F4", 4},
+                                                                   {"F6_E2M3", 6},
+                                                                   {"F6_E3M2", 6},
+                                                                   {"F8_E4M3", 8},
+                                                                   {"F8_E4M3FNUZ", 8},
+                                                                   {"F8_E5M2", 8},
+                                                                   {"F8_E5M2FNUZ", 8},
+                                                                   {"F8_E8M0", 8}});
+
+/// Nothing if a length is negative, the product overflows, or the elements end within a byte.
+std::optional<std::uint64_t> bytes_of(const std::vector<std::int64_t>& shape, std::uint64_t bits) {
+  for (const std::int64_t length : shape) {
+    if (length < 0 || __builtin_mul_overflow(bits, length, &bits)) return {};
   }
-  return bytes;
+  if (bits % 8 != 0) return {};
+  return bits / 8;
 }
 
 /// Takes the parser's events, so that memory goes only to what a valid header could hold.
@@ -149,22 +165,31 @@ class HeaderReader final : public nlohmann::json_sax<Json> {
     return true;
   }
 
+  /// Gives the bits of an element.
+  std::uint64_t set_type(TensorInfo& info) const {
+    if (const auto* type = std::ranges::find(kTypeNames, tensor_.dtype); type != kTypeNames.end()) {
+      info.dtype = static_cast<DType>(type - kTypeNames.begin());
+      return 8 * size_of(info.dtype);
+    }
+    const auto* type = std::ranges::find(kUnsupportedTypes, tensor_.dtype, &UnsupportedType::name);
+    if (type == kUnsupportedTypes.end()) {
+      reject(fmt::format("has the unknown type {:.20}", tensor_.dtype));
+    }
+    info.unsupported_type = type->name;
+    return type->bits;
+  }
+
   void add_tensor() {
     if (tensor_.dtype.empty() || !tensor_.shape || !tensor_.offsets ||
         tensor_.offsets->size() != 2) {
       reject("lacks a dtype, a shape or its two data_offsets");
     }
-    const auto* type = std::ranges::find(kTypeNames, tensor_.dtype);
-    if (type == kTypeNames.end()) {
-      fail(ErrorKind::BadData,
-           "{}: \"{:.200}\" has the type {:.20}, which Tutti lacks. Save it as F32 or I64.", path_,
-           name_, tensor_.dtype);
-    }
-    const StoredTensor tensor{
-        {name_, static_cast<DType>(type - kTypeNames.begin()), *tensor_.shape},
-        static_cast<std::uint64_t>(tensor_.offsets->front()),
-        static_cast<std::uint64_t>(tensor_.offsets->back())};
-    if (tensor.end < tensor.begin || bytes_of(tensor.info) != tensor.end - tensor.begin) {
+    StoredTensor tensor{{name_, DType::UInt8, *tensor_.shape},
+                        static_cast<std::uint64_t>(tensor_.offsets->front()),
+                        static_cast<std::uint64_t>(tensor_.offsets->back())};
+    const std::uint64_t bits = set_type(tensor.info);
+    if (tensor.end < tensor.begin ||
+        bytes_of(tensor.info.shape, bits) != tensor.end - tensor.begin) {
       reject(fmt::format("is {}, which does not fit bytes {} to {}", type_and_shape(tensor.info),
                          tensor.begin, tensor.end));
     }
@@ -174,8 +199,7 @@ class HeaderReader final : public nlohmann::json_sax<Json> {
       return;
     }
     const StoredTensor& first = header_.tensors[place->second];
-    if (std::tie(first.begin, first.info.dtype, first.info.shape) !=
-        std::tie(tensor.begin, tensor.info.dtype, tensor.info.shape)) {
+    if (first.begin != tensor.begin || type_and_shape(first.info) != type_and_shape(tensor.info)) {
       reject("is listed twice");
     }
   }
@@ -238,14 +262,24 @@ std::string format_header(const Header& header) {
 }
 
 std::string type_and_shape(const TensorInfo& info) {
-  return fmt::format("{}[{}]", to_string(info.dtype), join(info.shape, ", "));
+  const std::string& other = info.unsupported_type;
+  return fmt::format("{}[{}]", other.empty() ? to_string(info.dtype) : other,
+                     join(info.shape, ", "));
+}
+
+void require_supported(const TensorInfo& info, const std::string& path) {
+  if (info.unsupported_type.empty()) return;
+  fail(ErrorKind::BadData,
+       "{}: \"{:.200}\" has the type {}, which Tutti lacks. Save it as F32 or I64.", path,
+       info.name, info.unsupported_type);
 }
 
 TensorInfo info_of(const std::string& name, ConstView data,
                    const std::vector<std::int64_t>& shape) {
   TensorInfo info{name, data.dtype(), shape};
   if (shape.empty() && data.count() != 1) info.shape = {static_cast<std::int64_t>(data.count())};
-  if (bytes_of(info) != data.size_bytes() || shape.size() > kMostDimensions) {
+  if (bytes_of(info.shape, 8 * size_of(info.dtype)) != data.size_bytes() ||
+      shape.size() > kMostDimensions) {
     refuse("\"{}\" has {} elements, which do not fit the shape {}", name, data.count(),
            type_and_shape(info));
   }

@@ -36,6 +36,8 @@ std::string format_header(const Header& header);
 
 /// "float32[2, 3]"
 std::string type_and_shape(const TensorInfo& info);
+/// Throws if this tensor of the file `path` has a type that Tutti lacks.
+void require_supported(const TensorInfo& info, const std::string& path);
 /// Applies the rule for a missing shape, and refuses one that does not fit `data`.
 TensorInfo info_of(const std::string& name, ConstView data, const std::vector<std::int64_t>& shape);
 

@@ -1,3 +1,5 @@
+#include <optional>
+
 #include <tutti/safetensors.h>
 
 #include "core/base/fail.h"
@@ -13,6 +15,27 @@ using namespace detail;
 
 namespace {
 
+/// What a file that is no safetensors file is instead, as far as its first bytes tell.
+std::optional<std::string_view> other_format(const InputFile& file) {
+  std::string start(std::min<std::uint64_t>(file.size(), 256), '\0');
+  file.read(0, std::as_writable_bytes(std::span(start)));
+  const auto holds = [&](std::string_view text) { return start.find(text) != start.npos; };
+  if (holds("https://git-lfs.github.com/spec/")) {
+    return "it is a Git LFS pointer, which stands in for the real file. Fetch that with `git lfs "
+           "pull`.";
+  }
+  if (start.starts_with("PK\3\4")) {
+    return "it is a zip archive, as from torch.save. Use safetensors.torch.save_file.";
+  }
+  if (holds("<html") || holds("<!doctype") || holds("<!DOCTYPE")) {
+    return "it is a web page. Download the file itself, not the page that shows it.";
+  }
+  if (holds("\"weight_map\"")) {
+    return "it is the index of a model in several files. Load each of those with allow_missing.";
+  }
+  return {};
+}
+
 std::string read_header_text(const InputFile& file) {
   std::uint64_t length = 0;
   if (file.size() < sizeof length) {
@@ -20,10 +43,12 @@ std::string read_header_text(const InputFile& file) {
   }
   file.read(0, std::as_writable_bytes(std::span(&length, 1)));
   if (length > kLargestHeader) {
-    const bool is_zip = (length & 0xFFFFFFFFU) == 0x04034B50U;
-    fail(ErrorKind::BadData, "{} is damaged, or is not a safetensors file: {}", file.path(),
-         is_zip ? "it is a zip archive, as from torch.save. Use safetensors.torch.save_file."
-                : fmt::format("it claims a header of {} bytes", length));
+    if (const auto other = other_format(file)) {
+      fail(ErrorKind::BadData, "{} is not a safetensors file: {}", file.path(), *other);
+    }
+    fail(ErrorKind::BadData,
+         "{} is damaged, or is not a safetensors file: it claims a header of {} bytes", file.path(),
+         length);
   }
   if (length > file.size() - sizeof length) {
     fail(ErrorKind::BadData, "{} is cut short: it has {} bytes, but its header alone takes {}",
@@ -40,6 +65,7 @@ struct SafetensorsFile::State {
   struct Place {
     std::size_t index;
     std::uint64_t offset;
+    std::uint64_t bytes;
     /// Empty in other programs' files.
     std::string checksum;
   };
@@ -61,7 +87,7 @@ struct SafetensorsFile::State {
            file.size() < size ? "cut short" : "too long", file.size(), size);
     }
     for (StoredTensor& tensor : header.tensors) {
-      places[tensor.info.name] = {tensors.size(), start + tensor.begin,
+      places[tensor.info.name] = {tensors.size(), start + tensor.begin, tensor.end - tensor.begin,
                                   header.metadata[checksum_key(tensor.info.name)]};
       tensors.push_back(std::move(tensor.info));
     }
@@ -74,9 +100,11 @@ struct SafetensorsFile::State {
   template <class Function>
   void stream(const TensorInfo& info, Function take) const {
     const Place& place = places.at(info.name);
-    const HostArray buffer(std::min(info.count(), kChunkElements), info.dtype);
+    // A tensor of an unsupported type passes as bytes.
+    const std::size_t total = place.bytes / size_of(info.dtype);
+    const HostArray buffer(std::min(total, kChunkElements), info.dtype);
     Hasher checksum;
-    for_each_chunk(info.count(), [&](std::size_t first, std::size_t count) {
+    for_each_chunk(total, [&](std::size_t first, std::size_t count) {
       const View chunk = buffer.view().slice(0, count);
       file.read(place.offset + first * size_of(info.dtype), bytes_in(chunk));
       checksum.add(bytes_in(chunk));
@@ -110,6 +138,7 @@ const TensorInfo& SafetensorsFile::info(const std::string& name) const {
 
 void SafetensorsFile::read(const std::string& name, View output) const {
   const TensorInfo& stored = info(name);
+  require_supported(stored, state_->file.path());
   const bool converts = stored.dtype != output.dtype();
   if (stored.count() != output.count() ||
       (converts && !(is_float(stored.dtype) && is_float(output.dtype())))) {

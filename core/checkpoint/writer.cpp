@@ -71,6 +71,12 @@ void SafetensorsWriter::commit() {
   file_.commit();
 }
 
+void SafetensorsWriter::rehearse() {
+  std::uint64_t size = data_start_;
+  for (const StoredTensor& tensor : header_.tensors) size += tensor.end - tensor.begin;
+  file_.rehearse(size);
+}
+
 }  // namespace detail
 
 void write_safetensors(const std::string& path, const std::vector<NamedView>& tensors,

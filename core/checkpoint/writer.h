@@ -5,7 +5,7 @@
 
 #include <tutti/safetensors.h>
 
-#include "core/base/file.h"
+#include "core/base/atomic_file.h"
 #include "core/checkpoint/header.h"
 
 namespace tutti::detail {
@@ -20,6 +20,8 @@ class SafetensorsWriter {
   void write(std::size_t index, ConstView data);
   /// Puts the file in place. Every tensor must have been written.
   void commit();
+  /// In place of those two: throws if the file could not be written.
+  void rehearse();
 
  private:
   std::string path_;

@@ -8,6 +8,8 @@
 #include <csignal>
 #include <thread>
 
+#include <gmock/gmock.h>
+
 #include <tutti/checkpoint.h>
 #include <tutti/helpers.h>
 #include <tutti/random.h>
@@ -16,6 +18,7 @@
 #include "tests/support/process.h"
 #include "tests/support/ranks.h"
 #include "tests/support/scratch.h"
+#include "tests/support/warnings.h"
 
 namespace tutti::test {
 namespace {
@@ -143,6 +146,85 @@ TEST(Checkpoint, FailedLoadListsEveryFaultAndChangesNothing) {
     EXPECT_EQ(trainer.step, 42);
     EXPECT_EQ(trainer.note, "n");
   });
+}
+
+TEST(Checkpoint, ARelaxedLoadReportsWhatItLetPassOrElseWarns) {
+  const Scratch scratch;
+  const std::string path = scratch.path("a");
+  const std::vector<float> six(6, 42);
+  write_safetensors(path, {{"matrix", six, {2, 3}}, {"other", six}});
+  on_ranks(2, [&](Communicator& world) {
+    const Trainer trainer(world, 1);
+    LoadOptions options = {.allow_missing = true, .allow_extra = true};
+    const auto load = [&] { trainer.checkpoint.load(path, options); };
+    const std::string warning = warnings_of(load);
+    EXPECT_EQ(warning.empty(), !world.is_main());
+    if (world.is_main()) {
+      EXPECT_THAT(warning,
+                  ::testing::ContainsRegex("3 missing.*weights, step, note.*extra.*other"));
+    }
+
+    LoadReport report;
+    options.report = &report;
+    EXPECT_EQ(warnings_of(load), "");
+    EXPECT_EQ(report.missing, (Names{"weights", "step", "note"}));
+    EXPECT_EQ(report.extra, Names{"other"});
+
+    trainer.checkpoint.save(path);
+    load();
+    EXPECT_EQ(report.missing.size() + report.extra.size(), 0U);
+    options.report = nullptr;
+    EXPECT_EQ(warnings_of(load), "");
+  });
+}
+
+TEST(Checkpoint, AnUnsupportedTypeMattersOnlyWhereItIsWanted) {
+  const Scratch scratch;
+  const std::string header = R"({"a":{"dtype":"U8","shape":[],"data_offsets":[0,1]},)"
+                             R"("b":{"dtype":"F8_E4M3","shape":[],"data_offsets":[1,2]}})";
+  const std::string path =
+      scratch.write("a", static_cast<char>(header.size()) + std::string(7, '\0') + header + "\5\6");
+  on_ranks(2, [&](Communicator& world) {
+    std::uint8_t a = 0;
+    std::uint8_t b = 0;
+    Checkpoint both(world);
+    both.add("a", a);
+    both.add("b", b);
+    expect_error(ErrorKind::BadData, {"\"b\"", "F8_E4M3"}, [&] { both.load(path); });
+    EXPECT_EQ(a, 0);
+    Checkpoint one(world);
+    one.add("a", a);
+    expect_error(ErrorKind::Mismatch, {"extra: b"}, [&] { one.load(path); });
+    LoadReport report;
+    one.load(path, {.allow_extra = true, .report = &report});
+    EXPECT_EQ(a, 5);
+    EXPECT_EQ(report.extra, Names{"b"});
+  });
+}
+
+TEST(Checkpoint, ASaveLeavesTheFilesOfLiveWriters) {
+  const Scratch scratch;
+  const std::string path = scratch.path("a");
+  on_ranks(1, [&](Communicator& world) {
+    // Each save makes another while its own file is open.
+    int depth = 0;
+    Checkpoint checkpoint(world);
+    const auto get = [&](View value) {
+      value.as<std::int32_t>()[0] = ++depth;
+      if (depth == 3) {
+        EXPECT_EQ(scratch.names(), (Names{"a.partial", "a.partial1", "a.partial2"}));
+        return;
+      }
+      checkpoint.save(path);
+    };
+    checkpoint.add_entries("depth", [&] {
+      return std::vector<CheckpointEntry>{
+          {.info = {"", DType::Int32}, .get = get, .set = [](ConstView) {}}};
+    });
+    checkpoint.save(path);
+  });
+  EXPECT_EQ(SafetensorsFile(path).read<std::int32_t>("depth").front(), 1);
+  EXPECT_EQ(scratch.names(), Names{"a"});
 }
 
 TEST(Checkpoint, DamageInTheLastTensorChangesNothing) {

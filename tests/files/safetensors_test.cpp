@@ -94,7 +94,9 @@ TEST(Safetensors, RefusesMalformedHeaders) {
   refuses(tensor("a", "F32", "2", "0,4"), 4, "does not fit");
   refuses(tensor("a", "F32", "4294967296,4294967296", "0,0"), 0, "does not fit");
   refuses(tensor("a", "F32", "-1", "0,0"), 0, "malformed shape");
-  refuses(tensor("a", "F8_E4M3", "1", "0,1"), 1, "F8_E4M3");
+  refuses(tensor("a", "F33", "1", "0,4"), 4, "unknown type F33");
+  refuses(tensor("a", "I16", "3", "0,4"), 4, "is I16[3], which does not fit");
+  refuses(tensor("a", "F4", "3", "0,1"), 1, "does not fit");
   refuses(tensor("a", "U8", "1000000000000", "0,1000000000000"), 1, "cut short");
   refuses(tensor("a", "U8", "1", "0,1"), 2, "too long");
   refuses(R"("a":{"dtype":"U8"})", 0, "lacks");
@@ -103,8 +105,38 @@ TEST(Safetensors, RefusesMalformedHeaders) {
   refuses("\"\xFF\":{}", 0, "not valid JSON");
   refuses(std::string("}\0", 2), 0, "zero byte");
   refuses(R"("__metadata__":{"tutti.format":"2"})", 0, "newer Tutti");
-  expect_error(ErrorKind::BadData, {"torch.save"},
-               [&] { const SafetensorsFile file(scratch.write("a.pt", "PK\3\4 and more")); });
+}
+
+TEST(Safetensors, NamesWhatPeopleTakeForOne) {
+  const Scratch scratch;
+  const auto names = [&](std::string_view bytes, std::string_view cause) {
+    expect_error(ErrorKind::BadData, {cause},
+                 [&] { const SafetensorsFile file(scratch.write("model.safetensors", bytes)); });
+  };
+  const std::string pointer =
+      "version https://git-lfs.github.com/spec/v1\noid sha256:" + std::string(64, '0') +
+      "\nsize 548105171\n";
+  names(pointer, "Git LFS pointer");
+  names("\xEF\xBB\xBF" + pointer, "git lfs pull");
+  names("PK\3\4 and more", "torch.save");
+  names("<!doctype html>\n<html>", "web page");
+  names(R"({"metadata": {"total_size": 8}, "weight_map": {"a": "1.safetensors"}})", "index");
+  names("something else", "claims a header");
+}
+
+TEST(Safetensors, RefusesAnUnsupportedTypeOnlyWhenItIsRead) {
+  const Scratch scratch;
+  const std::string header =
+      fmt::format("{{{},{},{}}}", tensor("wide", "I16", "3", "0,6"),
+                  tensor("narrow", "F4", "2,2", "6,8"), tensor("plain", "I32", "1", "8,12"));
+  const SafetensorsFile file(scratch.write("a", file_of(header, 12)));
+  file.verify();
+  EXPECT_EQ(file.read<std::int32_t>("plain").front(), 0x01010101);
+  EXPECT_EQ(file.tensors().size(), 3U);
+  EXPECT_EQ(file.info("narrow").unsupported_type, "F4");
+  EXPECT_EQ(file.info("narrow").shape, (Lengths{2, 2}));
+  expect_error(ErrorKind::BadData, {"\"wide\"", "I16"}, [&] { file.read<std::uint8_t>("wide"); });
+  expect_error(ErrorKind::BadData, {"\"narrow\"", "F4"}, [&] { file.read<float>("narrow"); });
 }
 
 TEST(Safetensors, NoticesEveryCutAndEveryFlippedBit) {
@@ -154,6 +186,16 @@ TEST(AtomicFile, KeepsLinksAndModesAndClearsLeftovers) {
   struct stat status{};
   ASSERT_EQ(::stat(scratch.path("real").c_str(), &status), 0);
   EXPECT_EQ(status.st_mode & 0777, 0600U);
+}
+
+TEST(AtomicFile, ClearsNumberedLeftoversAndNothingElse) {
+  const Scratch scratch;
+  const Names others = {"a.partial.txt", "a.partial1b", "aa.partial", "b.partial1"};
+  for (const std::string& name : others) scratch.write(name, "mine");
+  for (const char* name : {"a.partial1", "a.partial17"}) scratch.write(name, "left");
+  write_safetensors(scratch.path("a"), {});
+  ASSERT_EQ(::unlink(scratch.path("a").c_str()), 0);
+  EXPECT_EQ(scratch.names(), others);
 }
 
 TEST(AtomicFile, ReplacesNothingButRegularFiles) {

@@ -6,7 +6,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const MemoryFile input(data, size);
   const tutti::SafetensorsFile file(input.path());
   for (const tutti::TensorInfo& info : file.tensors()) {
-    if (info.count() > size) std::abort();
+    // The narrowest type has two elements to a byte.
+    if (info.count() / 2 > size) std::abort();
     std::vector<std::uint64_t> room(info.count());
     file.read(info.name, {room.data(), info.count(), info.dtype});
     if (tutti::is_float(info.dtype)) file.read<tutti::bfloat16>(info.name);

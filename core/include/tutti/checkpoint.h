@@ -24,12 +24,28 @@ struct CheckpointEntry {
   std::function<void(ConstView)> set = {};
   /// Optional. Sees the file's value before anything is loaded, and throws to refuse it.
   std::function<void(ConstView)> check = {};
+  /// Optional. Runs at the end of a load that had this tensor, when all else is loaded too.
+  std::function<void()> loaded = {};
+  /// Entries with the same non-null address, type and shape are names of one tied tensor. A file
+  /// needs only one of them, and is refused if they differ.
+  const void* identity = nullptr;
+  /// What the program chooses and a load must not change, such as an optimizer's options. They are
+  /// saved as metadata, with keys named like entries, and a load warns of those that differ.
+  Metadata settings = {};
 };
 
 struct SaveOptions {
   /// Refuse a NaN or an infinity in any tensor, and keep the old file.
   bool require_finite = false;
   CallSite site = {};
+  /// Store a tied tensor under its first name alone, as Python's `load_model` needs.
+  bool store_tied_once = false;
+};
+
+/// What `allow_missing` and `allow_extra` let pass.
+struct LoadReport {
+  std::vector<std::string> missing = {};
+  std::vector<std::string> extra = {};
 };
 
 struct LoadOptions {
@@ -38,6 +54,8 @@ struct LoadOptions {
   /// Ignore the file's other tensors.
   bool allow_extra = false;
   CallSite site = {};
+  /// Is filled on each rank that passes one. Unless rank 0 does, it prints the names as a warning.
+  LoadReport* report = nullptr;
 };
 
 /// A list of things that are saved and loaded together, as one safetensors file. It refers to
@@ -85,7 +103,8 @@ class TUTTI_API Checkpoint {
   void load(const std::string& path, const LoadOptions& options = {}) const;
   /// As `load`, but returns false if there is no such file.
   bool load_if_exists(const std::string& path, const LoadOptions& options = {}) const;
-  /// Collective. Throws if `save` could not create `path`: for use before a long run.
+  /// Collective. Throws if `save` could not write what is added now to `path`, and leaves that file
+  /// as it is: for use before a long run.
   void check_writable(const std::string& path, CallSite site = {}) const;
 
  private:

@@ -18,6 +18,9 @@ struct TensorInfo {
   std::string name = {};
   DType dtype = DType::Float32;
   std::vector<std::int64_t> shape = {};
+  /// The file's name for a type that Tutti lacks, such as "F8_E4M3". Such a tensor cannot be read,
+  /// and its `dtype` means nothing.
+  std::string unsupported_type = {};
 
   std::size_t count() const {
     std::size_t product = 1;
