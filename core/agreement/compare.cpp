@@ -53,18 +53,12 @@ Difference items_that_some_lack(const std::vector<List>& lists, const std::vecto
   return difference;
 }
 
-/// While the ranks agree this costs 16 bytes, however long the lists and however many the ranks.
 void require_same(const Communicator& group, const List& mine, Explain explain,
                   std::string_view subject, std::string_view remedy, const CallOptions& options) {
-  const std::string packed = pack(mine);
-  const std::uint64_t hash = hash_of(packed);
-  // A bit in which two hashes differ ends up set in both words.
-  std::array<std::uint64_t, 2> bits = {hash, ~hash};
-  group.all_reduce(bits, Op::Or, options);
-  if ((bits[0] & bits[1]) == 0) return;
+  if (is_same_on_all(group, mine, options)) return;
 
   std::vector<List> lists;
-  for (const std::string& theirs : group.all_gather_strings(packed, options)) {
+  for (const std::string& theirs : group.all_gather_strings(pack(mine), options)) {
     lists.push_back(unpack<List>(theirs));
   }
   const std::vector<int>& members = Access::group(group)->rank_map().members;
@@ -75,6 +69,14 @@ void require_same(const Communicator& group, const List& mine, Explain explain,
 }
 
 }  // namespace
+
+bool is_same_on_all(const Communicator& group, const List& list, const CallOptions& options) {
+  const std::uint64_t hash = hash_of(pack(list));
+  // A bit in which two hashes differ ends up set in both words.
+  std::array<std::uint64_t, 2> bits = {hash, ~hash};
+  group.all_reduce(bits, Op::Or, options);
+  return (bits[0] & bits[1]) == 0;
+}
 
 void require_same_lines(const Communicator& group, const List& lines, std::string_view subject,
                         std::string_view remedy, const CallOptions& options) {

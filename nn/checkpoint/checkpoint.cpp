@@ -1,5 +1,7 @@
 #include <tutti/nn/checkpoint.h>
 
+#include "nn/modules/module_state.h"
+#include "nn/optim/optimizer_state.h"
 #include "nn/tensor/parameter_store.h"
 
 namespace tutti::nn {
@@ -22,6 +24,13 @@ std::vector<CheckpointEntry> entries_of(const std::vector<StateEntry>& state) {
   return entries;
 }
 
+/// Two tensors that each cover the same storage are tied too, as `x` and `x.detach()` are.
+const void* identity_of(const Tensor& tensor) {
+  const detail::TensorState& state = detail::state_of(tensor);
+  if (detail::fills_storage(tensor)) return state.storage.get();
+  return &state;
+}
+
 Checkpoint weights_of(const Communicator& world, const Module& model) {
   Checkpoint checkpoint(world);
   checkpoint.add("", model);
@@ -31,21 +40,38 @@ Checkpoint weights_of(const Communicator& world, const Module& model) {
 }  // namespace
 
 std::vector<CheckpointEntry> checkpoint_entries(const Module& model) {
-  return entries_of(model.state());
+  std::vector<CheckpointEntry> entries = entries_of(model.state());
+  const std::vector<NamedTensor> tensors = detail::state_tensors(model);
+  for (std::size_t index = 0; index < entries.size(); ++index) {
+    entries[index].identity = identity_of(tensors[index].tensor);
+  }
+  return entries;
 }
 
 std::vector<CheckpointEntry> checkpoint_entries(const Scheduler& scheduler) {
-  return entries_of(scheduler.state());
+  detail::OptimizerState& state = detail::Access::state(scheduler);
+  std::vector<CheckpointEntry> entries = entries_of(detail::scheduler_entries(state));
+  // Not before the end: a schedule may look at other things that are loaded, such as a sampler.
+  entries.front().loaded = [&state] {
+    state.resume_schedule();
+    state.forget_loaded_rates();
+  };
+  return entries;
 }
 
 std::vector<CheckpointEntry> checkpoint_entries(const Optimizer& optimizer, const Module& model) {
-  return entries_of(optimizer.state(model));
+  std::vector<CheckpointEntry> entries = entries_of(optimizer.state(model));
+  if (entries.empty()) return entries;
+  entries.front().settings = detail::optimizer_settings(*detail::Access::state(optimizer), model);
+  return entries;
 }
 
 std::vector<CheckpointEntry> checkpoint_entries(const Tensor& tensor) {
   const auto write = [tensor](const Tensor& value) { detail::write_whole(tensor, value); };
-  return entries_of(
+  std::vector<CheckpointEntry> entries = entries_of(
       {{"", tensor.dtype(), tensor.shape(), [tensor] { return tensor.whole(); }, write}});
+  entries.front().identity = identity_of(tensor);
+  return entries;
 }
 
 Checkpoint make_checkpoint(const Communicator& world, Module& model, Optimizer& optimizer) {

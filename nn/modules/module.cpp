@@ -80,6 +80,12 @@ std::string detail::join_names(const std::string& prefix, const std::string& nam
   return prefix.empty() || name.empty() ? prefix + name : prefix + '.' + name;
 }
 
+std::vector<NamedTensor> detail::state_tensors(const Module& module) {
+  std::vector<NamedTensor> found;
+  collect(module, "", kParameters | kBuffers, found);
+  return found;
+}
+
 void detail::check_entry_shape(const std::string& name, const Shape& shape, const Tensor& value) {
   if (value.shape() != shape) {
     refuse("{} has the shape {}, and cannot take {}", name, shape_text(shape), to_string(value));
@@ -120,10 +126,8 @@ std::vector<Tensor> Module::parameters() const {
 }
 
 std::vector<StateEntry> Module::state() const {
-  std::vector<NamedTensor> found;
-  collect(*this, "", kParameters | kBuffers, found);
   std::vector<StateEntry> entries;
-  for (const NamedTensor& named : found) {
+  for (const NamedTensor& named : state_tensors(*this)) {
     const Tensor& tensor = named.tensor;
     const auto read = [tensor] { return dense(tensor.whole(), tensor.dtype(), Device::cpu()); };
     const auto write = [tensor, name = named.name](const Tensor& value) {

@@ -45,6 +45,9 @@ struct ModuleState {
 /// "heads.0" and "bias" give "heads.0.bias". Either may be empty.
 std::string join_names(const std::string& prefix, const std::string& name);
 
+/// The tensors behind `Module::state`, in its order.
+std::vector<NamedTensor> state_tensors(const Module& module);
+
 /// Refuses a `value` that does not have the shape of the entry `name`.
 void check_entry_shape(const std::string& name, const Shape& shape, const Tensor& value);
 

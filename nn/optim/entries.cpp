@@ -48,6 +48,28 @@ void write_moment(OptimizerState& state, Slot& slot, std::size_t which, const Te
   copy_into(slot.moments[which], flat_view(whole, slot.slice.first, slot.slice.count));
 }
 
+std::function<std::string(const Tensor&)> names_in(const Module& model) {
+  std::unordered_map<const TensorState*, std::string> names;
+  for (const auto& [name, tensor] : model.named_parameters()) names[Access::state(tensor)] = name;
+  return [names = std::move(names)](const Tensor& parameter) {
+    const auto found = names.find(Access::state(parameter));
+    if (found == names.end()) {
+      refuse(
+          "the optimizer's parameter {} is not the model's, so its state has no name. Pass a "
+          "module that holds all of them.",
+          to_string(parameter));
+    }
+    return found->second;
+  };
+}
+
+void after_writing(StateEntry& entry, std::function<void()> action) {
+  entry.write = [write = std::move(entry.write), action = std::move(action)](const Tensor& value) {
+    write(value);
+    action();
+  };
+}
+
 }  // namespace
 
 std::vector<StateEntry> detail::optimizer_entries(
@@ -87,21 +109,35 @@ std::vector<StateEntry> detail::scheduler_entries(OptimizerState& state) {
   return entries;
 }
 
-std::vector<StateEntry> Optimizer::state(const Module& model) const {
-  std::unordered_map<const TensorState*, std::string> names;
-  for (const auto& [name, tensor] : model.named_parameters()) names[Access::state(tensor)] = name;
-  return optimizer_entries(*Access::state(*this), [&](const Tensor& parameter) {
-    const auto found = names.find(Access::state(parameter));
-    if (found == names.end()) {
-      refuse(
-          "the optimizer's parameter {} is not the model's, so its state has no name. Pass a "
-          "module that holds all of them.",
-          to_string(parameter));
+std::map<std::string, std::string> detail::optimizer_settings(const OptimizerState& state,
+                                                              const Module& model) {
+  std::map<std::string, std::string> settings;
+  for (std::size_t g = 0; g < state.groups.size(); ++g) {
+    for (const auto& [name, value] : state.groups[g].options) {
+      if (name != "lr") settings[fmt::format("param_groups/{}/{}", g, name)] = value;
     }
-    return found->second;
-  });
+  }
+  const auto name_of = names_in(model);
+  for (const Slot& slot : state.slots) {
+    settings[name_of(slot.parameter) + "/group"] = std::to_string(slot.group);
+  }
+  return settings;
 }
 
-std::vector<StateEntry> Scheduler::state() const { return scheduler_entries(*optimizer_); }
+std::vector<StateEntry> Optimizer::state(const Module& model) const {
+  OptimizerState& state = *Access::state(*this);
+  std::vector<StateEntry> entries = optimizer_entries(state, names_in(model));
+  for (std::size_t g = 0; g < state.groups.size(); ++g) {
+    after_writing(entries[g], [&state, g] { state.groups[g].has_loaded_lr = true; });
+  }
+  return entries;
+}
+
+std::vector<StateEntry> Scheduler::state() const {
+  OptimizerState& state = Access::state(*this);
+  std::vector<StateEntry> entries = scheduler_entries(state);
+  for (StateEntry& entry : entries) after_writing(entry, [&state] { state.resume_schedule(); });
+  return entries;
+}
 
 }  // namespace tutti::nn

@@ -27,6 +27,33 @@ ParameterGroup& group_at(OptimizerState& state, std::size_t group) {
   return state.groups[group];
 }
 
+/// "AdamW(lr 0.001, beta1 0.9, ...)". The rate is rounded as the kernels round it, since the last
+/// bit of a schedule's cosine may depend on the host.
+std::string describe_rule(const ParameterGroup& group) {
+  std::string text =
+      fmt::format("{}(lr {}", group.options.at("kind"), static_cast<float>(group.lr));
+  for (const auto& [name, value] : group.options) {
+    if (name != "kind" && name != "lr") text.append(", ").append(name).append(" ").append(value);
+  }
+  return text + ')';
+}
+
+/// Ranks whose options differ would each update their own slice in their own way, and the replicas
+/// would still be equal. Any rank may change a rate alone, so this is due at every step.
+void require_same_options(const OptimizerState& state, ParameterStore& store) {
+  std::vector<std::string> of_groups(state.groups.size());
+  std::vector<std::string_view> rules;
+  for (const Slot& slot : state.slots) {
+    const TensorState& parameter = state_of(slot.parameter);
+    if (parameter.store != &store || !parameter.has_grad || !is_sharded(parameter)) continue;
+    std::string& rule = of_groups[slot.group];
+    if (rule.empty()) rule = describe_rule(state.groups[slot.group]);
+    rules.resize(std::max(rules.size(), parameter.index + 1));
+    rules[parameter.index] = rule;
+  }
+  if (!rules.empty()) store.require_same_rules(rules);
+}
+
 }  // namespace
 
 const std::shared_ptr<OptimizerState>& Access::state(const Optimizer& optimizer) {
@@ -56,7 +83,7 @@ void OptimizerState::add_group(const std::vector<Tensor>& parameters, ParameterG
     }
   }
   group.base_lr = group.lr;
-  if (schedule) group.lr = schedule(group.base_lr, schedule_step);
+  if (schedule) group.lr = scheduled_lr(schedule, group.base_lr, schedule_step);
   for (const Tensor& parameter : parameters) slots.push_back({parameter, groups.size()});
   groups.push_back(std::move(group));
 }
@@ -97,6 +124,10 @@ void Optimizer::step() {
     }
     if (parameter.has_grad) state.prepare_moments(slot);
   }
+  for (ParameterStore* store : stores) {
+    if (store != nullptr) require_same_options(state, *store);
+  }
+  state.forget_loaded_rates();
 
   for (ParameterStore* store : stores) {
     std::vector<ParameterUpdate> updates;
@@ -128,7 +159,9 @@ double Optimizer::lr(std::size_t group) const { return group_at(*Access::state(*
 
 void Optimizer::set_lr(double lr, std::size_t group) {
   check_lr(lr);
-  group_at(*Access::state(*this), group).lr = lr;
+  ParameterGroup& chosen = group_at(*Access::state(*this), group);
+  chosen.lr = lr;
+  chosen.has_loaded_lr = false;
 }
 
 }  // namespace tutti::nn

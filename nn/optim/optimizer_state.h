@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -32,8 +33,13 @@ struct ParameterGroup {
   double lr = 0;
   /// The rate from which a schedule starts.
   double base_lr = 0;
+  /// As the program gave them, with "lr" and the optimizer's "kind".
+  std::map<std::string, std::string> options = {};
   std::vector<std::string> moment_names = {};
   Rule rule = {};
+  /// Whether `lr` was loaded, and not used since. It may have come from `set_lr`, so it wins over
+  /// what a loaded schedule gives.
+  bool has_loaded_lr = false;
 };
 
 struct OptimizerState {
@@ -41,17 +47,33 @@ struct OptimizerState {
   std::vector<Slot> slots;
   Schedule schedule;
   std::int64_t schedule_step = 0;
+  /// The step at which each earlier scheduler was replaced.
+  std::vector<std::int64_t> replaced_at;
 
   void add_group(const std::vector<Tensor>& parameters, ParameterGroup group);
   /// Makes the slot's moments, or fits them to where its parameter now is.
   void prepare_moments(Slot& slot) const;
+  /// Sets the rates from the schedule's place, except where `has_loaded_lr`.
+  void resume_schedule();
+  void forget_loaded_rates();
 };
+
+/// Refuses a result that is no learning rate.
+double scheduled_lr(const Schedule& schedule, double base_lr, std::int64_t step);
 
 /// The part of `parameter` whose averaged gradient this rank has.
 Slice local_slice(const Tensor& parameter);
 
+// Writing to these entries sets their own value and nothing else.
+
+/// The groups' rates come first.
 std::vector<StateEntry> optimizer_entries(
     OptimizerState& state, const std::function<std::string(const Tensor& parameter)>& name_of);
+/// The step comes first.
 std::vector<StateEntry> scheduler_entries(OptimizerState& state);
+
+/// What a checkpoint records beside the state: "param_groups/G/OPTION" and "PARAMETER/group".
+std::map<std::string, std::string> optimizer_settings(const OptimizerState& state,
+                                                      const Module& model);
 
 }  // namespace tutti::nn::detail

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "core/base/log.h"
 #include "nn/kernels/common/table.h"
 #include "nn/optim/optimizer_state.h"
 
@@ -20,6 +21,9 @@ void check_option(const char* name, double value, double limit = kNoLimit) {
 }
 
 float single(double value) { return static_cast<float>(value); }
+
+/// The shortest text that gives `value` back. Adding 0 turns -0 into 0.
+std::string option_text(double value) { return fmt::format("{}", value + 0.0); }
 
 /// `point` sets the kernel's pointers to the moments, from element `first` of the slice.
 template <class Kernel, class Point>
@@ -42,7 +46,13 @@ ParameterGroup sgd_group(const SgdOptions& options) {
   if (options.nesterov && (options.momentum == 0 || options.dampening != 0)) {
     refuse("Nesterov's method needs a momentum above 0, and no dampening");
   }
-  ParameterGroup group{.lr = options.lr};
+  ParameterGroup group{.lr = options.lr,
+                       .options = {{"kind", "SGD"},
+                                   {"lr", option_text(options.lr)},
+                                   {"momentum", option_text(options.momentum)},
+                                   {"dampening", option_text(options.dampening)},
+                                   {"weight_decay", option_text(options.weight_decay)},
+                                   {"nesterov", options.nesterov ? "true" : "false"}}};
   if (options.momentum != 0) group.moment_names = {"momentum_buffer"};
   group.rule = [options](const Slot& slot, double lr) {
     const SgdUpdate kernel{.lr = single(lr),
@@ -63,7 +73,14 @@ ParameterGroup adam_group(const AdamOptions& options, bool decoupled) {
   check_option("beta2", options.beta2, 1);
   check_option("eps", options.eps);
   check_option("weight_decay", decay);
-  ParameterGroup group{.lr = options.lr, .moment_names = {"exp_avg", "exp_avg_sq"}};
+  ParameterGroup group{.lr = options.lr,
+                       .options = {{"kind", decoupled ? "AdamW" : "Adam"},
+                                   {"lr", option_text(options.lr)},
+                                   {"beta1", option_text(options.beta1)},
+                                   {"beta2", option_text(options.beta2)},
+                                   {"eps", option_text(options.eps)},
+                                   {"weight_decay", option_text(decay)}},
+                       .moment_names = {"exp_avg", "exp_avg_sq"}};
   group.rule = [=](const Slot& slot, double lr) {
     const auto step = static_cast<double>(slot.step);
     const AdamUpdate kernel{
@@ -83,6 +100,36 @@ ParameterGroup adam_group(const AdamOptions& options, bool decoupled) {
   return group;
 }
 
+/// PyTorch gives a new group the constructor's value of each option that is left out. A struct
+/// cannot tell that from a default that was written out, so the newest group keeps those of its
+/// options that equal `defaults`, with a warning where that makes a difference.
+void warn_of_defaults(const OptimizerState& state,
+                      const std::map<std::string, std::string>& defaults) {
+  std::string list;
+  for (const auto& [name, value] : defaults) {
+    const std::string& inherited = state.groups.front().options.at(name);
+    if (state.groups.back().options.at(name) != value || inherited == value) continue;
+    list +=
+        fmt::format("\n  {} is {}, where the optimizer was made with {}", name, value, inherited);
+  }
+  if (list.empty()) return;
+  tutti::detail::log(
+      LogLevel::Warning,
+      fmt::format("parameter group {} has default options, since add_param_group does not inherit "
+                  "as in PyTorch{}\nPass the values that you want, and .keep_defaults = true if "
+                  "these are meant.",
+                  state.groups.size() - 1, list));
+}
+
+void add_adam_group(OptimizerState& state, const std::vector<Tensor>& parameters,
+                    const AdamOptions& options, bool decoupled) {
+  state.add_group(parameters, adam_group(options, decoupled));
+  if (options.keep_defaults) return;
+  auto defaults = adam_group({}, decoupled).options;
+  if (options.weight_decay) defaults.erase("weight_decay");
+  warn_of_defaults(state, defaults);
+}
+
 }  // namespace
 
 SGD::SGD(const std::vector<Tensor>& parameters, const SgdOptions& options) {
@@ -90,7 +137,9 @@ SGD::SGD(const std::vector<Tensor>& parameters, const SgdOptions& options) {
 }
 
 void SGD::add_param_group(const std::vector<Tensor>& parameters, const SgdOptions& options) {
-  Access::state(*this)->add_group(parameters, sgd_group(options));
+  OptimizerState& state = *Access::state(*this);
+  state.add_group(parameters, sgd_group(options));
+  if (!options.keep_defaults) warn_of_defaults(state, sgd_group({}).options);
 }
 
 Adam::Adam(const std::vector<Tensor>& parameters, const AdamOptions& options) {
@@ -98,7 +147,7 @@ Adam::Adam(const std::vector<Tensor>& parameters, const AdamOptions& options) {
 }
 
 void Adam::add_param_group(const std::vector<Tensor>& parameters, const AdamOptions& options) {
-  Access::state(*this)->add_group(parameters, adam_group(options, /*decoupled=*/false));
+  add_adam_group(*Access::state(*this), parameters, options, /*decoupled=*/false);
 }
 
 AdamW::AdamW(const std::vector<Tensor>& parameters, const AdamOptions& options) {
@@ -106,7 +155,7 @@ AdamW::AdamW(const std::vector<Tensor>& parameters, const AdamOptions& options) 
 }
 
 void AdamW::add_param_group(const std::vector<Tensor>& parameters, const AdamOptions& options) {
-  Access::state(*this)->add_group(parameters, adam_group(options, /*decoupled=*/true));
+  add_adam_group(*Access::state(*this), parameters, options, /*decoupled=*/true);
 }
 
 }  // namespace tutti::nn

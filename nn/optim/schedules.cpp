@@ -14,17 +14,47 @@ void check_steps(const char* schedule, std::int64_t steps, std::int64_t least) {
   if (steps < least) refuse("{} takes {} or more steps, not {}", schedule, least, steps);
 }
 
-void apply_schedule(OptimizerState& state) {
-  for (ParameterGroup& group : state.groups) {
-    const double lr = state.schedule(group.base_lr, state.schedule_step);
-    if (!std::isfinite(lr) || lr < 0) {
-      refuse("the schedule gives the learning rate {} at step {}", lr, state.schedule_step);
-    }
-    group.lr = lr;
+/// Moves to `step` of `schedule`. A rate that is refused changes nothing.
+template <class BaseOf>
+void apply_schedule(OptimizerState& state, const Schedule& schedule, std::int64_t step,
+                    BaseOf base_of) {
+  std::vector<double> rates;
+  rates.reserve(state.groups.size());
+  for (const ParameterGroup& group : state.groups) {
+    rates.push_back(scheduled_lr(schedule, std::invoke(base_of, group), step));
   }
+  for (std::size_t g = 0; g < rates.size(); ++g) {
+    state.groups[g].base_lr = std::invoke(base_of, state.groups[g]);
+    state.groups[g].lr = rates[g];
+  }
+  state.schedule_step = step;
+  state.forget_loaded_rates();
 }
 
 }  // namespace
+
+double detail::scheduled_lr(const Schedule& schedule, double base_lr, std::int64_t step) {
+  const double lr = schedule(base_lr, step);
+  if (!std::isfinite(lr) || lr < 0) {
+    refuse("the schedule gives the learning rate {} at step {}", lr, step);
+  }
+  return lr;
+}
+
+void OptimizerState::resume_schedule() {
+  for (ParameterGroup& group : groups) {
+    if (!group.has_loaded_lr) group.lr = scheduled_lr(schedule, group.base_lr, schedule_step);
+  }
+}
+
+void OptimizerState::forget_loaded_rates() {
+  for (ParameterGroup& group : groups) group.has_loaded_lr = false;
+}
+
+OptimizerState& Access::state(const Scheduler& scheduler) {
+  if (!scheduler.optimizer_) fail(ErrorKind::InvalidState, "the scheduler was moved from");
+  return *scheduler.optimizer_;
+}
 
 Schedule constant_schedule() {
   return [](double base_lr, std::int64_t) { return base_lr; };
@@ -56,25 +86,36 @@ Schedule warmup_schedule(std::int64_t steps, Schedule after) {
 Scheduler::Scheduler(Optimizer& optimizer, Schedule schedule)
     : optimizer_(Access::state(optimizer)) {
   if (!schedule) refuse("the schedule is an empty function");
+  OptimizerState& state = *optimizer_;
+  const std::int64_t last_step = state.schedule_step;
   // An earlier schedule has scaled the rates, but not their base.
-  if (!std::exchange(optimizer_->schedule, std::move(schedule))) {
-    for (ParameterGroup& group : optimizer_->groups) group.base_lr = group.lr;
-  }
-  optimizer_->schedule_step = 0;
-  apply_schedule(*optimizer_);
+  apply_schedule(state, schedule, 0,
+                 state.schedule ? &ParameterGroup::base_lr : &ParameterGroup::lr);
+  if (std::exchange(state.schedule, std::move(schedule))) state.replaced_at.push_back(last_step);
+  number_ = state.replaced_at.size();
 }
 
 void Scheduler::step() {
-  ++optimizer_->schedule_step;
-  apply_schedule(*optimizer_);
+  OptimizerState& state = Access::state(*this);
+  if (number_ < state.replaced_at.size()) {
+    fail(
+        ErrorKind::InvalidState,
+        "this scheduler was replaced by a later one on the same optimizer. To chain two schedules, "
+        "give one scheduler the function second(first(base_lr, step), step).");
+  }
+  apply_schedule(state, state.schedule, state.schedule_step + 1, &ParameterGroup::base_lr);
 }
 
 void Scheduler::set_base_lr(double lr) {
   if (!std::isfinite(lr) || lr < 0) refuse("the learning rate cannot be {}", lr);
-  for (ParameterGroup& group : optimizer_->groups) group.base_lr = lr;
-  apply_schedule(*optimizer_);
+  OptimizerState& state = Access::state(*this);
+  apply_schedule(state, state.schedule, state.schedule_step,
+                 [lr](const ParameterGroup&) { return lr; });
 }
 
-std::int64_t Scheduler::step_count() const { return optimizer_->schedule_step; }
+std::int64_t Scheduler::step_count() const {
+  const OptimizerState& state = Access::state(*this);
+  return number_ < state.replaced_at.size() ? state.replaced_at[number_] : state.schedule_step;
+}
 
 }  // namespace tutti::nn

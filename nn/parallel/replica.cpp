@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/agreement/compare.h"
 #include "core/training/compression.h"
 #include "core/training/tags.h"
 #include "core/training/usage.h"
@@ -190,6 +191,26 @@ void Replica::check_exchanged() const {
   step_.check_intact();
   virtual_ranks_.check_all_done();
   step_.check_exchanged();
+}
+
+void Replica::require_same_rules(std::span<const std::string_view> rules) {
+  if (group_.size() == 1) return;
+  std::vector<std::string> lines;
+  for (std::size_t index = 0; index < rules.size(); ++index) {
+    if (index > 0 && rules[index] == rules[index - 1]) continue;
+    lines.push_back(fmt::format("from {} on: {}", layout_.parameters()[index].name,
+                                rules[index].empty() ? "no update" : rules[index]));
+  }
+  lines.push_back(fmt::format("up to {}", layout_.parameters()[rules.size() - 1].name));
+  bool agree = false;
+  step_.all_or_broken("an optimizer's step failed, which other ranks may have taken",
+                      [&] { agree = tutti::detail::is_same_on_all(group_, lines, call()); });
+  if (agree) return;
+  tutti::detail::require_same_lines(
+      group_, lines, "the optimizer's options",
+      "Each rank updates a part of a sharded model, so all need the same rates and options. Take "
+      "them from values that all ranks share, such as tutti::mean(world, loss).",
+      call());
 }
 
 Tensor Replica::gather(std::size_t index, const Tensor& slice) {

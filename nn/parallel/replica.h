@@ -49,6 +49,7 @@ class Replica : public GradientSink,
   Slice slice(std::size_t index) const final { return layout_.slice(index); }
   Tensor gather(std::size_t index, const Tensor& slice) final;
   void sum_over_ranks(const Tensor& values) final;
+  void require_same_rules(std::span<const std::string_view> rules) final;
   void check_intact() const final { step_.check_intact(); }
   void check_exchanged() const override;
 

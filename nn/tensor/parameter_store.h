@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <span>
+#include <string_view>
 
 #include <tutti/nn/tensor.h>
 
@@ -51,6 +52,9 @@ class ParameterStore {
   virtual void check_exchanged() const = 0;
   /// Collective. This rank's slice of the averaged gradient, in place.
   virtual Tensor gradient_slice(std::size_t index) = 0;
+  /// Collective. Throws unless all ranks are about to update each parameter alike. `rules` says
+  /// how, by index; it is empty, or has ended, where there is no update.
+  virtual void require_same_rules(std::span<const std::string_view> rules) = 0;
   /// Collective. Applies `updates` to the averaged gradients, and shares the new weights.
   virtual void update(std::span<const ParameterUpdate> updates) = 0;
 };

@@ -19,6 +19,7 @@ namespace tutti::nn {
 
 class Module;
 class Optimizer;
+class Scheduler;
 
 namespace detail {
 
@@ -99,6 +100,7 @@ struct Access {
   static TensorState* state(const Tensor& tensor) { return tensor.state_.get(); }
   static ModuleState& state(const Module& module);
   static const std::shared_ptr<OptimizerState>& state(const Optimizer& optimizer);
+  static OptimizerState& state(const Scheduler& scheduler);
 };
 
 inline TensorState& state_of(const Tensor& tensor) {

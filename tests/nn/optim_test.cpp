@@ -1,7 +1,8 @@
-// Optimizers, schedules and clipping on one rank. The reference runs check their formulas too.
+// Optimizers, schedules and clipping. The reference runs check their formulas too.
 #include <cmath>
 
 #include "tests/nn/support.h"
+#include "tests/support/warnings.h"
 
 namespace tutti::test {
 namespace {
@@ -29,6 +30,26 @@ TEST(Optimizer, GroupsHaveTheirOwnOptionsAndSkipMissingGradients) {
   EXPECT_EQ(plain.item(), 1 - 1 - 1);
   EXPECT_EQ(damped.item(), 1 - 4 - (2 + 1));
   EXPECT_EQ(unused.item(), 1);
+}
+
+TEST(Optimizer, AGroupWarnsOfDefaultsWherePyTorchWouldInherit) {
+  using ::testing::HasSubstr;
+  const auto add = [](auto& optimizer, const auto& options) {
+    return warnings_of([&] { optimizer.add_param_group({variable(1)}, options); });
+  };
+  AdamW adam({variable(1)}, {.lr = 3e-5, .weight_decay = 0.1});
+  EXPECT_THAT(add(adam, AdamOptions{.weight_decay = 0}),
+              HasSubstr("lr is 0.001, where the optimizer was made with 3e-05"));
+  EXPECT_EQ(adam.lr(1), 1e-3);
+  EXPECT_THAT(add(adam, AdamOptions{.lr = 1}), HasSubstr("weight_decay is 0.01,"));
+  EXPECT_EQ(add(adam, AdamOptions{.lr = 1, .weight_decay = 0.01}), "");
+  EXPECT_EQ(add(adam, AdamOptions{.keep_defaults = true}), "");
+
+  SGD sgd({variable(1)}, {.momentum = 0.9});
+  sgd.set_lr(5);
+  EXPECT_EQ(add(sgd, SgdOptions{.momentum = 0.5}), "");
+  EXPECT_THAT(add(sgd, SgdOptions{.lr = 1}), HasSubstr("momentum is 0,"));
+  EXPECT_EQ(add(sgd, SgdOptions{.keep_defaults = true}), "");
 }
 
 TEST(Optimizer, OnlyAdamWDecaysByDefault) {
@@ -81,6 +102,80 @@ TEST(Scheduler, WarmsUpAndHandsOver) {
   for (int step = 0; step < 7; ++step, scheduler.step()) rates.push_back(optimizer.lr());
   EXPECT_THAT(rates, Pointwise(DoubleEq(), {2, 4, 6, 8, 8, 5, 2}));
   EXPECT_DOUBLE_EQ(optimizer.lr(1), 41);
+}
+
+TEST(Scheduler, OneThatWasReplacedRefusesToStep) {
+  SGD optimizer({variable(1)}, {.lr = 8});
+  Scheduler first(optimizer, step_schedule(1, 0.5));
+  Scheduler copy = first;
+  first.step();
+  copy.step();
+  EXPECT_EQ(optimizer.lr(), 2);
+  Scheduler second(optimizer, step_schedule(1, 0.25));
+  expect_error(InvalidState, {"replaced"}, [&] { first.step(); });
+  expect_error(InvalidState, {"replaced"}, [&] { copy.step(); });
+  second.step();
+  EXPECT_EQ(optimizer.lr(), 2);
+  EXPECT_EQ(first.step_count(), 2);
+  EXPECT_EQ(second.step_count(), 1);
+  first = Scheduler(optimizer, step_schedule(1, 0.125));
+  first.step();
+  EXPECT_EQ(optimizer.lr(), 1);
+}
+
+TEST(Scheduler, ARefusedRateChangesNothing) {
+  SGD optimizer({variable(1)}, {.lr = 8});
+  optimizer.add_param_group({variable(1)}, {.lr = 3});
+  Scheduler scheduler(optimizer, [](double lr, std::int64_t step) { return lr - 2.0 * step; });
+  expect_error(InvalidArgument, {"rate -1"},
+               [&] { Scheduler(optimizer, [](double, std::int64_t) { return -1.0; }); });
+  scheduler.step();
+  expect_error(InvalidArgument, {"rate -1 at step 2"}, [&] { scheduler.step(); });
+  expect_error(InvalidArgument, {"rate -1 at step 1"},
+               [&] { optimizer.add_param_group({variable(1)}, {.lr = 1}); });
+  EXPECT_EQ(optimizer.lr(), 6);
+  EXPECT_EQ(optimizer.group_count(), 2U);
+  EXPECT_EQ(scheduler.step_count(), 1);
+}
+
+TEST(Scheduler, WritingItsStateSetsTheRate) {
+  SGD optimizer({variable(1)}, {.lr = 8});
+  const Scheduler scheduler(optimizer, step_schedule(1, 0.5));
+  scheduler.state().front().write(integers({2}, {}));
+  EXPECT_EQ(optimizer.lr(), 2);
+}
+
+TEST(Optimizer, ShardedRanksNeedTheSameOptionsAtEveryStep) {
+  for (const Shard shard : {Shard::Optimizer, Shard::Full}) {
+    on_ranks(3, [&](Communicator& world) {
+      DistributedDataParallel model(mlp({4, 3}), world, {.shard = shard});
+      const std::vector<Tensor> parameters = model.parameters();
+      const bool is_odd = world.rank() == 2;
+      const auto expect_refusal = [&](Optimizer&& optimizer, std::string_view difference) {
+        const Snapshot before = snapshot(model, optimizer);
+        model.zero_grad();
+        sum(model(ones({4}))).backward();
+        const Error error =
+            expect_error(Mismatch, {"optimizer's options", difference}, [&] { optimizer.step(); });
+        EXPECT_EQ(error.ranks(), std::vector{2});
+        EXPECT_EQ(snapshot(model, optimizer), before);
+      };
+      expect_refusal(SGD(parameters, {.lr = is_odd ? 0.1 : 1}), "SGD(lr 0.1,");
+      expect_refusal(Adam(parameters, {.beta2 = is_odd ? 0.5 : 0.9}), "beta2 0.5");
+      const AdamOptions decay = {.weight_decay = 0.1};
+      expect_refusal(is_odd ? Optimizer(Adam(parameters, decay)) : AdamW(parameters, decay),
+                     "Adam(");
+      expect_refusal(SGD(is_odd ? std::vector{parameters[0]} : parameters), "up to 0.weight");
+      SGD swapped({parameters[is_odd ? 1 : 0]}, {.lr = 1});
+      swapped.add_param_group({parameters[is_odd ? 0 : 1]}, {.lr = 2});
+      expect_refusal(std::move(swapped), "from 0.weight on: SGD(lr 2,");
+
+      SGD later(parameters, {.lr = 1});
+      later.step();
+      if (is_odd) later.set_lr(0.5);
+      expect_refusal(std::move(later), "lr 0.5");
+    });
+  }
 }
 
 TEST(Clipping, ScalesOnlyWhatIsTooLong) {

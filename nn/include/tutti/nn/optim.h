@@ -24,7 +24,8 @@ class TUTTI_API Optimizer {
   Optimizer& operator=(Optimizer&&) noexcept = default;
   virtual ~Optimizer();
 
-  /// Updates the parameters that have a gradient. Collective if they are sharded.
+  /// Updates the parameters that have a gradient. Collective if they are sharded, and then a
+  /// `Mismatch` unless all ranks have the same rates and options.
   void step();
   /// Removes the gradients, which costs no pass over them.
   void zero_grad();
@@ -52,6 +53,9 @@ struct SgdOptions {
   double dampening = 0;
   double weight_decay = 0;
   bool nesterov = false;
+  /// `add_param_group` inherits nothing, and warns of a default that differs from the constructor's
+  /// option. This says that such defaults are meant.
+  bool keep_defaults = false;
 };
 
 class TUTTI_API SGD : public Optimizer {
@@ -67,6 +71,8 @@ struct AdamOptions {
   double eps = 1e-8;
   /// By default 0 for `Adam` and 0.01 for `AdamW`.
   std::optional<double> weight_decay = {};
+  /// As in `SgdOptions`.
+  bool keep_defaults = false;
 };
 
 /// Adds weight decay to the gradient.
@@ -99,16 +105,20 @@ class TUTTI_API Scheduler {
  public:
   Scheduler(Optimizer& optimizer, Schedule schedule);
 
-  /// Call it after `Optimizer::step`, or after each epoch.
+  /// Call it after `Optimizer::step`, or after each epoch. Throws once another has replaced it.
   void step();
   std::int64_t step_count() const;
   /// Carries on as if all groups had begun with `lr`, as after loading a run that diverged.
   void set_base_lr(double lr);
-  /// "step" (int64) and "param_groups/G/base_lr" (float64).
+  /// "step" (int64) and "param_groups/G/base_lr" (float64). Writing them sets the rates, except
+  /// those that were just loaded with the optimizer's own state.
   std::vector<StateEntry> state() const;
 
  private:
+  friend struct detail::Access;
   std::shared_ptr<detail::OptimizerState> optimizer_;
+  /// How many schedulers the optimizer had before this one.
+  std::size_t number_ = 0;
 };
 
 /// Scales the gradients so that their joint L2 norm is at most `max_norm`, and returns the norm
