@@ -79,16 +79,24 @@ Segment::Segment(int file, std::size_t part_bytes, int parts, int own)
 
 Segment::~Segment() { munmap(base_, parts_ * part_bytes_); }
 
-void Segment::make_private() noexcept {
-  constexpr int kPrivate = MAP_PRIVATE | MAP_ANONYMOUS;
-  void* copy = mmap(nullptr, part_bytes_, PROT_READ | PROT_WRITE, kPrivate, -1, 0);
-  if (copy == MAP_FAILED) return;
-  madvise(copy, part_bytes_, MADV_HUGEPAGE);
-  std::memcpy(copy, part(own_), part_bytes_);
-  if (mremap(copy, part_bytes_, part_bytes_, MREMAP_MAYMOVE | MREMAP_FIXED, part(own_)) ==
-      MAP_FAILED) {
-    munmap(copy, part_bytes_);
+/// In steps, so that it takes little more address space than the process has already.
+bool Segment::make_private(std::span<const std::byte> bytes) const {
+  constexpr std::size_t kStep = 4 << 20;
+  const std::size_t page = sysconf(_SC_PAGESIZE);
+  const std::size_t offset = bytes.data() - base_;
+  const std::size_t end = round_up(offset + bytes.size(), page);
+  for (std::size_t first = offset / page * page; first < end; first += kStep) {
+    const std::size_t size = std::min(kStep, end - first);
+    void* copy = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (copy == MAP_FAILED) return false;
+    madvise(copy, size, MADV_HUGEPAGE);
+    std::memcpy(copy, base_ + first, size);
+    if (mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, base_ + first) == MAP_FAILED) {
+      munmap(copy, size);
+      return false;
+    }
   }
+  return true;
 }
 
 SegmentSource::SegmentSource(const SetUp& set_up)

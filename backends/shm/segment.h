@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -30,8 +31,9 @@ class Segment {
   std::byte* part(int index) const { return base_ + index * part_bytes_; }
   std::size_t part_bytes() const { return part_bytes_; }
 
-  /// Swaps the own part for a private copy at the same address, which no peer can write to.
-  void make_private() noexcept;
+  /// Swaps the pages that hold `bytes` for private copies at the same address, which no peer can
+  /// reach. False if there is no memory for that; some of the pages are then still shared.
+  [[nodiscard]] bool make_private(std::span<const std::byte> bytes) const;
 
  private:
   std::byte* base_ = nullptr;

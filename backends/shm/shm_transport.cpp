@@ -63,8 +63,11 @@ std::shared_ptr<void> ShmTransport::allocate(std::size_t bytes) {
 
 /// A frozen peer may wake up and finish its writes long after this rank has thrown.
 void ShmTransport::abort() noexcept {
-  for (std::shared_ptr<Segment>& segment : exposed_) {
-    if (segment) std::exchange(segment, nullptr)->make_private();
+  for (const auto& [segment, bytes] : std::exchange(exposed_, {})) {
+    if (!segment || segment->make_private(bytes)) continue;
+    log(LogLevel::Error,
+        "out of memory for a private copy of the failed call's buffer. Other ranks may still write "
+        "to that buffer, so do not use it again.");
   }
 }
 

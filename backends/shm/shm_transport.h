@@ -37,6 +37,11 @@ class ShmTransport : public Transport {
     std::span<std::byte> own_part;
     std::weak_ptr<Segment> segment;
   };
+  /// A view that peers may be reading or writing right now.
+  struct Exposed {
+    std::shared_ptr<Segment> segment;
+    std::span<const std::byte> bytes;
+  };
   /// The views of a call that peers may use.
   enum Role { kInput, kWeights, kRoles };
 
@@ -72,8 +77,7 @@ class ShmTransport : public Transport {
   std::vector<Allocation> allocations_;
   std::uint64_t allocations_made_ = 0;
   std::array<Place, kRoles> places_;
-  /// What peers may be reading or writing right now.
-  std::array<std::shared_ptr<Segment>, kRoles> exposed_;
+  std::array<Exposed, kRoles> exposed_;
   /// Each rank's view, as this process sees it.
   std::array<std::vector<std::byte*>, kRoles> peer_views_;
   std::vector<const std::byte*> sources_;

@@ -25,14 +25,15 @@ constexpr std::size_t kUpdateTile = 4096;
 
 void ShmTransport::expose(Role role, ConstView view) {
   places_[role] = {};
-  exposed_[role] = nullptr;
+  exposed_[role] = {};
   const auto start = reinterpret_cast<std::uintptr_t>(view.data());
   for (const Allocation& allocation : allocations_) {
     const std::size_t size = allocation.own_part.size();
     const std::size_t offset = start - reinterpret_cast<std::uintptr_t>(allocation.own_part.data());
     if (offset >= size || view.size_bytes() > size - offset) continue;
-    exposed_[role] = allocation.segment.lock();  // Fails if the address has been freed and reused.
-    if (!exposed_[role]) continue;
+    std::shared_ptr<Segment> segment = allocation.segment.lock();
+    if (!segment) continue;  // The address has been freed and reused.
+    exposed_[role] = {std::move(segment), allocation.own_part.subspan(offset, view.size_bytes())};
     places_[role] = {allocation.number, offset};
     return;
   }
@@ -40,13 +41,13 @@ void ShmTransport::expose(Role role, ConstView view) {
 
 /// True, on all ranks alike, if all their views lie in the same allocation.
 bool ShmTransport::find_peers(Role role) {
-  if (!exposed_[role]) return false;
+  if (!exposed_[role].segment) return false;
   peer_views_[role].clear();
   for (int rank = 0; rank < rank_map().size(); ++rank) {
     Place place;
     std::memcpy(&place, headers_[rank]->payload().data() + role * sizeof place, sizeof place);
     if (place.allocation != places_[role].allocation) return false;
-    peer_views_[role].push_back(exposed_[role]->part(rank) + place.offset);
+    peer_views_[role].push_back(exposed_[role].segment->part(rank) + place.offset);
   }
   return true;
 }
