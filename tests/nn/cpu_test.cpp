@@ -1,9 +1,12 @@
 // The CPU's kernels: products, threads, vector widths and memory.
+#include <atomic>
 #include <filesystem>
 #include <fstream>
+#include <thread>
 
 #include "core/base/threads.h"
 #include "nn/kernels/cpu/memory.h"
+#include "nn/kernels/cpu/pool.h"
 #include "tests/nn/support.h"
 #include "tests/support/instruction_sets.h"
 
@@ -83,6 +86,27 @@ TEST(Cpu, ThreadsStayWithinTheShareAndSurviveAFork) {
       EXPECT_EQ(count_workers(), 1);
     });
   });
+}
+
+TEST(Cpu, AnExceptionOnAnyThreadReachesTheCaller) {
+  set_core_share(3);
+  for (const std::int64_t failing : {0, 1, 2, -1}) {
+    std::atomic<int> started = 0;
+    std::atomic<int> finished = 0;
+    const auto run = [&] {
+      nn::detail::parallel_for(3, 1, [&](std::int64_t begin, std::int64_t /*end*/) {
+        for (++started; started < 3;) std::this_thread::yield();  // So each has a thread.
+        if (begin == failing) throw std::bad_alloc();
+        ++finished;
+      });
+    };
+    if (failing < 0) {
+      run();
+    } else {
+      EXPECT_THROW(run(), std::bad_alloc);
+    }
+    EXPECT_EQ(finished, failing < 0 ? 3 : 2);
+  }
 }
 
 TEST(Cpu, ASteadyStepTakesNoNewMemoryForTensors) {

@@ -6,9 +6,12 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <exception>
 #include <mutex>
 #include <thread>
+#include <utility>
 
+#include "core/base/fail.h"
 #include "core/base/threads.h"
 
 namespace tutti::nn::detail {
@@ -16,6 +19,15 @@ namespace {
 
 /// Longer than the gaps between a step's kernels, which waking a sleeper would double.
 constexpr std::chrono::microseconds kStayAwake{100};
+
+/// An `Error` is thrown anew, so that `unwinding_cause` finds it on this thread.
+[[noreturn]] void throw_here(const std::exception_ptr& exception) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const Error& error) {
+    tutti::detail::throw_error(error.kind(), tutti::detail::cause_of(error));
+  }
+}
 
 /// The caller works too, and takes any part that no worker has claimed: a worker that is asleep or
 /// has lost its core delays nobody.
@@ -42,6 +54,7 @@ class Pool {
     while (run_one_part()) {
     }
     while (unfinished_ > 0) std::this_thread::yield();
+    if (error_) throw_here(std::exchange(error_, nullptr));
   }
 
  private:
@@ -50,7 +63,12 @@ class Pool {
     while (part > 0 && !unclaimed_.compare_exchange_weak(part, part - 1)) {
     }
     if (part == 0) return false;
-    (*function_)(count_*(part - 1) / parts_, count_ * part / parts_);
+    try {
+      (*function_)(count_*(part - 1) / parts_, count_ * part / parts_);
+    } catch (...) {
+      const std::lock_guard lock(mutex_);
+      if (!error_) error_ = std::current_exception();
+    }
     --unfinished_;
     return true;
   }
@@ -83,6 +101,7 @@ class Pool {
   std::atomic<int> sleepers_ = 0;
   std::mutex mutex_;
   std::condition_variable wake_;
+  std::exception_ptr error_;  ///< The first of this run.
 };
 
 /// Never destroyed, since its threads never end. A forked child has none of them, and starts anew.
