@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/base/fail.h"
+#include "core/comm/group.h"
 
 namespace tutti::detail {
 namespace {
@@ -66,13 +67,14 @@ void GradientUsage::require_unchanged(const Communicator& group,
   for (std::size_t i = 0; i < first_produced_.size(); ++i) {
     changed[i] = produced[i] != first_produced_[i];
   }
+  const int rank = Access::group(group)->rank_map().members[group.rank()];
   const std::string reason = fmt::format(
       "static_graph is set, but rank {} changed its use of {} since the first step. Turn "
       "static_graph off.",
-      group.rank(), list_names(changed));
+      rank, list_names(changed));
   // With no exchange, this is the only way for the others to learn of it.
   if (group.size() > 1) group.abort(reason);
-  throw Error(ErrorKind::InvalidState, reason, {group.rank()});
+  throw Error(ErrorKind::InvalidState, reason, {rank});
 }
 
 std::string GradientUsage::list_names(const std::vector<bool>& chosen) const {
