@@ -221,10 +221,14 @@ void NcclChannel::give_up(const std::exception& error) {
     std::this_thread::sleep_for(kBusyPoll);
   }
   const int self = settings_.joined.members[settings_.joined.rank];
-  control_->failure().report(
-      {ErrorKind::System,
-       fmt::format("rank {} failed on {}\n{}", self, to_string(settings_.device), cause_of(error)),
-       {self}});
+  try {
+    control_->failure().report({ErrorKind::System,
+                                fmt::format("rank {} failed on {}\n{}", self,
+                                            to_string(settings_.device), cause_of(error)),
+                                {self}});
+  } catch (const std::bad_alloc&) {
+    control_->failure().report_out_of_memory();
+  }
 
   lock.lock();
   has_failed_ = true;

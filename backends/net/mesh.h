@@ -12,6 +12,8 @@
 
 namespace tutti::detail {
 
+class ControlPlane;
+
 /// What a rank needs in order to connect to any other rank of its job.
 struct Network {
   std::string key;
@@ -30,6 +32,8 @@ struct SetUp {
   /// Throws if the job has failed meanwhile.
   std::function<void()> check;
   Seconds timeout;
+  /// Null while its own links are being made.
+  ControlPlane* control = nullptr;
 
   int host_of(int rank) const { return network.hosts[rank_map.members[rank]]; }
   bool is_on_my_host(int rank) const { return host_of(rank) == host_of(rank_map.rank); }

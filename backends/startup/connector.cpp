@@ -68,7 +68,7 @@ Connector::Connector(const Launch& launch, const InitOptions& options, Settings 
 Connection Connector::operator()(Job& job, const RankMap& rank_map) {
   const auto check = [&job] { job.control().failure().check(); };
   Connection connection = connect_host_memory(
-      {network_, rank_map, job.all_gather_in(rank_map), check, settings_.timeout});
+      {network_, rank_map, job.all_gather_in(rank_map), check, settings_.timeout, &job.control()});
   gpus_.complete(connection, job, rank_map);
   return connection;
 }

@@ -9,13 +9,29 @@
 namespace tutti::detail {
 namespace {
 
-std::string encode(const std::exception_ptr& exception) {
+/// In a `catch` block.
+std::string encode_current_exception() {
   try {
-    std::rethrow_exception(exception);
+    throw;
   } catch (const Error& error) {
     return pack(error.kind(), cause_of(error));
   } catch (...) {
     return pack(ErrorKind::Aborted, current_cause());
+  }
+}
+
+/// It makes its call from the handler, so the others hear the cause even if theirs is another call.
+[[noreturn]] void announce_and_rethrow(const std::exception_ptr& exception,
+                                       const Communicator& world, const CallOptions& options) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (...) {
+    try {
+      world.all_gather_strings(encode_current_exception(), options);
+    } catch (const Error&) {
+      std::rethrow_exception(exception);  // The earlier failure is the cause.
+    }
+    throw;
   }
 }
 
@@ -40,13 +56,8 @@ void DeferredFailure::attempt(const std::function<void()>& function) {
 }
 
 void DeferredFailure::share(const Communicator& world, const CallOptions& options) const {
-  std::vector<std::string> reports;
-  try {
-    reports = world.all_gather_strings(exception_ ? encode(exception_) : "", options);
-  } catch (const Error&) {
-    if (!exception_) throw;  // Otherwise the earlier failure is the cause.
-  }
-  if (exception_) std::rethrow_exception(exception_);
+  if (exception_) announce_and_rethrow(exception_, world, options);
+  const std::vector<std::string> reports = world.all_gather_strings("", options);
   for (int rank = 0; rank < world.size(); ++rank) {
     if (reports[rank].empty()) continue;
     ErrorKind kind{};

@@ -10,6 +10,11 @@ constexpr Seconds kGrace(0.1);
 
 }  // namespace
 
+CallQueues::CallQueues(Job& job, const Connection& connection, CallCounters& counters)
+    : job_(job), connection_(connection), counters_(counters), queues_(counters.made.size()) {
+  busy_.reserve(queues_.size());
+}
+
 void CallQueues::push(Pending& pending) {
   Queue& queue = queues_[CallCounters::queue_of(pending.call)];
   if (queue.first == nullptr) busy_.push_back(&queue);
@@ -24,7 +29,7 @@ bool CallQueues::advance() {
     try {
       advance(queue);
     } catch (...) {
-      job_.report_current_exception(describe(queue.first->call));
+      job_.report_current_exception(queue.first->call);
       fail_calls();
       break;
     }
@@ -50,9 +55,9 @@ void CallQueues::advance(Queue& queue) {
     }
     if (!pending->task.poll()) return;
     pending->task = {};
+    if (Tracer* tracer = job_.tracer()) trace_end(*tracer, *pending);
     queue.first = pending->next;
     ++calls_completed_;
-    if (Tracer* tracer = job_.tracer()) trace_end(*tracer, *pending);
     counters_.completed[CallCounters::queue_of(pending->call)].store(pending->call.sequence + 1,
                                                                      std::memory_order_relaxed);
     pending->state.store(Pending::State::Done, std::memory_order_release);
@@ -63,7 +68,11 @@ void CallQueues::watch_peers() {
   ControlPlane& control = job_.control();
   if (!control.failure().has_happened()) {
     for (const Queue* queue : busy_) {
-      control.membership().check_departures(counters_.rank_map, queue->first->call);
+      try {
+        control.membership().check_departures(counters_.rank_map, queue->first->call);
+      } catch (...) {
+        job_.report_current_exception(queue->first->call);
+      }
     }
     return;
   }
@@ -75,14 +84,14 @@ void CallQueues::sleep(std::chrono::nanoseconds limit) {
   try {
     connection_.transport->wait(limit);
   } catch (...) {
-    job_.report_current_exception("waiting for its peers");
+    job_.control().failure().report_current_exception("waiting for its peers");
     fail_calls();
   }
 }
 
 void CallQueues::fail_calls() {
   if (!failure_) {
-    failure_ = job_.control().failure().error();
+    failure_ = job_.control().failure().share_error();
     connection_.abort();
     if (Tracer* tracer = job_.tracer()) tracer->job_failed(*failure_);
   }

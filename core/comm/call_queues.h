@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -12,11 +13,11 @@ namespace tutti::detail {
 
 /// A group's calls in flight, in the queues of `CallCounters`. The first call of each queue runs.
 ///
-/// It has no lock: only the `ProgressEngine`'s driver may use it.
+/// It has no lock: only the `ProgressEngine`'s driver may use it. Whatever goes wrong in here fails
+/// the job and does not throw, since the driver may be a thread with no caller to throw to.
 class CallQueues {
  public:
-  CallQueues(Job& job, const Connection& connection, CallCounters& counters)
-      : job_(job), connection_(connection), counters_(counters), queues_(counters.made.size()) {}
+  CallQueues(Job& job, const Connection& connection, CallCounters& counters);
 
   bool is_empty() const { return busy_.empty(); }
   /// The last call of some queue.
@@ -56,7 +57,7 @@ class CallQueues {
   std::atomic<std::uint64_t> moves_ = 0;
   /// How long nothing has moved since the job failed.
   std::optional<Stopwatch> grace_;
-  std::optional<Error> failure_;
+  std::shared_ptr<const Error> failure_;
 };
 
 }  // namespace tutti::detail

@@ -1,4 +1,6 @@
 // The calls that move data: each is checked, and then run or queued.
+#include <new>
+
 #include <tutti/comm.h>
 
 #include "core/base/fail.h"
@@ -19,24 +21,30 @@ detail::CallMaker make(const Communicator& group, const CallOptions& options) {
 
 void run(const Communicator& group, const Call& call) { Access::group(group)->run(call); }
 
-Work start(const Communicator& group, std::unique_ptr<Pending> pending) {
-  pending->group = Access::group(group);
-  pending->exceptions_at_birth = std::uncaught_exceptions();
-  pending->group->start(*pending);
-  return Access::work(std::move(pending));
-}
-
-/// The counts are copied, so that the caller need keep only its buffers alive.
-Work start(const Communicator& group, const Call& call) {
+/// It keeps the counts, or the `text` to gather, so that the caller need keep only its buffers.
+std::unique_ptr<Pending> make_pending(const Call& call, std::string text) {
   auto pending = std::make_unique<Pending>(call);
-  if (call.is_uneven()) {
+  if (call.strings != nullptr) {
+    pending->text = std::move(text);
+    pending->call.input = pending->text;
+  } else if (call.is_uneven()) {
     std::vector<std::size_t>& counts = pending->counts;
     counts.assign(call.input_counts.begin(), call.input_counts.end());
     counts.insert(counts.end(), call.output_counts.begin(), call.output_counts.end());
     pending->call.input_counts = std::span(counts).first(call.input_counts.size());
     pending->call.output_counts = std::span(counts).last(call.output_counts.size());
   }
-  return start(group, std::move(pending));
+  return pending;
+}
+
+Work start(const Communicator& group, const Call& call, std::string text = {}) try {
+  std::unique_ptr<Pending> pending = make_pending(call, std::move(text));
+  pending->group = Access::group(group);
+  pending->exceptions_at_birth = std::uncaught_exceptions();
+  pending->group->start(*pending);
+  return Access::work(std::move(pending));
+} catch (const std::bad_alloc&) {
+  Access::group(group)->abort_with_current_exception(call);
 }
 
 }  // namespace
@@ -167,10 +175,8 @@ std::vector<std::string> Communicator::all_gather_strings(const std::string& tex
 
 Work Communicator::all_gather_strings_async(std::string text, std::vector<std::string>& output,
                                             const CallOptions& options) const {
-  auto pending = std::make_unique<Pending>(make(*this, options).all_gather_strings(text, output));
-  pending->text = std::move(text);
-  pending->call.input = pending->text;
-  return start(*this, std::move(pending));
+  const Call call = make(*this, options).all_gather_strings(text, output);
+  return start(*this, call, std::move(text));
 }
 
 void detail::reduce_update_gather(const Communicator& group, View gradients, View weights, Op op,

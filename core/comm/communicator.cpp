@@ -1,6 +1,7 @@
 // What a communicator knows, and the calls that make and end groups and their memory.
 #include <algorithm>
 #include <array>
+#include <new>
 
 #include <tutti/comm.h>
 
@@ -44,12 +45,13 @@ std::string Communicator::backend() const { return Access::group(*this)->info().
 Device Communicator::device() const { return own_info(*this).device; }
 JobInfo Communicator::job() const { return Access::group(*this)->info(); }
 
-Communicator Communicator::split(int color, int key, const CallOptions& options) const {
+Communicator Communicator::split(int color, int key, const CallOptions& options) const try {
   detail::Group& parent = *Access::group(*this);
   const std::array mine = {color, key};
   std::vector<int> colors_and_keys(2 * size());
   Call call = CallMaker(parent.rank_map(), options).all_gather(mine, colors_and_keys);
   call.purpose = Purpose::Split;
+  const auto turn = parent.take_turn(call);
   parent.run(call);
 
   std::vector<int> ranks = detail::all_ranks(size());
@@ -62,6 +64,10 @@ Communicator Communicator::split(int color, int key, const CallOptions& options)
   rank_map.rank = static_cast<int>(std::find(ranks.begin(), ranks.end(), rank()) - ranks.begin());
   for (const int rank : ranks) rank_map.members.push_back(parent.rank_map().members[rank]);
   return Communicator(detail::Group::create(parent.job(), std::move(rank_map)));
+} catch (const std::bad_alloc&) {
+  detail::Group& parent = *Access::group(*this);
+  parent.abort_with_current_exception(
+      CallMaker(parent.rank_map(), options).barrier(Purpose::Split));
 }
 
 std::shared_ptr<void> Communicator::allocate_memory(std::size_t count, DType dtype, Device device,
@@ -80,13 +86,14 @@ std::shared_ptr<void> Communicator::allocate_memory(std::size_t count, DType dty
   call.count = count;
   call.dtype = dtype;
   call.agrees_only = !device.is_cpu();
+  const auto turn = group.take_turn(call);
   group.run(call);
   const std::size_t bytes = count * size_of(dtype);
   try {
     return device.is_cpu() ? connection.transport->allocate(bytes)
                            : connection.device_path->allocate(bytes, device);
   } catch (...) {
-    group.abort_with_current_exception(describe(call));  // The others must not wait for this rank.
+    group.abort_with_current_exception(call);  // The others must not wait for this rank.
   }
 }
 

@@ -1,5 +1,7 @@
 #include "core/comm/group.h"
 
+#include <new>
+
 #include "core/base/fail.h"
 #include "core/comm/arguments.h"
 #include "core/comm/tracing.h"
@@ -36,38 +38,45 @@ Group::Group(std::shared_ptr<Job> job, RankMap rank_map)
       info_(info_of(job_->settings().info, counters_->rank_map)) {}
 
 Group::~Group() {
-  const bool is_unwinding = std::uncaught_exceptions() > exceptions_at_birth_;
-  release(is_unwinding ? "left with an exception" : "left");
+  if (std::uncaught_exceptions() > exceptions_at_birth_) {
+    release("left with an exception", unwinding_cause());
+  } else {
+    release("left");
+  }
 }
 
 void Group::connect() {
-  job_->control().membership().enter(counters_);
+  reserve_standard_descriptors();
   try {
+    job_->control().membership().enter(counters_);
     connection_ = job_->settings().connect(*job_, rank_map());
     // This is also a barrier: nobody leaves before all can hear it.
     const auto requests = job_->all_gather_in(rank_map())(Tracer::request());
     if (is_world()) job_->set_tracer(Tracer::create(requests, rank_map().rank, info_));
+    info_.backend = connection_.backend;
+    engine_.emplace(*job_, connection_, *counters_);
   } catch (...) {
-    job_->report_current_exception("setting up its backend");
+    job_->control().failure().report_current_exception("setting up its backend");
     connection_.abort();
     throw Error(job_->control().failure().error());
   }
-  info_.backend = connection_.backend;
-  engine_.emplace(*job_, connection_, *counters_);
 }
 
-void Group::release(const char* how) noexcept {
+void Group::release(std::string_view how, std::string_view cause) noexcept {
   if (!job_) return;
   if (engine_) engine_->stop();
-  job_->control().membership().leave(rank_map().id, how);
+  job_->control().membership().leave(rank_map().id, how, cause);
   job_->control().set_up().forget(rank_map().id);
   connection_.device_path.reset();
   connection_.transport.reset();
+  job_->control().linger().close_unused();
   job_.reset();
 }
 
 void Group::close(const Call& barrier, const Communicator& handle) {
-  if (!job_ || is_inherited() || job_->control().membership().has_left_job()) return;
+  if (is_inherited()) return;
+  const Turns::Turn turn = take_turn(barrier);
+  if (!job_ || job_->control().membership().has_left_job()) return;
   try {
     engine_->wait_for_all();
     if (connection_.device_path) connection_.device_path->flush();
@@ -108,8 +117,9 @@ void Group::abort(const Error& error) {
   engine_->fail_calls();
 }
 
-void Group::abort_with_current_exception(const std::string& activity) {
-  job_->report_current_exception(activity);
+void Group::abort_with_current_exception(const Call& call) {
+  if (!job_ || is_inherited()) throw;
+  job_->report_current_exception(call);
   throw_failure();
 }
 
@@ -144,7 +154,12 @@ const Connection& Group::connection() {
 
 // Calls.
 
-/// If this throws, the call was not counted.
+Turns::Turn Group::take_turn(const Call& call) {
+  if (is_inherited()) check_usable();
+  return {turns_, call};
+}
+
+/// If this refuses the call, it was not counted.
 void Group::number(Pending& pending) {
   check_usable();
   Call& call = pending.call;
@@ -166,18 +181,26 @@ void Group::number(Pending& pending) {
   if (Tracer* tracer = job_->tracer()) trace_start(*tracer, pending);
 }
 
-void Group::run(const Call& call) {
+void Group::run(const Call& call) try {
+  const Turns::Turn turn = take_turn(call);
   Pending pending(call);
   pending.call.is_blocking = true;
   number(pending);
   const TracedWait traced(job_->tracer(), pending.call);
   engine_->run(pending);
   conclude(pending);
+} catch (const std::bad_alloc&) {
+  abort_with_current_exception(call);
 }
 
 void Group::start(Pending& pending) {
+  const Turns::Turn turn = take_turn(pending.call);
   check_usable();
-  engine_->prepare_for_async();
+  try {
+    engine_->prepare_for_async();
+  } catch (...) {
+    abort_with_current_exception(pending.call);  // The others must not wait for this rank.
+  }
   number(pending);
   engine_->submit(pending);
 }
@@ -204,6 +227,7 @@ bool Group::test(Pending& pending) {
 void Group::conclude(Pending& pending) {
   if (pending.stall && job_) end_stall(*job_, pending);
   if (pending.state == Pending::State::Failed) throw Error(engine_->failure());
+  if (turns_.have_collided() && job_) throw_failure();  // It may have met another thread's call.
   if (const std::unique_ptr<DeviceCall> device_call = std::move(pending.device_call)) {
     device_call->finish();
   }

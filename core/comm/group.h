@@ -7,14 +7,15 @@
 #include "core/comm/job.h"
 #include "core/comm/pending.h"
 #include "core/comm/progress_engine.h"
+#include "core/comm/turns.h"
 
 namespace tutti::detail {
 
 /// What stands behind a `Communicator`: it connects the group, numbers its calls, hands them to its
 /// `ProgressEngine`, and closes it.
 ///
-/// It has no lock. One thread at a time makes calls, and `close` needs the group to itself. Beside
-/// the thread that makes calls, others may `wait` for or `test` them, and `abort`.
+/// It has no lock. One thread at a time makes the calls of each queue, which `Turns` checks, and
+/// `close` needs the group to itself. Other threads may `wait` for or `test` calls, and `abort`.
 class Group {
  public:
   /// Collective.
@@ -28,6 +29,8 @@ class Group {
   /// Differs from call to call, and not from rank to rank.
   std::uint64_t collectives_made() const { return counters_->made[CallCounters::kCollectives]; }
 
+  /// `run` and `start` take their own. This is for a call that has more to do around them.
+  Turns::Turn take_turn(const Call& call);
   void run(const Call& call);
   void start(Pending& pending);
   void wait(Pending& pending);
@@ -35,8 +38,8 @@ class Group {
 
   /// Fails the job, and gives up this group's pending calls.
   void abort(const Error& error);
-  /// In a `catch` block: aborts because of what went wrong in `activity`, and throws the failure.
-  [[noreturn]] void abort_with_current_exception(const std::string& activity);
+  /// In a `catch` block: aborts because of what went wrong in `call`, and throws the failure.
+  [[noreturn]] void abort_with_current_exception(const Call& call);
   void close(const Call& barrier, const Communicator& handle);
   bool is_inherited() const { return process_.is_inherited(); }
 
@@ -45,7 +48,7 @@ class Group {
   ~Group();
   bool is_world() const { return rank_map().id == 0; }
   void connect();
-  void release(const char* how) noexcept;
+  void release(std::string_view how, std::string_view cause = {}) noexcept;
 
   void check_usable();
   [[noreturn]] void throw_failure();
@@ -57,6 +60,7 @@ class Group {
   const int exceptions_at_birth_ = std::uncaught_exceptions();
   std::shared_ptr<Job> job_;  ///< Null once closed.
   const std::shared_ptr<CallCounters> counters_;
+  Turns turns_{job_, *counters_};
   JobInfo info_;
   Connection connection_;
   std::optional<ProgressEngine> engine_;  ///< Set once connected.

@@ -1,8 +1,7 @@
 #include "core/comm/job.h"
 
 #include <map>
-
-#include "core/base/fail.h"
+#include <new>
 
 namespace tutti::detail {
 
@@ -23,17 +22,11 @@ AllGather Job::all_gather_in(const RankMap& rank_map) {
   };
 }
 
-void Job::report_current_exception(const std::string& activity) {
-  const auto blame_self = [&](ErrorKind kind, const std::string& cause) {
-    return Error(kind, fmt::format("rank {} failed in {}\n{}", rank_, activity, cause), {rank_});
-  };
+void Job::report_current_exception(const Call& call) noexcept {
   try {
-    throw;
-  } catch (const Error& error) {
-    control_.failure().report(error.ranks().empty() ? blame_self(error.kind(), cause_of(error))
-                                                    : error);
-  } catch (...) {
-    control_.failure().report(blame_self(ErrorKind::System, current_cause()));
+    control_.failure().report_current_exception(describe(call));
+  } catch (const std::bad_alloc&) {
+    control_.failure().report_out_of_memory();
   }
 }
 

@@ -50,9 +50,7 @@ struct JobSettings {
 class Job {
  public:
   Job(JobSettings settings, int rank, std::vector<Link> links, Seconds heartbeat_timeout)
-      : settings_(std::move(settings)),
-        rank_(rank),
-        control_(rank, std::move(links), heartbeat_timeout) {}
+      : settings_(std::move(settings)), control_(rank, std::move(links), heartbeat_timeout) {}
 
   const JobSettings& settings() const { return settings_; }
   ControlPlane& control() { return control_; }
@@ -63,12 +61,11 @@ class Job {
   /// The set-up channel of a group. It must not outlive the job.
   AllGather all_gather_in(const RankMap& rank_map);
 
-  /// In a `catch` block: fails the job because of what went wrong on this rank in `activity`.
-  void report_current_exception(const std::string& activity);
+  /// In a `catch` block: fails the job because of what went wrong on this rank in `call`.
+  void report_current_exception(const Call& call) noexcept;
 
  private:
   JobSettings settings_;
-  int rank_;
   ControlPlane control_;
   std::shared_ptr<Tracer> tracer_;
 };

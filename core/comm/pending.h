@@ -17,7 +17,9 @@ namespace tutti::detail {
 /// How long the caller has waited for a call without anything moving.
 struct Stall {
   std::uint64_t moves = 0;
-  Stopwatch clock;
+  bool is_blocked = false;
+  /// On the control plane's clock.
+  Seconds since{0};
   Seconds checked_at{0};
   bool has_warned = false;
 };

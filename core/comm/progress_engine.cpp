@@ -51,15 +51,15 @@ void ProgressEngine::run(Pending& pending) {
 void ProgressEngine::prepare_for_async() {
   halt_all_engines_at_exit();
   if (driving_ == Driving::ByOwnCaller) only_driver_ = std::this_thread::get_id();
-  if (uses_thread() && !thread_.joinable()) {
-    thread_ = start_thread("tutti-progress", [this] { run_thread(); });
-  }
+  if (!uses_thread()) return;
+  const std::lock_guard lock(submit_mutex_);
+  if (!thread_.joinable()) thread_ = start_thread("tutti-progress", [this] { run_thread(); });
 }
 
 void ProgressEngine::submit(Pending& pending) {
   {
     const std::lock_guard lock(submit_mutex_);
-    submitted_.push_back(&pending);
+    *std::exchange(submitted_end_, &pending.next) = &pending;
     has_submitted_ = true;
   }
   if (uses_thread()) {
@@ -78,6 +78,7 @@ void ProgressEngine::poll(Pending& pending) {
   try_advance();
   help_other_engines(*this);
   if (pending.is_running()) enforce_deadline(job_, counters_, pending, queues_.moves(), false);
+  if (pending.is_running() && job_.control().failure().has_happened()) wait(pending);
 }
 
 void ProgressEngine::wait_for_all() {
@@ -157,8 +158,11 @@ void ProgressEngine::halt() {
 void ProgressEngine::take_submitted() {
   if (!has_submitted_.load(std::memory_order_acquire)) return;
   const std::lock_guard lock(submit_mutex_);
-  for (Pending* pending : submitted_) queues_.push(*pending);
-  submitted_.clear();
+  while (Pending* pending = submitted_) {
+    submitted_ = std::exchange(pending->next, nullptr);
+    queues_.push(*pending);
+  }
+  submitted_end_ = &submitted_;
   has_queued_ = true;
   has_submitted_ = false;
 }

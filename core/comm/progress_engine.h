@@ -4,7 +4,6 @@
 #include <condition_variable>
 #include <mutex>
 #include <thread>
-#include <vector>
 
 #include "core/comm/call_queues.h"
 
@@ -50,6 +49,7 @@ class ProgressEngine {
   void submit(Pending& pending);
   /// For a call that was submitted.
   void wait(Pending& pending);
+  /// Drives for one round. Once the job has failed, it waits out the call's short grace instead.
   void poll(Pending& pending);
   void wait_for_all();
   /// The job has failed: gives up all calls.
@@ -89,9 +89,10 @@ class ProgressEngine {
   /// Set where the backend must stay on the thread that makes the calls.
   std::atomic<std::thread::id> only_driver_;
 
-  /// Guards `submitted_`, and each change of the two flags below it.
+  /// Guards `submitted_`, the start of the thread, and each change of the two flags below it.
   std::mutex submit_mutex_;
-  std::vector<Pending*> submitted_;
+  Pending* submitted_ = nullptr;  ///< A list, so that submitting needs no memory.
+  Pending** submitted_end_ = &submitted_;
   std::atomic<bool> has_submitted_ = false;
   std::atomic<bool> is_stopping_ = false;
   std::condition_variable work_arrived_;

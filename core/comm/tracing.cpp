@@ -1,8 +1,11 @@
 #include "core/comm/tracing.h"
 
 #include <array>
+#include <new>
 
 #include <fmt/core.h>
+
+#include "core/base/log.h"
 
 namespace tutti::detail {
 
@@ -17,8 +20,10 @@ void trace_end(Tracer& tracer, const Pending& pending) {
   if (!call.is_blocking) tracer.add_async(name_of(call), pending.traced_since, describe(call));
 }
 
-void TracedWait::record() const {
+void TracedWait::record() const try {
   tracer_->add_wait(call_.is_blocking ? name_of(call_) : "wait", start_, describe(call_));
+} catch (const std::bad_alloc&) {  // This runs in a destructor.
+  log(LogLevel::Warning, "out of memory for the timeline");
 }
 
 void collect_trace(Tracer& tracer, const Communicator& world) {

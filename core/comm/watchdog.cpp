@@ -72,20 +72,20 @@ void check_sender(ControlPlane& control, const CallCounters& counters, const Cal
        also_receives ? pair : std::vector{pair[0]}});
 }
 
-}  // namespace
-
-void enforce_deadline(Job& job, const CallCounters& counters, Pending& pending, std::uint64_t moves,
-                      bool is_blocked) {
+void watch_stall(Job& job, const CallCounters& counters, Pending& pending, std::uint64_t moves,
+                 bool is_blocked) {
   ControlPlane& control = job.control();
   const RankMap& rank_map = counters.rank_map;
   if (control.failure().has_happened()) return;
-  if (!pending.stall || pending.stall->moves != moves) {
+  const Seconds now = control.time_awake();
+  // A wait starts afresh: since an earlier poll, this rank may have been as busy as its peers.
+  if (!pending.stall || pending.stall->moves != moves || pending.stall->is_blocked != is_blocked) {
     end_stall(job, pending);
-    pending.stall.emplace().moves = moves;
+    pending.stall = Stall{.moves = moves, .is_blocked = is_blocked, .since = now};
   }
   Stall& stall = *pending.stall;
   const Call& call = pending.call;
-  const Seconds waited = stall.clock.elapsed();
+  const Seconds waited = now - stall.since;
   const Seconds timeout = call.options.timeout.value_or(job.settings().timeout);
   if (waited > stall.checked_at + kCheckEvery) {
     stall.checked_at = waited;
@@ -109,6 +109,17 @@ void enforce_deadline(Job& job, const CallCounters& counters, Pending& pending, 
     log(LogLevel::Warning,
         fmt::format("still waiting for {} after {:.3g} s\n{}The call fails at {:g} s.",
                     name_ranks(holdup.ranks), waited.count(), holdup.details, timeout.count()));
+  }
+}
+
+}  // namespace
+
+void enforce_deadline(Job& job, const CallCounters& counters, Pending& pending, std::uint64_t moves,
+                      bool is_blocked) noexcept {
+  try {
+    watch_stall(job, counters, pending, moves, is_blocked);
+  } catch (...) {  // The call is still queued, so its caller must not be thrown out of its wait.
+    job.report_current_exception(pending.call);
   }
 }
 

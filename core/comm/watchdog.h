@@ -12,7 +12,7 @@ namespace tutti::detail {
 /// further. Names the ranks that hold the call up: in a warning, and at the timeout in a failure.
 /// If the caller `is_blocked` until the call is done, deadlocks are found too.
 void enforce_deadline(Job& job, const CallCounters& counters, Pending& pending, std::uint64_t moves,
-                      bool is_blocked);
+                      bool is_blocked) noexcept;
 
 /// Called once `pending` has stopped running.
 void end_stall(Job& job, Pending& pending);

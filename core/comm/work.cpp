@@ -1,4 +1,5 @@
 #include <exception>
+#include <new>
 
 #include <tutti/comm.h>
 
@@ -9,24 +10,34 @@
 namespace tutti {
 namespace {
 
+void abort_for_exception(detail::Group& group, const detail::Call& call) try {
+  const int rank = group.rank_map().members[group.rank_map().rank];
+  const std::string_view cause = detail::unwinding_cause();
+  group.abort({ErrorKind::Aborted,
+               fmt::format("rank {} threw an exception during\n  {}\n{}", rank, describe(call),
+                           cause.empty() ? "See its own output." : cause),
+               {rank}});
+} catch (const std::bad_alloc&) {
+  group.abort_with_current_exception(call);
+}
+
+void log_unseen_failure(const std::exception& error) try {
+  detail::log(LogLevel::Error,
+              "a call that nobody waited for has failed: " + detail::cause_of(error));
+} catch (const std::bad_alloc&) {
+  detail::log(LogLevel::Error, "a call that nobody waited for has failed, and memory has run out");
+}
+
 /// Ends a call that nobody has waited for.
 void abandon(detail::Pending& pending) noexcept {
   detail::Group& group = *pending.group;
   if (group.is_inherited()) return;
   const bool is_unwinding = std::uncaught_exceptions() > pending.exceptions_at_birth;
   try {
-    if (is_unwinding && pending.is_running()) {
-      const int rank = group.rank_map().members[group.rank_map().rank];
-      group.abort({ErrorKind::Aborted,
-                   fmt::format("rank {} threw an exception during\n  {}\nSee its own output.", rank,
-                               describe(pending.call)),
-                   {rank}});
-    }
+    if (is_unwinding && pending.is_running()) abort_for_exception(group, pending.call);
     group.wait(pending);
   } catch (const std::exception& error) {
-    if (is_unwinding || pending.was_reported) return;
-    detail::log(LogLevel::Error,
-                "a call that nobody waited for has failed: " + detail::cause_of(error));
+    if (!is_unwinding && !pending.was_reported) log_unseen_failure(error);
   }
 }
 

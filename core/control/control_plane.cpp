@@ -18,6 +18,16 @@ LivePlanes& live_planes() {
   return *instance;
 }
 
+void remember(ControlPlane& plane) {
+  const std::lock_guard lock(live_planes().mutex);
+  live_planes().all.insert(&plane);
+}
+
+void forget(ControlPlane& plane) {
+  const std::lock_guard lock(live_planes().mutex);
+  live_planes().all.erase(&plane);
+}
+
 /// After the destructors of static objects, which may still make calls.
 [[gnu::destructor]] void leave_at_exit() { ControlPlane::leave_all_jobs(); }
 
@@ -25,19 +35,22 @@ LivePlanes& live_planes() {
 
 ControlPlane::ControlPlane(int rank, std::vector<Link> links, Seconds heartbeat_timeout)
     : channel_(rank, std::move(links), heartbeat_timeout) {
-  channel_.start(
-      {[this](int peer, std::string_view message) { dispatch(peer, message); },
-       [this](int peer, const std::string& cause) { membership_.on_loss(peer, cause); }});
-  const std::lock_guard lock(live_planes().mutex);
-  live_planes().all.insert(this);
+  try {
+    remember(*this);
+    channel_.start({[this](int peer, std::string_view message) { dispatch(peer, message); },
+                    [this](int peer, std::string_view cause) { membership_.on_loss(peer, cause); },
+                    [this] { failure_.report_out_of_memory(); }});
+  } catch (...) {
+    failure_.report_current_exception("starting");
+    forget(*this);
+    throw Error(failure_.error());
+  }
 }
 
 ControlPlane::~ControlPlane() {
   membership_.leave_job();
-  {
-    const std::lock_guard lock(live_planes().mutex);
-    live_planes().all.erase(this);
-  }
+  linger_.wait();
+  forget(*this);
   channel_.stop();
 }
 
@@ -45,6 +58,9 @@ void ControlPlane::leave_all_jobs() {
   const std::lock_guard lock(live_planes().mutex);
   for (ControlPlane* plane : live_planes().all) {
     if (!plane->process_.is_inherited()) plane->membership_.leave_job();
+  }
+  for (ControlPlane* plane : live_planes().all) {
+    if (!plane->process_.is_inherited()) plane->linger_.wait();
   }
 }
 

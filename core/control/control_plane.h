@@ -5,26 +5,29 @@
 
 #include "core/control/control_channel.h"
 #include "core/control/job_failure.h"
+#include "core/control/linger.h"
 #include "core/control/membership.h"
 #include "core/control/set_up_exchange.h"
 #include "core/control/stall_probe.h"
 
 namespace tutti::detail {
 
-/// Joins the control channel to the four protocols that run over it.
+/// Joins the control channel to the protocols that run over it.
 ///
 /// Any thread may use any part. Each has a lock of its own, and calls only the parts that are
 /// declared before it, so locks are always taken in one order.
 class ControlPlane {
  public:
   ControlPlane(int rank, std::vector<Link> links, Seconds heartbeat_timeout);
-  /// Says goodbye.
+  /// Says goodbye, and lingers.
   ~ControlPlane();
 
   JobFailure& failure() { return failure_; }
   Membership& membership() { return membership_; }
   SetUpExchange& set_up() { return set_up_; }
   StallProbe& stall_probe() { return stall_probe_; }
+  Linger& linger() { return linger_; }
+  Seconds time_awake() { return channel_.time_awake(); }
 
   /// Hands a message to the part that it is for. Throws if it is malformed.
   void dispatch(int peer, std::string_view message);
@@ -41,6 +44,7 @@ class ControlPlane {
   Membership membership_{channel_, failure_};
   SetUpExchange set_up_{channel_, events_, failure_, membership_};
   StallProbe stall_probe_{channel_, events_, failure_, membership_};
+  Linger linger_{channel_, failure_, membership_};
 };
 
 }  // namespace tutti::detail

@@ -13,22 +13,30 @@ void Membership::enter(std::shared_ptr<const CallCounters> counters) {
   groups_[id] = std::move(counters);
 }
 
-void Membership::leave(std::uint64_t group, const std::string& how) {
+void Membership::leave(std::uint64_t group, std::string_view how, std::string_view cause) noexcept {
   const std::lock_guard lock(mutex_);
-  if (const auto entry = groups_.extract(group)) {
-    announce_departure(*entry.mapped(), how);
-    if (!failure_.has_happened()) warn_of_lost_messages(*entry.mapped());
+  try {
+    if (const auto entry = groups_.extract(group)) {
+      announce_departure(*entry.mapped(), fmt::format("{}\n{}", how, cause));
+      if (!failure_.has_happened()) warn_of_lost_messages(*entry.mapped());
+    }
+  } catch (...) {
+    failure_.report_current_exception("leaving a group");
   }
   std::erase_if(departures_, [&](const auto& entry) { return entry.first.first == group; });
 }
 
-void Membership::leave_job() {
+void Membership::leave_job() noexcept {
   const std::lock_guard lock(mutex_);
-  has_left_job_ = true;
-  for (const auto& [id, counters] : std::exchange(groups_, {})) {
-    announce_departure(*counters, "exited");
+  if (has_left_job_.exchange(true)) return;
+  try {
+    for (const auto& [id, counters] : std::exchange(groups_, {})) {
+      announce_departure(*counters, "exited");
+    }
+    channel_.send_to_all(pack(Topic::Goodbye));
+  } catch (...) {
+    failure_.report_current_exception("leaving the job");
   }
-  channel_.send_to_all(pack(Topic::Goodbye));
 }
 
 std::shared_ptr<const CallCounters> Membership::counters_of(std::uint64_t group) const {
@@ -64,7 +72,7 @@ void Membership::warn_of_lost_messages(const CallCounters& counters) const {
   }
 }
 
-void Membership::announce_departure(const CallCounters& counters, const std::string& how) {
+void Membership::announce_departure(const CallCounters& counters, std::string_view how) {
   const auto completed = [&](int queue) { return counters.completed[queue].load(); };
   for (int peer = 0; peer < counters.rank_map.size(); ++peer) {
     channel_.send(
@@ -79,7 +87,7 @@ void Membership::check_departures(const RankMap& rank_map, const Call& call) {
   if (!has_departures_.load(std::memory_order_relaxed)) return;
   const std::lock_guard lock(mutex_);
   std::vector<int> missed;
-  std::string how;
+  std::string_view how;
   for (auto entry = departures_.lower_bound({rank_map.id, 0});
        entry != departures_.end() && entry->first.first == rank_map.id; ++entry) {
     const int peer = entry->first.second;
@@ -91,10 +99,14 @@ void Membership::check_departures(const RankMap& rank_map, const Call& call) {
     how = left.how;
   }
   if (missed.empty()) return;
+  const std::string_view manner = how.substr(0, how.find('\n'));
+  const std::string advice =
+      how.size() > manner.size() + 1
+          ? fmt::format("The error of rank {}: {}", missed.back(), how.substr(manner.size() + 1))
+          : "Every rank must make the same calls. Look for an error or an early return there.";
   failure_.report({ErrorKind::RankLost,
-                   fmt::format("{} {} while rank {} still waits in\n  {}\nEvery rank must make the "
-                               "same calls. Look for an error or an early return there.",
-                               name_ranks(missed), how, channel_.rank(), describe(call)),
+                   fmt::format("{} {} while rank {} still waits in\n  {}\n{}", name_ranks(missed),
+                               manner, channel_.rank(), describe(call), advice),
                    missed});
 }
 
@@ -112,8 +124,9 @@ void Membership::on_goodbye(int peer) {
   has_said_goodbye_[peer] = true;
 }
 
-void Membership::on_loss(int peer, const std::string& cause) {
-  if (has_said_goodbye(peer)) return;
+/// A rank that has left judges nobody: peers that have heard its goodbye need not return it.
+void Membership::on_loss(int peer, std::string_view cause) {
+  if (has_left_job() || has_said_goodbye(peer) || failure_.has_happened()) return;
   failure_.report({ErrorKind::RankLost, fmt::format("rank {} {}", peer, cause), {peer}});
 }
 

@@ -29,10 +29,10 @@ class Membership {
 
   // This rank.
   void enter(std::shared_ptr<const CallCounters> counters);
-  /// `how` completes the sentence "rank 3 ...".
-  void leave(std::uint64_t group, const std::string& how);
+  /// `how` completes the sentence "rank 3 ...". `cause` is the error that makes it leave, if known.
+  void leave(std::uint64_t group, std::string_view how, std::string_view cause) noexcept;
   /// Leaves the remaining groups, and says goodbye.
-  void leave_job();
+  void leave_job() noexcept;
   bool has_left_job() const { return has_left_job_.load(std::memory_order_relaxed); }
   /// Null unless this rank is in that group.
   std::shared_ptr<const CallCounters> counters_of(std::uint64_t group) const;
@@ -47,18 +47,18 @@ class Membership {
   // From the channel.
   void on_departure(int peer, WireReader& message);
   void on_goodbye(int peer);
-  void on_loss(int peer, const std::string& cause);
+  void on_loss(int peer, std::string_view cause);
 
  private:
   struct Departure {
     std::uint64_t collectives = 0;
     std::uint64_t sends = 0;  ///< To this rank.
     std::uint64_t receives = 0;
-    std::string how;
+    std::string how;  ///< Any cause follows on a new line.
   };
 
   // These need `mutex_` held.
-  void announce_departure(const CallCounters& counters, const std::string& how);
+  void announce_departure(const CallCounters& counters, std::string_view how);
   void warn_of_lost_messages(const CallCounters& counters) const;
 
   ControlChannel& channel_;

@@ -144,7 +144,7 @@ void Tracer::add(const char* name, Clock::time_point start, int thread, std::str
   events_.push_back({name, start - origin_, end - start, thread, std::move(detail)});
 }
 
-void Tracer::job_failed(const Error& error) noexcept {
+void Tracer::job_failed(const Error& error) noexcept try {
   std::string text;
   {
     const std::lock_guard lock(mutex_);
@@ -155,6 +155,8 @@ void Tracer::job_failed(const Error& error) noexcept {
   }
   add_span("failure", Clock::now(), error.what());
   write_own_part();
+} catch (const std::bad_alloc&) {
+  log(LogLevel::Warning, "out of memory for the timeline");
 }
 
 std::optional<TracePart> Tracer::take_part() {
@@ -167,8 +169,10 @@ std::optional<TracePart> Tracer::take_part() {
                    format_events(rank_, host, std::exchange(events_, {}))};
 }
 
-void Tracer::write_own_part() noexcept {
+void Tracer::write_own_part() noexcept try {
   if (std::optional<TracePart> own = take_part()) write({*std::move(own)});
+} catch (const std::bad_alloc&) {
+  log(LogLevel::Warning, "out of memory for the timeline");
 }
 
 void Tracer::write(const std::vector<TracePart>& parts) const noexcept {

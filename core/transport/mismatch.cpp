@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <exception>
 
 #include "core/base/fail.h"
 #include "core/base/ranks.h"
@@ -76,8 +77,33 @@ Error unreceived(int sender, int receiver, std::uint64_t messages) {
           {sender, receiver}};
 }
 
+std::string account_for(const Call& call) {
+  std::string account = describe(call);
+  // Only a blocking call is sure to run on its caller's thread.
+  if (call.is_blocking && std::current_exception()) account += '\n' + current_cause();
+  return account.substr(0, kLongestDescription);
+}
+
 Error mismatch_error(std::uint64_t sequence, const RankMap& rank_map,
-                     const std::vector<std::string>& calls, const Disagreement& disagreement) {
+                     const std::vector<std::string>& accounts, const Disagreement& disagreement) {
+  std::vector<std::string> calls;
+  std::vector<int> failed;
+  std::string cause;
+  for (const std::string& account : accounts) {
+    const int rank = rank_map.members[calls.size()];
+    const std::size_t end = account.find('\n');
+    calls.push_back(account.substr(0, end));
+    if (end == std::string::npos) continue;
+    if (failed.empty()) cause = fmt::format("rank {} failed: {}", rank, account.substr(end + 1));
+    failed.push_back(rank);
+  }
+  if (!failed.empty() && failed.size() < accounts.size()) {
+    std::string listing = list_by_rank(calls, rank_map.members);
+    listing.pop_back();
+    return {ErrorKind::Aborted,
+            fmt::format("{}\nAfter that, the ranks made different calls:\n{}", cause, listing),
+            failed};
+  }
   return {ErrorKind::Mismatch,
           fmt::format("ranks disagree on collective {}{}\n{}{}"
                       "Every rank must make the same collective calls in the same order.",

@@ -44,8 +44,13 @@ inline bool do_headers_agree(const Call& call, std::span<const CallHeader* const
 
 Error unreceived(int sender, int receiver, std::uint64_t messages);
 
-/// `calls` holds each rank's `describe(call)`.
+/// What this rank tells the others once they disagree: its call and, on further lines, the
+/// exception that its caller is handling, if any. At most `kLongestDescription` long.
+std::string account_for(const Call& call);
+
+/// Usually a `Mismatch`. But if only some ranks are handling an exception, that is what has taken
+/// them off the common path, and so it is the error.
 Error mismatch_error(std::uint64_t sequence, const RankMap& rank_map,
-                     const std::vector<std::string>& calls, const Disagreement& disagreement);
+                     const std::vector<std::string>& accounts, const Disagreement& disagreement);
 
 }  // namespace tutti::detail

@@ -196,7 +196,7 @@ Task Transport::gather_strings(const Call& call) {
 /// All ranks get here together, and swap descriptions of their calls for the message.
 Task Transport::report_mismatch(const Call& call) {
   const Disagreement disagreement = compare_headers(call, headers_, rank_map_);
-  const std::string mine = describe(call).substr(0, kLongestDescription);
+  const std::string mine = account_for(call);
   const CallHeader header{{}, static_cast<std::uint32_t>(mine.size())};
   const std::span<const std::byte> payload = std::as_bytes(std::span(mine));
   co_await exchange(header, payload);

@@ -9,6 +9,13 @@ tutti_add_test(backends_test
           property_test.cpp start_up_test.cpp
   LIBRARIES tutti_test_bare_job tutti_test_trial rapidcheck
   INTERNALS comm)
+tutti_add_test(hazards_test
+  SOURCES aftermath_test.cpp descriptors_test.cpp leaving_test.cpp shortage_test.cpp threads_test.cpp
+  LIBRARIES tutti_test_bare_job
+  INTERNALS comm)
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
+  target_compile_definitions(hazards_test PRIVATE TUTTI_TEST_SANITIZED)
+endif()
 
 foreach(program exiting huge_counts probe)
   add_executable(${program} ${program}.cpp)
@@ -16,6 +23,7 @@ foreach(program exiting huge_counts probe)
   target_link_libraries(${program} PRIVATE tutti::comm)
 endforeach()
 add_dependencies(backends_test conformance exiting probe tutti-run)
+add_dependencies(hazards_test probe)
 
 if(TARGET tutti::mpi)
   foreach(program mpi_finalizing mpi_host)
@@ -25,4 +33,5 @@ if(TARGET tutti::mpi)
   # The arguments of `env` that start the launcher.
   string(JOIN "\",\"" words ${TUTTI_MPIRUN_ENVIRONMENT} ${TUTTI_MPIRUN})
   target_compile_definitions(backends_test PRIVATE TUTTI_TEST_MPIRUN="${words}")
+  target_compile_definitions(hazards_test PRIVATE TUTTI_TEST_MPIRUN="${words}")
 endif()

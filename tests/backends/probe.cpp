@@ -1,4 +1,5 @@
 // For launchers to start. Prints what this rank knows; with an argument, rank 1 commits that fault.
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -11,7 +12,9 @@
 
 int main(int argc, char** argv) try {
   const std::string fault = argc > 1 ? argv[1] : "";
+  if (fault == "no-input") close(STDIN_FILENO);
   const tutti::Communicator world = tutti::init();
+  if (fault == "no-input" && (fcntl(STDIN_FILENO, F_GETFL) & O_PATH) == 0) return 3;
   std::vector<float> values(100'000, static_cast<float>(world.rank() + 1));
   world.barrier();
   if (world.rank() == 1) {

@@ -71,4 +71,8 @@ void TestNetwork::cut_link(int host) const {
   run_in(bridge_, fmt::format("ip link set port{} nomaster", host));
 }
 
+void TestNetwork::mend_link(int host) const {
+  run_in(bridge_, fmt::format("ip link set port{} master bridge0", host));
+}
+
 }  // namespace tutti::test

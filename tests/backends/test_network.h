@@ -25,6 +25,7 @@ class TestNetwork {
   /// Moves the calling thread there.
   void enter(int host) const;
   void cut_link(int host) const;
+  void mend_link(int host) const;
 
  private:
   int create_namespace() const;

@@ -71,7 +71,8 @@ struct JobInfo {
   std::vector<RankInfo> ranks = {};
 };
 
-/// A handle on a group of ranks; copies refer to the same group. One thread uses it at a time.
+/// A handle on a group of ranks; copies refer to the same group. One thread makes calls at a time,
+/// though others may wait for its `Work`. Two at once fail the job with `InvalidState`.
 ///
 /// All ranks make the same collective calls in the same order. If they do not, or one is lost,
 /// all throw an `Error` that names it; outputs are then unspecified and later calls fail at once.

@@ -1,0 +1,77 @@
+#include "core/control/linger.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "core/base/log.h"
+#include "core/base/stopwatch.h"
+
+namespace tutti::detail {
+namespace {
+
+/// No event tells of an acknowledgement, so it is polled for.
+constexpr std::chrono::microseconds kLingerPoll(500);
+/// Long enough for one that TCP has delayed.
+constexpr Seconds kTimeToAcknowledge(0.1);
+
+}  // namespace
+
+std::shared_ptr<const Link> Linger::share(int peer, Link link) {
+  const std::lock_guard lock(mutex_);
+  return links_.emplace_back(DataLink{peer, std::make_shared<Link>(std::move(link))}).link;
+}
+
+void Linger::close_unused() {
+  for (Stopwatch waited; !try_close_unused() && waited.elapsed() < kTimeToAcknowledge;) {
+    std::this_thread::sleep_for(kLingerPoll);
+  }
+}
+
+void Linger::wait() {
+  if (has_waited_.exchange(true)) return;
+  std::size_t due = all_bytes_due();
+  for (Stopwatch stalled; (due > 0 || are_messages_due()) && stalled.elapsed() < kLimit;) {
+    std::this_thread::sleep_for(kLingerPoll);
+    const std::size_t before = std::exchange(due, all_bytes_due());
+    if (due < before) stalled = Stopwatch();
+  }
+  if (due == 0) return;
+  log(LogLevel::Warning,
+      "this rank leaves although some data that it has sent has not arrived. That data is lost if "
+      "the network goes away with this process. To wait for it, call close() before leaving.");
+}
+
+bool Linger::is_listening(int peer) const {
+  return !channel_.is_lost(peer) && !membership_.has_said_goodbye(peer);
+}
+
+/// Once the job has failed, only the news of that matters.
+std::size_t Linger::bytes_due(const DataLink& data) const {
+  return !failure_.has_happened() && is_listening(data.peer) ? data.link->unacknowledged() : 0;
+}
+
+bool Linger::try_close_unused() {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(links_, [&](const DataLink& data) {
+    if (!data.is_unused()) return false;
+    data.link->acknowledge();  // The peer may be waiting just like this.
+    return bytes_due(data) == 0;
+  });
+  return std::ranges::none_of(links_, &DataLink::is_unused);
+}
+
+std::size_t Linger::all_bytes_due() {
+  const std::lock_guard lock(mutex_);
+  std::size_t bytes = 0;
+  for (const DataLink& data : links_) bytes += bytes_due(data);
+  return bytes;
+}
+
+bool Linger::are_messages_due() const {
+  for (int peer = 0; peer < channel_.size(); ++peer) {
+    if (is_listening(peer) && channel_.has_undelivered(peer)) return true;
+  }
+  return false;
+}
+
+}  // namespace tutti::detail
