@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <new>
 #include <optional>
 
 #include "bench/collectives/baseline.h"
@@ -9,6 +11,7 @@
 #include "bench/collectives/report.h"
 #include "core/base/fail.h"
 #include "core/base/log.h"
+#include "core/base/memory_limit.h"
 #include "core/device/device.h"
 
 namespace tutti::bench {
@@ -40,6 +43,31 @@ std::vector<Case> cases_of(const Communicator& world, const Options& options, Ki
   return cases;
 }
 
+constexpr std::string_view kSmallerSizes = "Choose smaller sizes with -b, -e or --sizes.";
+
+/// Collective. Before the first row, since the kernel would rather kill a rank than refuse it.
+void refuse_what_cannot_fit(const Communicator& world, const Options& options) {
+  const std::vector<RankInfo> ranks = world.job().ranks;
+  const auto neighbours = std::ranges::count(ranks, ranks[world.rank()].host, &RankInfo::host);
+  const std::size_t largest = std::ranges::max(options.sizes);
+  std::string refusal;
+  try {
+    for (const Kind kind : options.kinds) {
+      const Case call =
+          make_case(kind, largest, DType::UInt8, Op::Sum, options.root, world.rank(), world.size());
+      detail::require_memory(
+          static_cast<double>(host_bytes(call, options.method)),
+          fmt::format("{} of {} bytes", kind_names()[static_cast<int>(kind)], largest),
+          kSmallerSizes, static_cast<int>(neighbours));
+    }
+  } catch (const Error& error) {
+    refusal = detail::cause_of(error);
+  }
+  for (const std::string& text : world.all_gather_strings(refusal)) {
+    if (!text.empty()) detail::refuse("{}", text);
+  }
+}
+
 /// Returns the number of wrong elements.
 std::uint64_t run_benchmarks(const Communicator& world, Options& options) {
   if (options.root >= world.size()) {
@@ -49,6 +77,7 @@ std::uint64_t run_benchmarks(const Communicator& world, Options& options) {
     options.method.device = world.device().is_cpu() ? Device::cuda() : world.device();
     detail::require_device(options.method.device);
   }
+  refuse_what_cannot_fit(world, options);
   Report report(world, options, options.method.baseline ? check_mpi(world) : "");
   std::uint64_t wrong = 0;
   for (const Kind kind : options.kinds) {
@@ -95,6 +124,10 @@ int run(int argc, char** argv) {
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::InvalidArgument) throw;
     status = refuse_once(world, error);
+  } catch (const std::bad_alloc&) {
+    // The buffers alone fit, but not beside the program and its libraries.
+    detail::fail(ErrorKind::Unavailable, "rank {} ran out of memory under the limit of {}. {}",
+                 world.rank(), detail::memory_limit().source, kSmallerSizes);
   }
   if (options.method.baseline) finish_mpi();
   return status;

@@ -172,6 +172,14 @@ Timing summarise(const Communicator& world, Contender& contender) {
 
 }  // namespace
 
+std::size_t host_bytes(const Case& call, const Method& method) {
+  const std::size_t buffer = call.count * size_of(call.dtype);
+  // A GPU's results are checked in a copy.
+  if (!method.device.is_cpu()) return method.check ? buffer : 0;
+  const int workloads = method.baseline && method.shared ? 2 : 1;
+  return buffer * (call.in_place ? 1 : 2) * workloads;
+}
+
 Measurement measure(const Communicator& world, const Case& call, const Method& method) {
   const Workload work(world, call, method.shared, method.device);
   std::vector<Contender> contenders;

@@ -37,6 +37,9 @@ struct Measurement {
   std::optional<Timing> baseline;
 };
 
+/// How much of its host's memory a rank takes for the buffers of `measure`.
+std::size_t host_bytes(const Case& call, const Method& method);
+
 /// Collective. All ranks get the same figures.
 Measurement measure(const Communicator& world, const Case& call, const Method& method);
 

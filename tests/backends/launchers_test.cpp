@@ -84,6 +84,8 @@ TEST(Variables, MalformedOrHalfSetOnesAreNamed) {
       {{{"RANK", "0"}, {"WORLD_SIZE", "2"}, {"LOCAL_RANK", "-1"}}, "LOCAL_RANK is \"-1\""},
       {{{"RANK", "0"}, {"WORLD_SIZE", "2"}, {"MASTER_PORT", "70000"}}, "MASTER_PORT is \"70000\""},
       {{{"TUTTI_TIMEOUT", "10s"}}, "TUTTI_TIMEOUT is \"10s\""},
+      {{{"TUTTI_TIMEOUT", "nan"}}, "TUTTI_TIMEOUT is \"nan\""},
+      {{{"TUTTI_HEARTBEAT_TIMEOUT", "nan"}}, "TUTTI_HEARTBEAT_TIMEOUT is \"nan\""},
       {{{"TUTTI_HEARTBEAT_TIMEOUT", "0"}}, "TUTTI_HEARTBEAT_TIMEOUT"},
       {{{"TUTTI_REPRODUCIBLE", "yes"}}, "TUTTI_REPRODUCIBLE"},
       {{{"TUTTI_LOG", "loud"}}, "TUTTI_LOG"},

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "bench/collectives/values.h"
+#include "core/base/memory_limit.h"
 #include "tests/tools/launch.h"
 
 namespace tutti::test {
@@ -93,6 +94,22 @@ TEST(Bench, SaysOnceWhatIsWrongWithTheCommandLine) {
   expect_refusal({"gather", "-b", "2M", "-e", "1M"}, "larger than");
   expect_refusal({"gather", "-r", "2"}, "-r 2");
   expect_refusal({"reduce", "-d", "int32", "-o", "mean"}, "no mean of int32");
+}
+
+TEST(Bench, RefusesSizesThatCannotFitBeforeItMeasuresAny) {
+  const auto expect_refusal = [](int ranks, const Words& arguments, const char* words) {
+    const Finished job = bench(tutti_run(ranks), arguments);
+    EXPECT_EQ(job.status, 2) << job.err;
+    EXPECT_EQ(job.out, "");
+    EXPECT_THAT(lines_of(job.err), ElementsAre(HasSubstr(words), HasSubstr("tutti-run")));
+  };
+  expect_refusal(1, {"all_gather", "-b", "1024G"}, "needs 2048.0 GiB of memory");
+  expect_refusal(3, {"barrier", "all_reduce", "-e", "1024G", "-f", "2"}, "on each of 3 ranks");
+  expect_refusal(2, {"gather", "--shared", "--sizes", "8,1024G,8"}, "Choose smaller sizes");
+  // It would fit once, but not three times.
+  const std::string half = std::to_string(detail::memory_limit().bytes / 2);
+  expect_refusal(3, {"all_reduce", "--sizes", half}, "on each of 3 ranks");
+  EXPECT_EQ(bench({}, {"barrier", "-b", "1024G"}).status, 0);
 }
 
 TEST(Bench, DoctorDescribesTheJob) {

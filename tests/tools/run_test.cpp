@@ -137,10 +137,35 @@ TEST(Run, EndsWhenTheReaderLeaves) {
   EXPECT_EQ(run({"sh", "-c", "\"$0\" -n 2 yes | head -n 1", launch({})[0]}).out, "y\n");
 }
 
+TEST(Run, DoesNotRestartIntoAClosedPipe) {
+  const Finished job =
+      run({"sh", "-c", "\"$0\" -n 2 --max-restarts 3 yes | head -n 1", launch({})[0]});
+  EXPECT_THAT(lines_of(job.err), Contains(HasSubstr("not restarting, since the reader")));
+  EXPECT_THAT(job.err, ::testing::Not(HasSubstr("(1 of 3)")));
+}
+
+TEST(Run, TakesMpirunsFlagButLeavesTheProgramsAlone) {
+  EXPECT_EQ(run(launch({"-np", "2", "printf", "%s\n", "-np"})).out, "-np\n-np\n");
+}
+
 TEST(Run, ReportsOutputThatCouldNotBeWritten) {
   const Finished job = run({"sh", "-c", "\"$0\" -n 2 echo hello >/dev/full", launch({})[0]});
   EXPECT_EQ(job.status, 1);
   EXPECT_THAT(job.err, HasSubstr("output was lost: No space left"));
+}
+
+TEST(Run, NamesTheLimitThatKeepsItFromStartingARankOrAThread) {
+  if (::geteuid() != 0) GTEST_SKIP() << "a user without other processes needs root";
+  // The launcher and its guardian count too.
+  for (const auto& [ranks, what] : {std::pair{"8", "cannot start rank"}, {"2", "cannot start"}}) {
+    const Finished job =
+        run({"prlimit", "--nproc=4", "setpriv", "--reuid=" + std::to_string(1'000'000 + ::getpid()),
+             "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search", launch({})[0], "-n",
+             ranks, "--max-restarts=2", "sleep", "600"});
+    EXPECT_EQ(job.status, 1);
+    EXPECT_THAT(lines_of(job.err),
+                ElementsAre(::testing::AllOf(HasSubstr(what), HasSubstr("4 (`ulimit -u`)"))));
+  }
 }
 
 TEST(Run, EndsWithTheFirstCause) {
@@ -235,6 +260,9 @@ TEST(Run, SaysOnceWhatIsWrongWithTheCommandLine) {
   expect_refusal({"-n", "2", "--colour", "true"}, 2, "--colour");
   expect_refusal({"-n", "2", "--nnodes", "2", "true"}, 2, "needs --node-rank");
   expect_refusal({"-n", "2", "--node-rank", "1", "true"}, 2, "from 0 to 0");
+  for (const char* grace : {"nan", "-nan", "inf", "-1", "1e99", "soon"}) {
+    expect_refusal({"-n", "2", "--grace", grace, "true"}, 2, "--grace");
+  }
   for (const char* master : {"host", "host:", ":80", "host:0", "host:80x", "host:65536", "::1"}) {
     expect_refusal({"-n", "2", "--master", master, "true"}, 2, "HOST:PORT");
   }

@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <system_error>
 
+#include "core/base/threads.h"
 #include "tools/run/pipe.h"
 
 namespace tutti::run {
@@ -42,10 +43,13 @@ Attempt::Attempt(const Job& job, int number) : job_(job) {
     for (int rank = 0; rank < job.options.ranks && !outcome_.failed(); ++rank) {
       start_rank(rank, number);
     }
+    output_.start();
   } catch (const Error& error) {
+    // The ranks that did start would only wait for the others, and fail at the same limit.
+    job_.guardian.kill_descendants();
+    running_.clear();
     fail({1, detail::cause_of(error), true});
   }
-  output_.start();
 }
 
 Attempt::~Attempt() {
@@ -65,7 +69,10 @@ void Attempt::start_rank(int local_rank, int attempt) {
 
   const pid_t launcher = ::getpid();
   const pid_t process = ::fork();
-  if (process < 0) detail::fail_errno(fmt::format("start rank {}", rank));
+  if (process < 0) {
+    const int code = errno;
+    detail::fail_to_start(fmt::format("rank {}", rank), code);
+  }
   if (process == 0) {
     // A group, not a session: the scheduler would stop treating ranks that yield as one another's.
     ::setpgid(0, 0);
@@ -105,6 +112,14 @@ void Attempt::advance() {
     ask_to_stop(SIGTERM, std::min(job_.options.grace, kGraceAfterFailure));
   }
   if (kill_at_ && now >= *kill_at_) signal_ranks(SIGKILL);
+  forgo_restart_if_unread();
+}
+
+void Attempt::forgo_restart_if_unread() {
+  if (!outcome_.failed() || outcome_.is_final || job_.options.max_restarts == 0) return;
+  if (!has_reader_left()) return;
+  outcome_.is_final = true;
+  outcome_.cause += "; not restarting, since the reader of the output has left";
 }
 
 void Attempt::handle(const siginfo_t& signal) {
@@ -188,6 +203,7 @@ void Attempt::finish() {
     if (interrupted_ && Clock::now() > deadline) ::_exit(outcome_.code);
   }
   if (!output_.failure().empty() && !outcome_.failed()) fail({1, output_.failure(), true});
+  forgo_restart_if_unread();
 }
 
 }  // namespace tutti::run

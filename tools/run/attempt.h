@@ -46,6 +46,7 @@ class Attempt {
   void start_rank(int local_rank, int attempt);
   void handle(const siginfo_t& signal);
   bool reap(pid_t process);
+  void forgo_restart_if_unread();
   void ask_to_stop(int signal, Seconds grace);
   void signal_ranks(int signal) const;
 

@@ -4,6 +4,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include <cerrno>
 #include <charconv>
 #include <csignal>
 #include <cstdlib>
@@ -14,6 +15,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/base/threads.h"
 #include "tools/run/pipe.h"
 
 namespace tutti::run {
@@ -71,7 +73,7 @@ std::vector<pid_t> children() {
 Guardian::Guardian() : spared_(children()) {
   Pipe pipe = open_pipe();
   process_ = ::fork();
-  if (process_ < 0) detail::fail_errno("start a process");
+  if (process_ < 0) detail::fail_to_start("a process", errno);
   if (process_ == 0) {
     pipe.writer = {};
     guard(pipe.reader.get());

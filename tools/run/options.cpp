@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 
 #include <CLI/CLI.hpp>
 
@@ -14,6 +15,7 @@ using detail::refuse;
 
 constexpr int kMaxRanks = 4096;
 constexpr int kMaxNodes = 65536;
+constexpr int kMaxGrace = 86400;
 
 void parse_master(const std::string& text, Options& options) {
   const std::size_t colon = text.rfind(':');
@@ -38,7 +40,7 @@ std::optional<Options> parse_options(int argc, char** argv) {
 
   CLI::App app("Starts the ranks of a job: tutti-run -n N [OPTIONS] PROGRAM [ARG...]", "tutti-run");
   app.set_version_flag("--version", TUTTI_VERSION);
-  app.add_option("-n,--nproc-per-node", options.ranks, "Ranks on this node")
+  app.add_option("-n,--nproc-per-node", options.ranks, "Ranks on this node; also -np")
       ->required()
       ->check(CLI::Range(1, kMaxRanks));
   app.add_option("--max-restarts", options.max_restarts, "Start all ranks again after a failure")
@@ -49,19 +51,20 @@ std::optional<Options> parse_options(int argc, char** argv) {
       ->check(CLI::Range(0, kMaxNodes));
   app.add_option("--master", master, "Where node 0 listens at start-up")->type_name("HOST:PORT");
   app.add_flag("--prefix", options.prefix, "Put [RANK] before each line of output");
-  app.add_option("--grace", grace, "Seconds that ranks get to save after a signal (15)")
-      ->check(CLI::Range(0.0, 86400.0));
+  app.add_option("--grace", grace, "Seconds that ranks get to save after a signal (15)");
   app.footer("On several nodes, set TUTTI_TOKEN to the same secret on all of them.");
 
   // Everything from PROGRAM on belongs to it, whatever it looks like.
+  std::vector<const char*> words(argv, argv + argc);
   int own = 1;
   while (own < argc && argv[own][0] == '-' && std::string_view(argv[own]) != "--") {
-    const CLI::Option* option = app.get_option_no_throw(argv[own]);
+    if (std::string_view(argv[own]) == "-np") words[own] = "-n";  // As mpirun spells it.
+    const CLI::Option* option = app.get_option_no_throw(words[own]);
     own += option != nullptr && option->get_expected_min() > 0 ? 2 : 1;
   }
   own = std::min(own, argc);
   try {
-    app.parse(own, argv);
+    app.parse(own, words.data());
   } catch (const CLI::Success& request) {
     app.exit(request);
     return std::nullopt;
@@ -70,6 +73,10 @@ std::optional<Options> parse_options(int argc, char** argv) {
   }
   if (own < argc && std::string_view(argv[own]) == "--") ++own;
   options.command.assign(argv + own, argv + argc);
+  // Not CLI::Range, which lets NaN through.
+  if (std::isnan(grace) || grace < 0 || grace > kMaxGrace) {
+    refuse("--grace is {}. Give a number of seconds in the range from 0 to {}.", grace, kMaxGrace);
+  }
   options.grace = Seconds(grace);
 
   if (options.command.empty()) refuse("no program is named. Try: tutti-run -n 4 ./train_mlp");

@@ -2,14 +2,17 @@
 
 #include <poll.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <termios.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdlib>
+#include <memory>
 #include <system_error>
 
+#include "core/base/threads.h"
 #include "tools/run/pipe.h"
 
 namespace tutti::run {
@@ -44,6 +47,21 @@ std::string_view last_drawing(std::string_view line) {
 
 }  // namespace
 
+bool has_reader_left() {
+  const auto has_left = [](int destination) {
+    // A terminal hangs up too, but a job under nohup is meant to outlive it.
+    struct stat file{};
+    pollfd polled{destination, 0, 0};
+    return ::fstat(destination, &file) == 0 && (S_ISFIFO(file.st_mode) || S_ISSOCK(file.st_mode)) &&
+           ::poll(&polled, 1, 0) > 0;
+  };
+  return has_left(STDOUT_FILENO) || has_left(STDERR_FILENO);
+}
+
+Output::~Output() {
+  if (thread_.joinable()) thread_.join();
+}
+
 detail::Descriptor Output::add_stream(int destination, std::string prefix) {
   const bool on_terminal = ::isatty(destination) != 0;
   Pipe ends = on_terminal ? open_terminal_like(destination) : open_pipe();
@@ -51,10 +69,16 @@ detail::Descriptor Output::add_stream(int destination, std::string prefix) {
   return std::move(ends.writer);
 }
 
-void Output::start() { pump_ = std::async(std::launch::async, &Output::pump, this); }
+void Output::start() {
+  const auto task = std::make_shared<std::packaged_task<void()>>([this] { pump(); });
+  std::future<void> done = task->get_future();
+  thread_ = detail::start_thread("tutti-output", [task] { (*task)(); });
+  pump_ = std::move(done);
+}
 
 bool Output::wait_briefly() const {
-  return pump_.wait_for(std::chrono::milliseconds(50)) == std::future_status::ready;
+  return !pump_.valid() ||
+         pump_.wait_for(std::chrono::milliseconds(50)) == std::future_status::ready;
 }
 
 void Output::pump() {

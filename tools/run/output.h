@@ -3,14 +3,20 @@
 
 #include <future>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "core/base/descriptor.h"
 
 namespace tutti::run {
 
+/// Whether standard output or error is a pipe or a socket whose reader has left.
+bool has_reader_left();
+
 class Output {
  public:
+  ~Output();
+
   /// Returns the end that a rank writes to; its lines go to `destination`, behind `prefix`. It is
   /// a terminal if `destination` is one, so that the rank can tell, and draw a progress bar.
   detail::Descriptor add_stream(int destination, std::string prefix);
@@ -39,6 +45,7 @@ class Output {
   /// Whether the terminal shows an unfinished line.
   bool previewing_ = false;
   std::string failure_;
+  std::thread thread_;
   std::future<void> pump_;
 };
 
