@@ -1,4 +1,5 @@
 // The calls that move data: each is checked, and then run or queued.
+#include <atomic>
 #include <new>
 
 #include <tutti/comm.h>
@@ -7,6 +8,7 @@
 #include "core/comm/arguments.h"
 #include "core/comm/fused_update.h"
 #include "core/comm/group.h"
+#include "core/comm/write_observer.h"
 
 namespace tutti {
 namespace {
@@ -19,7 +21,20 @@ detail::CallMaker make(const Communicator& group, const CallOptions& options) {
   return {Access::group(group)->rank_map(), options};
 }
 
-void run(const Communicator& group, const Call& call) { Access::group(group)->run(call); }
+std::atomic<detail::WriteObserver> write_observer = nullptr;
+
+void announce_write(const Communicator& group, const Call& call) {
+  const detail::WriteObserver observer = write_observer.load(std::memory_order_relaxed);
+  if (observer == nullptr) return;
+  const bool only_sends = call.root == group.rank() ? call.kind == CollectiveKind::Broadcast
+                                                    : call.kind == CollectiveKind::Reduce;
+  if (!only_sends) observer(call.output);
+}
+
+void run(const Communicator& group, const Call& call) {
+  announce_write(group, call);
+  Access::group(group)->run(call);
+}
 
 /// It keeps the counts, or the `text` to gather, so that the caller need keep only its buffers.
 std::unique_ptr<Pending> make_pending(const Call& call, std::string text) {
@@ -38,6 +53,7 @@ std::unique_ptr<Pending> make_pending(const Call& call, std::string text) {
 }
 
 Work start(const Communicator& group, const Call& call, std::string text = {}) try {
+  announce_write(group, call);
   std::unique_ptr<Pending> pending = make_pending(call, std::move(text));
   pending->group = Access::group(group);
   pending->exceptions_at_birth = std::uncaught_exceptions();
@@ -48,6 +64,10 @@ Work start(const Communicator& group, const Call& call, std::string text = {}) t
 }
 
 }  // namespace
+
+void detail::set_write_observer(WriteObserver observer) {
+  write_observer.store(observer, std::memory_order_relaxed);
+}
 
 void Communicator::all_reduce(View data, Op op, const CallOptions& options) const {
   run(*this, make(*this, options).all_reduce(data, op));

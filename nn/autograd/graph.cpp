@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <atomic>
+#include <mutex>
 #include <utility>
 
-#include "core/trace/span.h"
+#include "core/base/log.h"
 #include "nn/autograd/gradient_sink.h"
 #include "nn/tensor/launch.h"
 #include "nn/tensor/parameter_store.h"
@@ -17,176 +18,41 @@ namespace {
 
 thread_local bool grad_enabled = true;
 
-bool needs_gradient(const Tensor& tensor) { return tensor.defined() && tensor.requires_grad(); }
+bool follows_whole(const Tensor& tensor) {
+  return tensor.defined() && state_of(tensor).follows_whole;
+}
 
-std::uint64_t sum_versions(const Tensor& result, const std::vector<Tensor>& inputs) {
-  std::uint64_t sum = state_of(result).storage->version;
+/// Notes how `result` came about, whatever the inputs require.
+Node& attach_node(const Tensor& result, std::vector<Tensor> inputs, Backward backward) {
+  if (std::ranges::any_of(inputs, follows_whole)) {
+    static std::once_flag warned;
+    std::call_once(warned, tutti::detail::log, LogLevel::Warning,
+                   "a loss uses a parameter's whole(), which passes no gradient to it. For a "
+                   "weight penalty, use the parameter itself inside nn::with_whole. If a constant "
+                   "is meant, write whole().detach().");
+  }
+  auto node = std::make_unique<Node>();
+  node->backward = std::move(backward);
+  node->sequence = next_sequence();
+  node->versions = sum_versions(result, inputs);
+  bool has_plain_path = std::ranges::none_of(inputs, needs_gradient);
   for (const Tensor& input : inputs) {
-    if (input.defined()) sum += state_of(input).storage->version;
+    node->edges.push_back(needs_gradient(input));
+    if (!input.defined()) continue;
+    has_plain_path = has_plain_path || (input.requires_grad() && !follows_cast(input));
+    if (const auto& scope = state_of(input).storage->scope) node->scopes.push_back(scope);
   }
-  return sum;
+  node->follows_cast = result.dtype() != DType::Float32 || !has_plain_path;
+  node->inputs = std::move(inputs);
+  TensorState& state = state_of(result);
+  state.requires_grad = true;
+  return *(state.node = std::move(node));
 }
 
-Tensor gradient_buffer(const Tensor& leaf) {
-  TensorState& state = state_of(leaf);
-  if (state.sink != nullptr) return state.sink->gradient_buffer(state.index);
-  if (!state.grad.defined()) state.grad = empty(state.shape, DType::Float32, leaf.device());
-  return state.grad;
+void save(Node& node, const Tensor& value) {
+  // A sharded parameter can be written to only in a forward pass, which checks for that.
+  if (value.defined() && !state_of(value).storage->is_sharded()) node.saved.emplace_back(value);
 }
-
-void check_gradient(const Tensor& tensor, const Tensor& gradient) {
-  if (gradient.shape() != tensor.shape() || gradient.dtype() != DType::Float32 ||
-      gradient.device() != tensor.device()) {
-    refuse("the gradient of {} cannot be {}", to_string(tensor), to_string(gradient));
-  }
-}
-
-/// One run of `backward`.
-class Pass {
- public:
-  Pass() = default;
-  Pass(const Pass&) = delete;
-  Pass& operator=(const Pass&) = delete;
-
-  /// After an error, leaves the tensors ready for another pass.
-  ~Pass() {
-    for (const std::vector<Tensor>* list : {&results_, &leaves_}) {
-      for (const Tensor& tensor : *list) {
-        if (TensorState* state = Access::state(tensor)) {
-          state->awaited = 0;
-          state->received = {};
-        }
-      }
-    }
-  }
-
-  void run(const Tensor& root, const Tensor& gradient) {
-    explore(root);
-    std::ranges::sort(sinks_, std::greater(), &GradientSink::birth);
-    std::size_t begun = 0;
-    std::size_t ended = 0;
-    try {
-      for (; begun < sinks_.size(); ++begun) sinks_[begun]->begin_backward(sinks_.size() == 1);
-      for (const Tensor& result : results_) {
-        const Node& node = *state_of(result).node;
-        if (node.announce) node.announce();
-      }
-      contribute(root, gradient);
-      // Each handle is dropped in turn, which frees activations as early as can be.
-      for (Tensor& result : results_) run_node(std::exchange(result, {}));
-      while (ended < begun) sinks_[ended++]->end_backward();
-    } catch (...) {
-      for (std::size_t i = ended; i < begun; ++i) sinks_[i]->abandon_backward();
-      throw;
-    }
-  }
-
- private:
-  /// Finds all that `root` depends on, and checks it before anything changes.
-  void explore(const Tensor& root) {
-    reach(root);
-    // NOLINTNEXTLINE(modernize-loop-convert): the list grows meanwhile.
-    for (std::size_t next = 0; next < results_.size(); ++next) {
-      const Node& node = *state_of(results_[next]).node;
-      if (!node.backward) {
-        fail(ErrorKind::InvalidState,
-             "backward has already run through {}, and freed its graph. Add the losses up and call "
-             "it once, or detach() what is carried over.",
-             to_string(results_[next]));
-      }
-      if (node.versions != sum_versions(results_[next], node.inputs)) {
-        fail(ErrorKind::InvalidState,
-             "{}, or an input of it, was changed in place after it was computed. Call backward "
-             "before such a change, or before the optimizer's step.",
-             to_string(results_[next]));
-      }
-      if (node.announce && node.sink.expired()) {
-        fail(ErrorKind::InvalidState,
-             "the wrapper that computed {} is gone, so gradients would not be averaged. Keep it "
-             "until after backward.",
-             to_string(results_[next]));
-      }
-      add_sink(node.sink.lock().get());
-      for (const Tensor& input : node.inputs) {
-        if (needs_gradient(input)) reach(input);
-      }
-    }
-    std::ranges::sort(results_, std::greater(),
-                      [](const Tensor& result) { return state_of(result).node->sequence; });
-  }
-
-  void reach(const Tensor& tensor) {
-    TensorState& state = state_of(tensor);
-    if (state.awaited++ > 0) return;
-    (state.node != nullptr ? results_ : leaves_).push_back(tensor);
-    add_sink(state.sink);
-  }
-
-  void add_sink(GradientSink* sink) {
-    if (sink != nullptr && std::ranges::count(sinks_, sink) == 0) sinks_.push_back(sink);
-  }
-
-  static void run_node(const Tensor& result) {
-    Node& node = *state_of(result).node;
-    const Backward backward = std::exchange(node.backward, nullptr);
-    const std::vector<Tensor> inputs = std::move(node.inputs);
-    const Tensor gradient = take_gradient(result);
-    // A sink counts on its nodes, whether or not a gradient arrives.
-    const std::vector<Tensor> gradients = gradient.defined() || !node.sink.expired()
-                                              ? backward(gradient)
-                                              : std::vector<Tensor>(inputs.size());
-    if (gradients.size() != inputs.size()) {
-      refuse("a backward function gave {} gradients for {} inputs", gradients.size(),
-             inputs.size());
-    }
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (needs_gradient(inputs[i])) contribute(inputs[i], gradients[i]);
-    }
-  }
-
-  static void contribute(const Tensor& tensor, const Tensor& gradient) {
-    TensorState& state = state_of(tensor);
-    if (gradient.defined()) {
-      check_gradient(tensor, gradient);
-      // Not in place: one tensor may be the gradient of several.
-      state.received =
-          state.received.defined() ? map(MapOp::Add, state.received, gradient) : gradient;
-    }
-    if (--state.awaited == 0 && state.node == nullptr) keep_gradient(tensor);
-  }
-
-  static Tensor take_gradient(const Tensor& tensor) {
-    TensorState& state = state_of(tensor);
-    Tensor gradient = std::exchange(state.received, {});
-    if (!gradient.defined()) return gradient;
-    // Over a copy, since a hook may remove itself.
-    for (const auto& [key, hook] : decltype(state.hooks)(state.hooks)) {
-      if (Tensor replacement = hook(gradient); replacement.defined()) {
-        check_gradient(tensor, replacement);
-        gradient = std::move(replacement);
-      }
-    }
-    return gradient;
-  }
-
-  static void keep_gradient(const Tensor& leaf) {
-    TensorState& state = state_of(leaf);
-    const Tensor gradient = take_gradient(leaf);
-    if (!gradient.defined()) return;
-    const Tensor buffer = gradient_buffer(leaf);
-    if (state.has_grad) {
-      map_into(buffer, MapOp::Add, buffer, gradient);
-    } else if (!gradient.is(buffer)) {
-      copy_into(buffer, gradient);
-    }
-    state.has_grad = true;
-    if (state.sink != nullptr) state.sink->gradient_ready(state.index);
-  }
-
-  std::vector<Tensor> results_;
-  std::vector<Tensor> leaves_;
-  std::vector<GradientSink*> sinks_;
-};
 
 }  // namespace
 
@@ -199,21 +65,39 @@ std::uint64_t detail::next_sequence() {
   return sequence.fetch_add(1, std::memory_order_relaxed);
 }
 
-Node& detail::attach_node(const Tensor& result, std::vector<Tensor> inputs, Backward backward) {
-  TensorState& state = state_of(result);
-  const std::uint64_t versions = sum_versions(result, inputs);
-  state.node = std::make_unique<Node>(
-      Node{std::move(inputs), std::move(backward), next_sequence(), versions});
-  state.requires_grad = true;
-  return *state.node;
+std::uint64_t detail::sum_versions(const Tensor& result, const std::vector<Tensor>& inputs) {
+  std::uint64_t sum = state_of(result).storage->version;
+  for (const Tensor& input : inputs) {
+    if (input.defined()) sum += state_of(input).storage->version;
+  }
+  return sum;
 }
 
-Tensor detail::record(Tensor result, std::vector<Tensor> inputs, Backward backward) {
-  if (grad_enabled && result.dtype() == DType::Float32 &&
-      std::ranges::any_of(inputs, needs_gradient)) {
-    attach_node(result, std::move(inputs), std::move(backward));
+Tensor detail::record(Tensor result, std::vector<Tensor> inputs, Backward backward,
+                      std::initializer_list<Tensor> reads) {
+  if (!grad_enabled || !is_float(result.dtype())) return result;
+  if (std::ranges::none_of(inputs, needs_gradient)) {
+    state_of(result).follows_whole = std::ranges::any_of(inputs, follows_whole);
+    return result;
   }
+  Node& node = attach_node(result, std::move(inputs), std::move(backward));
+  for (const Tensor& value : reads) save(node, value);
   return result;
+}
+
+Tensor detail::mark(const Tensor& output, std::shared_ptr<Scope> scope) {
+  if (!output.defined() || !is_float(output.dtype())) return output;
+  Tensor marked = output.detach();
+  const auto pass_on = [](const Tensor& gradient) { return std::vector{gradient}; };
+  attach_node(marked, {output}, pass_on).scopes.push_back(std::move(scope));
+  return marked;
+}
+
+Tensor detail::gradient_buffer(const Tensor& leaf) {
+  TensorState& state = state_of(leaf);
+  if (state.sink != nullptr) return state.sink->gradient_buffer(state.index);
+  if (!state.grad.defined()) state.grad = empty(state.shape, DType::Float32, leaf.device());
+  return state.grad;
 }
 
 Tensor detail::gradient_destination(const Tensor& input) {
@@ -234,13 +118,30 @@ Tensor custom_function(std::vector<Tensor> inputs, const std::function<Tensor()>
     const NoGrad no_grad;
     result = forward().detach();
   }
-  return record(std::move(result), std::move(inputs), std::move(backward));
+  record(result, std::move(inputs), std::move(backward));
+  if (Node* const node = state_of(result).node.get()) {
+    node->is_custom = true;
+    for (const Tensor& input : node->inputs) save(*node, input);
+    save(*node, result.detach());
+  }
+  return result;
 }
 
 bool Tensor::requires_grad() const { return state_of(*this).requires_grad; }
 
 const Tensor& Tensor::set_requires_grad(bool value) const {
   TensorState& state = state_of(*this);
+  if (follows_cast(*this) && (!value || state.dtype == DType::Float32)) {
+    if (value) {
+      static std::once_flag warned;
+      std::call_once(warned, tutti::detail::log, LogLevel::Warning,
+                     "set_requires_grad() makes a leaf of the result of a cast, so no gradient "
+                     "passes through it. Leave the call out, or detach() first.");
+    }
+    state.node = nullptr;
+    state.requires_grad = value;
+  }
+  state.follows_whole = false;
   if (value == state.requires_grad) return *this;
   check_floats(*this);
   if (state.node != nullptr) {
@@ -253,22 +154,6 @@ const Tensor& Tensor::set_requires_grad(bool value) const {
   }
   state.requires_grad = value;
   return *this;
-}
-
-void Tensor::backward(const Tensor& gradient) const {
-  if (!requires_grad()) {
-    fail(ErrorKind::InvalidState,
-         "{} depends on nothing that requires a gradient. Was it computed under NoGrad?",
-         to_string(*this));
-  }
-  if (gradient.defined()) {
-    check_gradient(*this, gradient);
-  } else if (numel() != 1) {
-    refuse("backward takes a scalar, not {}. Reduce it, or pass its gradient.", to_string(*this));
-  }
-  const tutti::detail::TraceSpan span("backward");
-  const NoGrad no_grad;
-  Pass().run(*this, gradient.defined() ? gradient : ones(shape(), DType::Float32, device()));
 }
 
 Tensor Tensor::grad() const {
@@ -285,7 +170,9 @@ Tensor Tensor::whole_grad() const {
   if (!is_sharded(state)) return grad();
   state.store->check_exchanged();
   if (!state.has_grad) return {};
-  return state.store->gather(state.index, state.store->gradient_slice(state.index));
+  Tensor copy = state.store->gather(state.index, state.store->gradient_slice(state.index));
+  state_of(copy).storage->is_read_only = true;
+  return copy;
 }
 
 void Tensor::zero_grad() const { state_of(*this).has_grad = false; }

@@ -2,21 +2,46 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
+#include <memory>
 #include <vector>
 
 #include "nn/tensor/state.h"
 
 namespace tutti::nn::detail {
 
-/// Notes how the new tensor `result` came about, if an input requires a gradient. `backward` must
-/// not hold `result` itself, but may hold `result.detach()`.
-Tensor record(Tensor result, std::vector<Tensor> inputs, Backward backward);
-/// The same, whatever the inputs require.
-Node& attach_node(const Tensor& result, std::vector<Tensor> inputs, Backward backward);
+inline bool needs_gradient(const Tensor& tensor) {
+  return tensor.defined() && tensor.requires_grad();
+}
+
+/// Tells a node's backward whether to compute the gradient of an input. Made with the node.
+class Edge {
+ public:
+  explicit Edge(const Tensor& input) : input_(needs_gradient(input) ? input : Tensor()) {}
+
+  explicit operator bool() const { return needs_gradient(input_); }
+  const Tensor& input() const { return input_; }
+
+ private:
+  Tensor input_;
+};
+
+/// Notes how the new tensor `result` came about, if an input requires a gradient. `reads` are the
+/// inputs and results whose elements `backward` will read; undefined ones are skipped. Neither may
+/// hold `result` itself, but they may hold `result.detach()`.
+Tensor record(Tensor result, std::vector<Tensor> inputs, Backward backward,
+              std::initializer_list<Tensor> reads = {});
+/// `output` again, with a node in `scope`, even if it requires no gradient.
+Tensor mark(const Tensor& output, std::shared_ptr<Scope> scope);
+
+/// Changes when the result of a node, or an input, is changed in place.
+std::uint64_t sum_versions(const Tensor& result, const std::vector<Tensor>& inputs);
 
 /// A number below the `sequence` of all later nodes, and above that of all earlier ones.
 std::uint64_t next_sequence();
 
+/// Where a leaf's gradient is kept.
+Tensor gradient_buffer(const Tensor& leaf);
 /// For a node's backward: memory for the gradient of `input`. Where possible it is the very place
 /// in which that gradient is kept, which saves a copy.
 Tensor gradient_destination(const Tensor& input);

@@ -55,7 +55,9 @@ void check_new_name(const ModuleState& state, const std::string& name) {
 
 /// `value` as a leaf with a storage of its own, which can then be moved as a whole.
 Tensor as_leaf(const Tensor& value) {
-  if (!value.defined() || (state_of(value).node == nullptr && fills_storage(value))) return value;
+  if (!value.defined()) return value;
+  const TensorState& state = state_of(value);
+  if (state.node == nullptr && fills_storage(value) && !state.storage->is_read_only) return value;
   return value.detach().clone();
 }
 
@@ -129,7 +131,7 @@ std::vector<StateEntry> Module::state() const {
   std::vector<StateEntry> entries;
   for (const NamedTensor& named : state_tensors(*this)) {
     const Tensor& tensor = named.tensor;
-    const auto read = [tensor] { return dense(tensor.whole(), tensor.dtype(), Device::cpu()); };
+    const auto read = [tensor] { return dense(read_whole(tensor), tensor.dtype(), Device::cpu()); };
     const auto write = [tensor, name = named.name](const Tensor& value) {
       check_entry_shape(name, tensor.shape(), value);
       write_whole(tensor, value);

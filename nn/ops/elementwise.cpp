@@ -11,38 +11,55 @@ using namespace detail;
 
 namespace {
 
-/// `derive(gradient, input, result)` gives the gradient of the input.
-using Derivative = std::function<Tensor(const Tensor&, const Tensor&, const Tensor&)>;
+/// Gives one input's gradient, in the shape of the result, from that of the result and two values:
+/// the two inputs, or the only input and the result.
+struct Derivative {
+  enum Reads { kNeither = 0, kFirst = 1, kSecond = 2, kBoth = 3 };
 
-Tensor unary(MapOp op, const Tensor& x, float scalar, Derivative derive) {
-  const Tensor y = map(op, x, scalar);
-  return record(y, {x}, [x, y = y.detach(), derive = std::move(derive)](const Tensor& gradient) {
-    return std::vector{derive(gradient, x, y)};
-  });
+  Reads reads;
+  std::function<Tensor(const Tensor& gradient, const Tensor& first, const Tensor& second)> of;
+};
+
+using enum Derivative::Reads;
+
+Tensor read_if(int reads, Derivative::Reads which, const Tensor& value) {
+  return (reads & which) != 0 ? value : Tensor();
+}
+
+Tensor unary(MapOp op, const Tensor& x, float scalar, const Derivative& by_x) {
+  const Tensor result = map(op, x, scalar);
+  const Tensor y = result.detach();
+  return record(result, {x},
+                [=](const Tensor& gradient) { return std::vector{by_x.of(gradient, x, y)}; },
+                {read_if(by_x.reads, kFirst, x), read_if(by_x.reads, kSecond, y)});
 }
 
 Derivative from_input(MapOp op) {
-  return [op](const Tensor& g, const Tensor& x, const Tensor&) { return map(op, g, x); };
+  return {kFirst, [op](auto& g, auto& x, auto&) { return map(op, g, x); }};
 }
 
 Derivative from_result(MapOp op) {
-  return [op](const Tensor& g, const Tensor&, const Tensor& y) { return map(op, g, y); };
+  return {kSecond, [op](auto& g, auto&, auto& y) { return map(op, g, y); }};
 }
 
 Derivative with_scalar(MapOp op, float scalar) {
-  return [=](const Tensor& g, const Tensor&, const Tensor&) { return map(op, g, scalar); };
+  return {kNeither, [=](auto& g, auto&, auto&) { return map(op, g, scalar); }};
 }
 
-/// Gives one input's gradient, in the shape of the result.
-using Partial = Tensor (*)(const Tensor& gradient, const Tensor& a, const Tensor& b);
+Derivative unchanged() {
+  return {kNeither, [](auto& g, auto&, auto&) { return g; }};
+}
 
-Tensor unchanged(const Tensor& gradient, const Tensor&, const Tensor&) { return gradient; }
-
-Tensor binary(MapOp op, const Tensor& a, const Tensor& b, Partial by_a, Partial by_b) {
-  return record(map(op, a, b), {a, b}, [=](const Tensor& gradient) {
-    return std::vector{a.requires_grad() ? sum_to(by_a(gradient, a, b), a.shape()) : Tensor(),
-                       b.requires_grad() ? sum_to(by_b(gradient, a, b), b.shape()) : Tensor()};
-  });
+Tensor binary(MapOp op, const Tensor& a, const Tensor& b, const Derivative& by_a,
+              const Derivative& by_b) {
+  const Tensor result = map(op, a, b);
+  const auto backward = [=, to_a = Edge(a), to_b = Edge(b)](const Tensor& gradient) {
+    return std::vector{to_a ? sum_to(by_a.of(gradient, a, b), a.shape()) : Tensor(),
+                       to_b ? sum_to(by_b.of(gradient, a, b), b.shape()) : Tensor()};
+  };
+  const int reads =
+      (a.requires_grad() ? by_a.reads : kNeither) | (b.requires_grad() ? by_b.reads : kNeither);
+  return record(result, {a, b}, backward, {read_if(reads, kFirst, a), read_if(reads, kSecond, b)});
 }
 
 Tensor mask(const Tensor& x, std::uint64_t key, float probability) {
@@ -58,26 +75,26 @@ Tensor mask(const Tensor& x, std::uint64_t key, float probability) {
 }  // namespace
 
 Tensor operator+(const Tensor& a, const Tensor& b) {
-  return binary(MapOp::Add, a, b, unchanged, unchanged);
+  return binary(MapOp::Add, a, b, unchanged(), unchanged());
 }
 
 Tensor operator-(const Tensor& a, const Tensor& b) {
-  return binary(MapOp::Subtract, a, b, unchanged, [](auto& g, auto&, auto&) { return -g; });
+  return binary(MapOp::Subtract, a, b, unchanged(), with_scalar(MapOp::MultiplyScalar, -1));
 }
 
 Tensor operator*(const Tensor& a, const Tensor& b) {
-  return binary(
-      MapOp::Multiply, a, b, [](auto& g, auto&, auto& right) { return g * right; },
-      [](auto& g, auto& left, auto&) { return g * left; });
+  return binary(MapOp::Multiply, a, b,
+                {kSecond, [](auto& g, auto&, auto& right) { return g * right; }},
+                {kFirst, [](auto& g, auto& left, auto&) { return g * left; }});
 }
 
 Tensor operator/(const Tensor& a, const Tensor& b) {
   return binary(
-      MapOp::Divide, a, b, [](auto& g, auto&, auto& right) { return g / right; },
-      [](auto& g, auto& left, auto& right) { return -g * (left / right / right); });
+      MapOp::Divide, a, b, {kSecond, [](auto& g, auto&, auto& right) { return g / right; }},
+      {kBoth, [](auto& g, auto& left, auto& right) { return -g * (left / right / right); }});
 }
 
-Tensor operator+(const Tensor& a, float b) { return unary(MapOp::AddScalar, a, b, unchanged); }
+Tensor operator+(const Tensor& a, float b) { return unary(MapOp::AddScalar, a, b, unchanged()); }
 
 Tensor operator*(const Tensor& a, float b) {
   return unary(MapOp::MultiplyScalar, a, b, with_scalar(MapOp::MultiplyScalar, b));
@@ -88,7 +105,8 @@ Tensor operator/(const Tensor& a, float b) {
 }
 
 Tensor operator/(float a, const Tensor& b) {
-  return unary(MapOp::DivideScalar, b, a, [](auto& g, auto& x, auto& y) { return -g * (y / x); });
+  return unary(MapOp::DivideScalar, b, a,
+               {kBoth, [](auto& g, auto& x, auto& y) { return -g * (y / x); }});
 }
 
 Tensor abs(const Tensor& x) { return unary(MapOp::Abs, x, 0, from_input(MapOp::AbsGrad)); }
@@ -103,13 +121,15 @@ Tensor sigmoid(const Tensor& x) {
 }
 
 Tensor sqrt(const Tensor& x) {
-  return unary(MapOp::Sqrt, x, 0, [](auto& g, auto&, auto& y) { return g / (y * 2); });
+  return unary(MapOp::Sqrt, x, 0, {kSecond, [](auto& g, auto&, auto& y) { return g / (y * 2); }});
 }
 
 Tensor pow(const Tensor& x, float exponent) {
-  return unary(MapOp::Pow, x, exponent, [=](const Tensor& g, const Tensor& base, const Tensor&) {
-    return exponent == 0 ? g * 0 : g * (pow(base, exponent - 1) * exponent);
-  });
+  if (exponent == 0) return unary(MapOp::Pow, x, 0, with_scalar(MapOp::MultiplyScalar, 0));
+  const auto by_base = [=](const Tensor& g, const Tensor& base, const Tensor&) {
+    return g * (pow(base, exponent - 1) * exponent);
+  };
+  return unary(MapOp::Pow, x, exponent, {kFirst, by_base});
 }
 
 Tensor dropout(const Tensor& x, float probability) {

@@ -17,7 +17,7 @@ Tensor checked_indices(const Tensor& indices, std::int64_t limit, const char* wh
   }
   Tensor wide = dense(indices, DType::Int64, indices.device());
   if (!wide.device().is_cpu()) return wide;
-  for (const std::int64_t index : wide.view().as<std::int64_t>()) {
+  for (const std::int64_t index : memory_of(wide).as<std::int64_t>()) {
     if (index < 0 || index >= limit) refuse("{} {} is not from 0 to {}", what, index, limit - 1);
   }
   return wide;
@@ -45,7 +45,7 @@ Tensor embedding(const Tensor& indices, const Tensor& table) {
       .run(GatherRows{out.numel(), data_of(out), data_of(source), data_of<std::int64_t>(positions),
                       rows, width});
 
-  return record(out, {table, positions}, [=](const Tensor& gradient) {
+  const auto backward = [=](const Tensor& gradient) {
     const Tensor in = dense(gradient);
     const Tensor sums = gradient_destination(table);
     fill_into(sums, 0);
@@ -53,7 +53,8 @@ Tensor embedding(const Tensor& indices, const Tensor& table) {
         .run(ScatterRows{width, data_of(sums), data_of(in), data_of<std::int64_t>(positions),
                          positions.numel(), rows});
     return std::vector{sums, Tensor()};
-  });
+  };
+  return record(out, {table, positions}, backward, {positions});
 }
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& targets, Reduction reduction) {

@@ -12,20 +12,26 @@ namespace {
 
 Tensor flipped(const Tensor& x) { return x.detach().transpose(-2, -1); }
 
-/// The gradient of `input`, which is `a` times `b`.
-Tensor gradient_product(const Tensor& input, const Tensor& a, const Tensor& b) {
-  if (!input.requires_grad()) return {};
-  Tensor gradient = gradient_destination(input);
+/// The gradient that goes along `edge`, which is `a` times `b`.
+Tensor gradient_product(const Edge& edge, const Tensor& a, const Tensor& b) {
+  if (!edge) return {};
+  Tensor gradient = gradient_destination(edge.input());
   product_into(gradient, a, b);
   return gradient;
 }
 
+/// A factor is read only for the gradient of the other.
+Tensor factor_for(const Tensor& other, const Tensor& factor) {
+  return other.requires_grad() ? factor : Tensor();
+}
+
 /// Of two matrices, or two batches of them.
 Tensor multiply(const Tensor& a, const Tensor& b) {
-  return record(product(a, b), {a, b}, [=](const Tensor& gradient) {
-    return std::vector{gradient_product(a, gradient, flipped(b)),
-                       gradient_product(b, flipped(a), gradient)};
-  });
+  const auto backward = [=, to_a = Edge(a), to_b = Edge(b)](const Tensor& gradient) {
+    return std::vector{gradient_product(to_a, gradient, flipped(b)),
+                       gradient_product(to_b, flipped(a), gradient)};
+  };
+  return record(product(a, b), {a, b}, backward, {factor_for(b, a), factor_for(a, b)});
 }
 
 Shape without_last(const Shape& shape, int dims) { return {shape.begin(), shape.end() - dims}; }
@@ -77,12 +83,14 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
     return linear(as_rows(x), weight, bias)
         .reshape(with_last(without_last(x.shape(), 1), {weight.size(0)}));
   }
-  return record(product(x, flipped(weight), bias), {x, weight, bias}, [=](const Tensor& gradient) {
-    const bool trains_bias = bias.defined() && bias.requires_grad();
-    return std::vector{gradient_product(x, gradient, weight),
-                       gradient_product(weight, flipped(gradient), x),
-                       trains_bias ? sum_to(gradient, bias.shape()) : Tensor()};
-  });
+  const auto backward = [=, to_x = Edge(x), to_weight = Edge(weight),
+                         to_bias = Edge(bias)](const Tensor& gradient) {
+    return std::vector{gradient_product(to_x, gradient, weight),
+                       gradient_product(to_weight, flipped(gradient), x),
+                       to_bias ? sum_to(gradient, bias.shape()) : Tensor()};
+  };
+  return record(product(x, flipped(weight), bias), {x, weight, bias}, backward,
+                {factor_for(weight, x), factor_for(x, weight)});
 }
 
 }  // namespace tutti::nn

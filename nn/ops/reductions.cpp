@@ -41,11 +41,11 @@ Tensor max(const Tensor& x, int dim, bool keep_dim) {
   dim = resolve_dim(x, dim);
   check_has_largest(x, dim);
   const Tensor largest = reduce(ReduceOp::Max, x, dim);
-  const Tensor kept = record(largest.detach(), {x}, [=](const Tensor& gradient) {
+  const auto backward = [=](const Tensor& gradient) {
     const Tensor winners = map(MapOp::Equal, x, largest);
     return std::vector{winners * (gradient / sum(winners, dim, true))};
-  });
-  return drop_unless(keep_dim, kept, dim);
+  };
+  return drop_unless(keep_dim, record(largest.detach(), {x}, backward, {x, largest}), dim);
 }
 
 Tensor mean(const Tensor& x, int dim, bool keep_dim) {
@@ -77,18 +77,20 @@ Tensor softmax(const Tensor& x, int dim) {
   dim = resolve_dim(x, dim);
   const Tensor y = exp(shifted(x, dim));
   map_into(y, MapOp::Divide, y, reduce(ReduceOp::Sum, y, dim));
-  return record(y.detach(), {x}, [=](const Tensor& gradient) {
+  const auto backward = [=](const Tensor& gradient) {
     return std::vector{y * (gradient - sum(gradient * y, dim, true))};
-  });
+  };
+  return record(y.detach(), {x}, backward, {y});
 }
 
 Tensor log_softmax(const Tensor& x, int dim) {
   dim = resolve_dim(x, dim);
   const Tensor y = shifted(x, dim);
   map_into(y, MapOp::Subtract, y, log(sum(exp(y), dim, true)));
-  return record(y.detach(), {x}, [=](const Tensor& gradient) {
+  const auto backward = [=](const Tensor& gradient) {
     return std::vector{gradient - exp(y) * sum(gradient, dim, true)};
-  });
+  };
+  return record(y.detach(), {x}, backward, {y});
 }
 
 }  // namespace tutti::nn

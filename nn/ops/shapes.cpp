@@ -13,15 +13,21 @@ using namespace detail;
 
 namespace {
 
+/// Gradients are kept in float32, but have only the precision of their tensor, as in PyTorch.
+Tensor rounded(const Tensor& gradient, DType dtype) {
+  return size_of(dtype) < sizeof(float) ? gradient.to(dtype).to(DType::Float32) : gradient;
+}
+
 Tensor copy_of(const Tensor& source, DType dtype, Device device) {
   const bool uploads = source.device().is_cpu() && !device.is_cpu();
-  Tensor copy = uploads
-                    ? tensor(dense(source, dtype, source.device()).view(), source.shape(), device)
-                    : empty(source.shape(), dtype, device);
+  Tensor copy =
+      uploads ? tensor(memory_of(dense(source, dtype, source.device())), source.shape(), device)
+              : empty(source.shape(), dtype, device);
   if (!uploads) copy_into(copy, source);
-  return record(copy, {source}, [origin = source.device()](const Tensor& gradient) {
-    return std::vector{gradient.to(origin)};
-  });
+  return record(copy, {source},
+                [dtype, from = source.dtype(), origin = source.device()](const Tensor& gradient) {
+                  return std::vector{rounded(rounded(gradient, dtype), from).to(origin)};
+                });
 }
 
 }  // namespace

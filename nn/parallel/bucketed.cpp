@@ -72,7 +72,7 @@ void BucketedReplica::share_weights() {
   for (std::size_t index = 0; index < layout_.parameters().size(); ++index) {
     Storage& storage = *parameter(index).storage;
     if (storage.fill && !group().is_main()) storage.fill = [](std::span<float>) {};
-    group().broadcast(layout_.parameters()[index].tensor, 0, call(index));
+    group().broadcast(memory_of(layout_.parameters()[index].tensor), 0, call(index));
   }
 }
 
@@ -225,7 +225,7 @@ void BucketedReplica::update_fused(Flat& flat, const std::vector<const Parameter
     if (virtual_ranks().mean_op() == Op::Sum) {
       means = tensor(gradients, {last - first});
       virtual_ranks().finish_mean(means);
-      gradients = means.view().as<float>();
+      gradients = memory_of(means).as<float>();
     }
     for (auto segment = std::ranges::upper_bound(segments, first, {}, &Segment::end);
          segment != segments.end() && segment->begin < last; ++segment) {

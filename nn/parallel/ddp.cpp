@@ -1,8 +1,6 @@
-#include <string_view>
 #include <utility>
 
 #include "core/agreement/compare.h"
-#include "core/base/hash.h"
 #include "nn/parallel/bucketed.h"
 #include "nn/parallel/checks.h"
 
@@ -52,20 +50,40 @@ void DistributedDataParallel::join(const Optimizers& optimizers,
   dynamic_cast<BucketedReplica&>(*replica_).join(optimizers, loop);
 }
 
+void DistributedDataParallel::broadcast_buffers(const CallOptions& options) {
+  replica_->broadcast_buffers(0, options);
+}
+
 void DistributedDataParallel::check_replicas(const CallOptions& options) const {
   // Under full sharding each weight exists only once.
   if (replica_->group().size() == 1 || replica_->options().shard == Shard::Full) return;
   std::vector<std::string> lines;
   for (const auto& [name, tensor] : named_parameters()) {
-    const Tensor local = dense(tensor, tensor.dtype(), Device::cpu());
-    const std::string_view bytes(data_of<char>(local), local.view().size_bytes());
-    lines.push_back(fmt::format("{} with hash {:016x}", name, tutti::detail::hash_of(bytes)));
+    lines.push_back(fmt::format("{} with hash {:016x}", name, hash_elements(tensor)));
   }
   tutti::detail::require_same_lines(
       replica_->group(), lines, "the value of a parameter",
       "Every rank must change parameters alike: look for a step, a learning rate or a write that "
       "only some have.",
       options);
+}
+
+Tensor with_whole(const std::vector<Tensor>& parameters, const std::function<Tensor()>& body) {
+  if (!body) refuse("the body of with_whole is an empty function");
+  if (parameters.empty()) return body();
+  // One model at a time, in the order of the parameters, which is the same on all ranks.
+  ParameterStore* const store = state_of(parameters.front()).store;
+  std::vector<std::size_t> indices;
+  std::vector<Tensor> others;
+  for (const Tensor& parameter : parameters) {
+    if (state_of(parameter).store == store) {
+      indices.push_back(state_of(parameter).index);
+    } else {
+      others.push_back(parameter);
+    }
+  }
+  const auto rest = [&] { return with_whole(others, body); };
+  return store != nullptr ? store->with_whole(indices, rest) : rest();
 }
 
 }  // namespace tutti::nn

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <deque>
 #include <numeric>
+#include <set>
 #include <utility>
 
 #include "core/agreement/compare.h"
@@ -14,6 +15,7 @@
 #include "core/training/usage.h"
 #include "nn/autograd/graph.h"
 #include "nn/parallel/replica.h"
+#include "nn/parallel/unit_weights.h"
 #include "nn/parallel/units.h"
 
 namespace tutti::nn::detail {
@@ -27,21 +29,6 @@ std::vector<std::string> trained_names(const std::vector<NamedTensor>& parameter
   return names;
 }
 
-/// Waits, and explains a mismatch.
-void finish(Work& work) {
-  try {
-    work.wait();
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::Mismatch) throw;
-    throw Error(error.kind(),
-                std::string(error.what()) +
-                    "\nUnder Shard::Full all ranks run the same units in the same order. Keep a "
-                    "branch inside one unit (DdpOptions::is_unit), and give a rank that runs short "
-                    "empty batches.",
-                error.ranks());
-  }
-}
-
 class FullyShardedReplica final : public Replica {
  public:
   FullyShardedReplica(std::shared_ptr<Module> model, const Communicator& group,
@@ -53,7 +40,7 @@ class FullyShardedReplica final : public Replica {
     Units units = cut_into_units(module(), options);
     users_ = std::move(units.users);
     lay_out(units.members);
-    for (std::size_t unit = 0; unit < layout_.flats().size(); ++unit) scatter_weights(unit);
+    weights_.emplace(layout_, group, call());
     for (std::size_t user = 0; user < users_.size(); ++user) {
       intercept(*users_[user].module,
                 [this, user](const Forward& body) { return run(user, body); });
@@ -81,14 +68,20 @@ class FullyShardedReplica final : public Replica {
   Tensor read_weights(std::size_t index) override { return gather(index, weight_slice(index)); }
 
   void write_weights(std::size_t index, const Tensor& whole) override {
-    drop_prefetched();
+    weights_->drop_prefetched();
     const Slice own = slice(index);
     copy_into(weight_slice(index), flat_view(dense(whole), own.first, own.count));
     ++parameter(index).storage->version;
   }
 
+  Tensor with_whole(std::span<const std::size_t> indices, const Forward& body) override {
+    std::set<std::size_t> units;
+    for (const std::size_t index : indices) units.insert(layout_.place(index).flat);
+    return run_whole({units.begin(), units.end()}, body);
+  }
+
   void update(std::span<const ParameterUpdate> updates) override {
-    drop_prefetched();
+    weights_->drop_prefetched();
     for (const ParameterUpdate& update : updates) {
       const std::size_t index = state_of(update.parameter).index;
       update.apply({0, slice(index).count}, data_of(weight_slice(index)),
@@ -97,20 +90,17 @@ class FullyShardedReplica final : public Replica {
   }
 
  private:
-  /// What is under way for one unit.
+  /// What is under way for one unit's gradients.
   struct Traffic {
-    /// How many running modules need the weights.
-    int holders = 0;
-    /// How many of its modules' forward passes the backward pass has yet to leave.
+    /// How many of its visits the backward pass has yet to leave.
     int passes_left = 0;
     bool is_reduced = false;
-    Work gather = {};
     Exchange reduction = {};
   };
 
-  /// One forward pass of a user. Its nodes are numbered from `first_node` to `last_node`.
+  /// A user's forward pass, or a `with_whole`. Its nodes lie from `first_node` to `last_node`.
   struct Visit {
-    std::size_t user = 0;
+    std::vector<std::size_t> units = {};
     std::uint64_t first_node = 0;
     std::uint64_t last_node = 0;
   };
@@ -132,122 +122,54 @@ class FullyShardedReplica final : public Replica {
       }
       layout_.flats()[unit].size =
           static_cast<std::int64_t>(tutti::detail::padded_size(size, group().size()));
-      largest_unit_ = std::max(largest_unit_, layout_.flats()[unit].size);
     }
     traffic_.resize(layout_.flats().size());
     tutti::detail::require_same_lines(group(), lines, "the model's units",
                                       "Every rank must pass the same is_unit.", call());
   }
 
-  /// Only here does rank 0 bring a unit's deferred parameters into being; no other rank ever does.
-  void scatter_weights(std::size_t unit) {
-    Flat& flat = layout_.flats()[unit];
-    const Tensor whole = workspace(group().is_main() ? flat.size : 0);
-    fill_into(whole, 0);
-    for (const std::size_t index : flat.members) {
-      if (group().is_main())
-        copy_into(layout_.within_whole(whole, index), layout_.parameters()[index].tensor);
-      parameter(index).grad = {};
-      Storage& storage = *parameter(index).storage;
-      storage.memory = nullptr;
-      storage.fill = nullptr;
-      storage.when_absent = fmt::format(
-          "{} is sharded, and whole only while its module runs inside a live wrapper. Read it with "
-          "whole(), or let DdpOptions::is_unit name a module that covers all its uses.",
-          layout_.parameters()[index].name);
-    }
-    flat.weight_shard = empty({flat.size / group().size()}, DType::Float32, layout_.device());
-    if (flat.is_trained)
-      flat.gradient_shard = zeros(flat.weight_shard.shape(), DType::Float32, layout_.device());
-    group().scatter(whole, flat.weight_shard, 0, call(unit));
-  }
-
-  /// Units of like size ask for the same size, so that a few cached blocks serve all of them.
-  Tensor workspace(std::int64_t size) const {
-    const std::int64_t asked = size * 4 >= largest_unit_ ? largest_unit_ : size;
-    return flat_view(empty({asked}, DType::Float32, layout_.device()), 0, size);
-  }
-
-  // Weights.
-
-  void prefetch(std::size_t user) {
-    for (const std::size_t unit : users_[user].units) {
-      Flat& flat = layout_.flats()[unit];
-      if (flat.weights.defined()) continue;
-      flat.weights = workspace(flat.size);
-      traffic_[unit].gather = group().all_gather_async(flat.weight_shard, flat.weights, call(unit));
-    }
-  }
-
-  void hold(std::size_t user) {
-    prefetch(user);
-    for (const std::size_t unit : users_[user].units) finish(traffic_[unit].gather);
-    for (const std::size_t unit : users_[user].units) {
-      ++traffic_[unit].holders;
-      for (const std::size_t index : layout_.flats()[unit].members)
-        layout_.point_into(layout_.flats()[unit].weights, index);
-    }
-  }
-
-  void let_go(std::size_t user) {
-    for (const std::size_t unit : users_[user].units) {
-      if (--traffic_[unit].holders > 0) continue;
-      for (const std::size_t index : layout_.flats()[unit].members)
-        parameter(index).storage->memory = nullptr;
-      layout_.flats()[unit].weights = {};
-    }
-  }
-
-  /// What was fetched on a wrong guess must not outlast a change of the weights.
-  void drop_prefetched() {
-    for (std::size_t unit = 0; unit < layout_.flats().size(); ++unit) {
-      if (traffic_[unit].holders > 0 || !layout_.flats()[unit].weights.defined()) continue;
-      finish(traffic_[unit].gather);
-      layout_.flats()[unit].weights = {};
-    }
-  }
-
   // The forward pass.
 
   Tensor run(std::size_t user, const Forward& body) {
-    check_intact();
     if (user == 0) order_.clear();
-    hold(user);
+    Tensor output = run_whole(users_[user].units, [&] {
+      guess_next(user);
+      return body();
+    });
+    if (user == 0) {
+      expected_order_ = std::exchange(order_, {});
+      weights_->drop_prefetched();
+    }
+    return output;
+  }
+
+  /// Runs `body` with `units` whole, and has them whole again for the nodes that it makes.
+  Tensor run_whole(const std::vector<std::size_t>& units, const Forward& body) {
+    check_intact();
+    const auto scope = is_grad_enabled() && !units.empty() ? std::make_shared<Scope>() : nullptr;
+    weights_->hold(units, scope);
     const std::uint64_t first_node = next_sequence();
     Tensor output;
     try {
-      guess_next(user);
-      const std::uint64_t versions = sum_versions(user);
+      const std::uint64_t changes = weights_->count_changes(units);
       output = body();
-      if (sum_versions(user) != versions) {
+      if (weights_->count_changes(units) != changes) {
         fail(ErrorKind::InvalidState,
              "a forward pass changed a sharded parameter, and the change would be lost. Make it "
              "through the module's state(), or use Shard::Optimizer.");
       }
       // It may be a view of a parameter, whose memory is about to go.
-      if (output.defined() && !state_of(output).storage->when_absent.empty())
-        output = output.clone();
+      if (output.defined() && state_of(output).storage->is_sharded()) output = output.clone();
     } catch (...) {
-      let_go(user);
+      weights_->let_go(units);
       throw;
     }
-    let_go(user);
-    if (user == 0) {
-      expected_order_ = std::exchange(order_, {});
-      drop_prefetched();
-    }
-    if (!needs_backward(user, output)) return output;
-    const Visit visit{user, first_node, next_sequence()};
-    return mark(output, [this, visit] { plan(visit); }, [this] { enter_next(); });
-  }
-
-  std::uint64_t sum_versions(std::size_t user) const {
-    std::uint64_t sum = 0;
-    for (const std::size_t unit : users_[user].units) {
-      for (const std::size_t index : layout_.flats()[unit].members)
-        sum += parameter(index).storage->version;
-    }
-    return sum;
+    weights_->let_go(units);
+    if (scope == nullptr) return output;
+    *scope = end_scope([this, done = Visit{units, first_node, next_sequence()}] { plan(done); },
+                       [this] { enter_next(); });
+    // With the mark, a rank whose branch has used none of the weights still enters the units.
+    return needs_backward(units, output) ? mark(output, scope) : output;
   }
 
   /// Prefetches what came after `user` in the model's last pass, if this one has gone the same way.
@@ -255,13 +177,12 @@ class FullyShardedReplica final : public Replica {
     if (user != 0 && order_.empty()) return;
     order_.push_back(user);
     if (order_.size() < expected_order_.size() && expected_order_[order_.size() - 1] == user) {
-      prefetch(expected_order_[order_.size()]);
+      weights_->prefetch(users_[expected_order_[order_.size()]].units);
     }
   }
 
-  bool needs_backward(std::size_t user, const Tensor& output) const {
-    const std::vector<std::size_t>& units = users_[user].units;
-    if (!is_grad_enabled() || units.empty() || !output.defined()) return false;
+  bool needs_backward(const std::vector<std::size_t>& units, const Tensor& output) const {
+    if (!output.defined()) return false;
     return output.requires_grad() || std::ranges::any_of(units, [&](std::size_t unit) {
              return std::ranges::any_of(layout_.flats()[unit].members,
                                         [&](auto index) { return parameter(index).requires_grad; });
@@ -276,7 +197,7 @@ class FullyShardedReplica final : public Replica {
 
   void plan(const Visit& visit) {
     ahead_.push_back(visit);
-    for (const std::size_t unit : users_[visit.user].units) ++traffic_[unit].passes_left;
+    for (const std::size_t unit : visit.units) ++traffic_[unit].passes_left;
   }
 
   void enter_next() {
@@ -284,19 +205,19 @@ class FullyShardedReplica final : public Replica {
     ahead_.pop_front();
     // Nodes run in falling order, so any visit that began after this one ended is done.
     while (!entered_.empty() && entered_.back().first_node > visit.last_node) leave_last();
-    hold(visit.user);
+    weights_->hold(visit.units);
     entered_.push_back(visit);
-    for (const std::size_t unit : users_[visit.user].units) {
+    for (const std::size_t unit : visit.units) {
       if (layout_.flats()[unit].is_trained) open_gradients(layout_.flats()[unit]);
     }
-    if (!ahead_.empty()) prefetch(ahead_.front().user);
+    if (!ahead_.empty()) weights_->prefetch(ahead_.front().units);
   }
 
   void leave_last() {
-    const std::size_t user = entered_.back().user;
+    const std::vector<std::size_t> units = std::move(entered_.back().units);
     entered_.pop_back();
-    let_go(user);
-    for (const std::size_t unit : users_[user].units) {
+    weights_->let_go(units);
+    for (const std::size_t unit : units) {
       if (--traffic_[unit].passes_left == 0 && layout_.flats()[unit].is_trained &&
           step().pass_starts_early()) {
         start_reduction(unit);
@@ -310,7 +231,7 @@ class FullyShardedReplica final : public Replica {
 
   void open_gradients(Flat& flat) override {
     if (flat.gradients.defined()) return;
-    flat.gradients = workspace(flat.size);
+    flat.gradients = weights_->workspace(flat.size);
     if (layout_.any_gradient(flat)) {
       // As without sharding, a pass adds to the whole mean that an earlier one has left.
       group().all_gather(flat.gradient_shard, flat.gradients, call(&flat - layout_.flats().data()));
@@ -344,7 +265,7 @@ class FullyShardedReplica final : public Replica {
     if (!reducing_) return;
     Flat& flat = layout_.flats()[*reducing_];
     Exchange& reduction = traffic_[*std::exchange(reducing_, std::nullopt)].reduction;
-    finish(reduction.work);
+    wait_for_unit(reduction.work);
     if (reduction.then) std::exchange(reduction.then, nullptr)();
     if (hook_) copy_into(flat.gradient_shard, layout_.shard_of(flat.gradients));
     virtual_ranks().finish_mean(flat.gradient_shard);
@@ -377,7 +298,8 @@ class FullyShardedReplica final : public Replica {
   const bool reduces_at_once_;
   std::vector<Units::User> users_;
   std::vector<Traffic> traffic_;
-  std::int64_t largest_unit_ = 0;
+  /// Made once the units are laid out.
+  std::optional<UnitWeights> weights_;
   /// The users that the model's running forward pass, and its last one, have called.
   std::vector<std::size_t> order_;
   std::vector<std::size_t> expected_order_;

@@ -59,7 +59,7 @@ void BucketedReplica::join(const Optimizers& optimizers, const std::function<voi
   joining_ = false;
 
   for (Notice notice; (notice = give_notice(Activity::None)).activity != Activity::None;) {
-    if (notice.activity == Activity::ShareBuffers) broadcast_buffers(notice.lowest_rank);
+    if (notice.activity == Activity::ShareBuffers) broadcast_buffers(notice.lowest_rank, call());
     if (notice.activity == Activity::ShareGradients) reducer_->stand_in();
   }
   share_outcome(optimizers, last_to_step_);
@@ -71,7 +71,7 @@ void BucketedReplica::share_outcome(const Optimizers& optimizers, int source) {
   const auto share = [&](const std::vector<StateEntry>& entries) {
     for (const StateEntry& entry : entries) {
       const Tensor value = is_source ? entry.read() : empty(entry.shape, entry.dtype);
-      group().broadcast(value, source, call());
+      group().broadcast(memory_of(value), source, call());
       if (!is_source) entry.write(value);
     }
   };

@@ -71,7 +71,7 @@ void Replica::attach() {
     state.index = index;
     ++state.storage->version;
   }
-  broadcast_buffers(0);
+  broadcast_buffers(0, call());
   reset_step();
   intercept(*module_, [this](const Forward& body) { return run_forward(body); });
   release_cached_memory(layout_.device());
@@ -102,7 +102,7 @@ Tensor Replica::run_forward(const Forward& body) {
   check_all_belong(*module_, this);
   if (options_.broadcast_buffers && module_->is_training() && has_buffers_ &&
       step_.take_buffers_due()) {
-    broadcast_buffers(buffer_source());
+    broadcast_buffers(buffer_source(), call());
   }
   Tensor output =
       virtual_ranks_.are_on() ? virtual_ranks_.run_forward(*module_, has_buffers_, body) : body();
@@ -115,29 +115,19 @@ Tensor Replica::run_forward(const Forward& body) {
          "backward pass.");
   };
   // With the mark, a rank whose pass reaches no parameter still takes part in the exchange.
-  return mark(output, check_turn, {});
+  return mark(output, std::make_shared<Scope>(end_scope(check_turn)));
 }
 
-Tensor Replica::mark(const Tensor& output, std::function<void()> announce,
-                     std::function<void()> entered) {
-  if (!output.defined() || output.dtype() != DType::Float32) return output;
-  Tensor marked = output.detach();
-  const std::weak_ptr<Replica> self = weak_from_this();
-  Node& node =
-      attach_node(marked, {output}, [self, entered = std::move(entered)](const Tensor& gradient) {
-        if (entered && !self.expired()) entered();
-        return std::vector{gradient};
-      });
-  node.sink = self;
-  node.announce = std::move(announce);
-  return marked;
+Scope Replica::end_scope(std::function<void()> announce, std::function<void()> enter) {
+  return {weak_from_this(), next_sequence(), std::move(announce), std::move(enter)};
 }
 
-void Replica::broadcast_buffers(int source) {
+void Replica::broadcast_buffers(int source, CallOptions options) {
   if (group_.size() == 1) return;
   std::vector<Work> pending;
   for (const NamedTensor& buffer : module_->named_buffers()) {
-    pending.push_back(group_.broadcast_async(buffer.tensor, source, call(pending.size())));
+    pending.push_back(group_.broadcast_async(buffer.tensor, source, options));
+    ++options.tag;
   }
   for (Work& work : pending) work.wait();
 }

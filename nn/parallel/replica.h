@@ -39,6 +39,7 @@ class Replica : public GradientSink,
   const DdpOptions& options() const { return options_; }
   Step& step() { return step_; }
   const VirtualRanks& virtual_ranks() const { return virtual_ranks_; }
+  void broadcast_buffers(int source, CallOptions options);
 
   bool is_averaged(std::size_t index) const final { return layout_.is_averaged(index); }
   void begin_backward(bool is_only_sink) final;
@@ -65,11 +66,10 @@ class Replica : public GradientSink,
 
   CallOptions call(std::uint64_t tag = 0) const { return {.tag = first_tag_ + tag, .site = site_}; }
   TensorState& parameter(std::size_t index) const { return layout_.parameter(index); }
-  void broadcast_buffers(int source);
   /// Runs `around` in place of the module's forward pass, outside whatever does so already.
   void intercept(Module& module, std::function<Tensor(const Forward&)> around);
-  /// `output` again, with a node that runs `entered` when a backward pass comes to it.
-  Tensor mark(const Tensor& output, std::function<void()> announce, std::function<void()> entered);
+  /// Ends a stretch of this model's forward pass.
+  Scope end_scope(std::function<void()> announce, std::function<void()> enter = {});
   /// Forgets the step in progress.
   void reset_step();
 

@@ -64,7 +64,8 @@ Tensor VirtualRanks::run_forward(const Module& module, bool has_buffers,
   if (shared_generator() != shared) {
     fail(ErrorKind::InvalidState,
          "the forward pass drew from shared_generator(), so its results would depend on how "
-         "virtual ranks are spread over processes. Seed a generator with rank_random().");
+         "virtual ranks are spread over processes. Use rank_normal or rank_uniform, or seed a "
+         "generator with rank_random().");
   }
   return output;
 }

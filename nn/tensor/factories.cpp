@@ -40,6 +40,25 @@ std::mt19937 reserve_draws(std::uint64_t draws) {
   return start;
 }
 
+std::mt19937 rank_generator() {
+  const std::uint64_t bits = rank_random();
+  // A plain seed has 32 bits, and would repeat within a long run.
+  std::seed_seq seed{static_cast<std::uint32_t>(bits), static_cast<std::uint32_t>(bits >> 32)};
+  return std::mt19937(seed);
+}
+
+using Draw = void (*)(std::span<float>, float, float, std::mt19937&);
+
+/// A deferred tensor that `draw` fills from `start`, with the distribution's two parameters.
+Tensor drawn(Shape shape, Draw draw, float first, float second, const std::mt19937& start,
+             Device device) {
+  const auto fill = [=](std::span<float> values) {
+    std::mt19937 generator = start;
+    draw(values, first, second, generator);
+  };
+  return deferred(std::move(shape), fill, device);
+}
+
 }  // namespace
 
 Tensor empty(Shape shape, DType dtype, Device device) {
@@ -71,7 +90,7 @@ Tensor tensor(ConstView values, Shape shape, Device device) {
     return uploaded;
   }
   Tensor result = empty(std::move(shape), values.dtype(), device);
-  tutti::detail::copy(values, result.view());
+  tutti::detail::copy(values, memory_of(result));
   return result;
 }
 
@@ -83,6 +102,7 @@ Tensor borrow(View memory, Shape shape, std::shared_ptr<void> owner) {
   check_count(memory, shape);
   Tensor tensor = without_memory(std::move(shape), memory.dtype(), memory.device());
   state_of(tensor).storage->memory = std::shared_ptr<void>(std::move(owner), memory.data());
+  state_of(tensor).storage->is_exposed = true;
   return tensor;
 }
 
@@ -95,20 +115,21 @@ Tensor deferred(Shape shape, std::function<void(std::span<float>)> fill, Device 
 }
 
 Tensor uniform(Shape shape, float low, float high, Device device) {
-  const auto fill = [=, start = reserve_draws(count_elements(shape))](std::span<float> values) {
-    std::mt19937 generator = start;
-    fill_uniform(values, low, high, generator);
-  };
-  return deferred(std::move(shape), fill, device);
+  const std::mt19937 start = reserve_draws(count_elements(shape));
+  return drawn(std::move(shape), fill_uniform, low, high, start, device);
 }
 
 Tensor normal(Shape shape, float mean, float deviation, Device device) {
-  const std::uint64_t draws = tutti::detail::normal_draws(count_elements(shape));
-  const auto fill = [=, start = reserve_draws(draws)](std::span<float> values) {
-    std::mt19937 generator = start;
-    fill_normal(values, mean, deviation, generator);
-  };
-  return deferred(std::move(shape), fill, device);
+  const std::mt19937 start = reserve_draws(tutti::detail::normal_draws(count_elements(shape)));
+  return drawn(std::move(shape), fill_normal, mean, deviation, start, device);
+}
+
+Tensor rank_uniform(Shape shape, float low, float high, Device device) {
+  return drawn(std::move(shape), fill_uniform, low, high, rank_generator(), device);
+}
+
+Tensor rank_normal(Shape shape, float mean, float deviation, Device device) {
+  return drawn(std::move(shape), fill_normal, mean, deviation, rank_generator(), device);
 }
 
 void release_cached_memory(Device device) { kernels(device).release_cache(); }

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/base/arithmetic.h"
+#include "core/base/hash.h"
 #include "core/device/device.h"
 
 namespace tutti::nn::detail {
@@ -131,7 +132,7 @@ void copy_into(const Tensor& out, const Tensor& source) {
                   source.dtype(), data_of<void>(source)});
   } else if (out.is_contiguous() && out.dtype() == source.dtype() &&
              out.shape() == source.shape()) {
-    tutti::detail::copy(dense(source).view(), out.view());
+    tutti::detail::copy(memory_of(dense(source)), memory_of(out));
   } else {
     copy_into(out, dense(source, source.dtype(), out.device()));
   }
@@ -153,6 +154,11 @@ Tensor dense(const Tensor& source, DType dtype, Device device) {
   Tensor out = empty(source.shape(), dtype, device);
   copy_into(out, source);
   return out;
+}
+
+std::uint64_t hash_elements(const Tensor& tensor) {
+  const Tensor local = dense(tensor, tensor.dtype(), Device::cpu());
+  return tutti::detail::hash_of({data_of<char>(local), memory_of(local).size_bytes()});
 }
 
 Tensor reduce_blocks(ReduceOp op, const Tensor& x, int dim, std::int64_t block) {

@@ -28,6 +28,9 @@ void fill_into(const Tensor& out, double value);
 Tensor dense(const Tensor& source);
 Tensor dense(const Tensor& source, DType dtype, Device device);
 
+/// Of the elements in row-major order. It waits for a GPU.
+std::uint64_t hash_elements(const Tensor& tensor);
+
 /// Reduces each block of `block` positions along `dim`, which gets the number of blocks as length.
 Tensor reduce_blocks(ReduceOp op, const Tensor& x, int dim, std::int64_t block);
 /// Reduces along `dim`, which gets length 1.

@@ -47,6 +47,11 @@ class ParameterStore {
   virtual void check_intact() const = 0;
   virtual Tensor read_weights(std::size_t index) = 0;
   virtual void write_weights(std::size_t index, const Tensor& whole) = 0;
+  /// As `nn::with_whole`.
+  virtual Tensor with_whole(std::span<const std::size_t> /*indices*/,
+                            const std::function<Tensor()>& body) {
+    return body();
+  }
 
   /// Throws unless the gradients have been exchanged.
   virtual void check_exchanged() const = 0;
@@ -63,7 +68,13 @@ inline bool is_sharded(const TensorState& state) {
   return state.store != nullptr && state.store->is_sharded(state.index);
 }
 
-/// The counterpart of `Tensor::whole`: sets a tensor that may be a sharded parameter.
+/// The value of a tensor that may be a sharded parameter.
+inline Tensor read_whole(const Tensor& tensor) {
+  const TensorState& state = state_of(tensor);
+  return state.store != nullptr ? state.store->read_weights(state.index) : tensor.detach();
+}
+
+/// Sets such a tensor.
 inline void write_whole(const Tensor& tensor, const Tensor& value) {
   const NoGrad no_grad;
   const TensorState& state = state_of(tensor);

@@ -50,6 +50,17 @@ TensorState::~TensorState() {
   orphans = nullptr;
 }
 
+View memory_of(const Tensor& tensor) {
+  if (!tensor.is_contiguous()) {
+    refuse(
+        "{} is strided, so its elements are not side by side. Keep a contiguous() one and pass "
+        "that, and copy_() any result back.",
+        to_string(tensor));
+  }
+  return {data_of<void>(tensor), static_cast<std::size_t>(tensor.numel()), tensor.dtype(),
+          tensor.device()};
+}
+
 Tensor view_of(const Tensor& base, Shape shape, Shape strides, std::int64_t offset) {
   Tensor view;
   TensorState& state = *(Access::state(view) = std::make_shared<TensorState>());

@@ -1,11 +1,14 @@
 // What lies behind a Tensor.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <list>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -14,6 +17,7 @@
 #include <tutti/nn/tensor.h>
 
 #include "core/base/fail.h"
+#include "nn/tensor/exposure.h"
 
 namespace tutti::nn {
 
@@ -31,9 +35,23 @@ class ParameterStore;
 struct ModuleState;
 struct OptimizerState;
 
+/// A stretch of a wrapped model's forward pass. A backward pass that reaches any of its nodes tells
+/// `sink`, even if it reaches no parameter. All is unset until the stretch has ended.
+struct Scope {
+  std::weak_ptr<GradientSink> sink = {};
+  /// Above the `sequence` of the nodes that were made in it.
+  std::uint64_t sequence = 0;
+  /// Runs in such a pass before any node does.
+  std::function<void()> announce = {};
+  /// Runs after all later nodes and before all others, whether or not a gradient arrives.
+  std::function<void()> enter = {};
+};
+
 /// The elements that a tensor and its views share. They find them anew at each use, so the memory
 /// may be moved into a bucket, or taken away and brought back.
 struct Storage {
+  ~Storage();
+
   Device device = {};
   std::size_t bytes = 0;
   std::shared_ptr<void> memory = {};
@@ -43,8 +61,18 @@ struct Storage {
   std::string when_absent = {};
   /// Counts changes in place.
   std::uint64_t version = 0;
+  /// While a sharded parameter is whole in a forward pass: the scope that does so in backward.
+  std::shared_ptr<Scope> scope = {};
+  /// Set for a gathered copy, a write to which would be lost.
+  bool is_read_only = false;
+
+  // See exposure.h.
+  std::atomic<bool> is_exposed = false;
+  std::list<SavedValue*> saved = {};
+  std::optional<std::uint64_t> exposed_hash = {};
 
   void* data();
+  bool is_sharded() const { return !when_absent.empty(); }
 };
 
 /// How a tensor was computed.
@@ -55,10 +83,15 @@ struct Node {
   std::uint64_t sequence = 0;
   /// The sum of the versions of the result and the inputs, when it was made.
   std::uint64_t versions = 0;
-  /// Told of each backward pass that reaches this node, even if it reaches no parameter.
-  std::weak_ptr<GradientSink> sink = {};
-  /// Runs in such a pass before any node does.
-  std::function<void()> announce = {};
+  /// For each input: whether it required a gradient then.
+  std::vector<bool> edges = {};
+  /// What `backward` reads; or, if it is the program's own function, what it may read.
+  std::list<SavedValue> saved = {};
+  bool is_custom = false;
+  /// Whether every path from here to a leaf goes through another type than float32. Programs use
+  /// such a result as plain data too, so what would cut its gradient off is not refused.
+  bool follows_cast = false;
+  std::vector<std::shared_ptr<Scope>> scopes = {};
 };
 
 struct TensorState {
@@ -76,6 +109,8 @@ struct TensorState {
   std::int64_t numel = 0;
 
   bool requires_grad = false;
+  /// Whether it was computed from a trained parameter's `whole()`, and has lost that gradient.
+  bool follows_whole = false;
   /// Null for a leaf.
   std::unique_ptr<Node> node;
   std::map<int, std::function<Tensor(const Tensor&)>> hooks;
@@ -116,6 +151,14 @@ T* data_of(const Tensor& tensor) {
   void* first =
       static_cast<std::byte*>(state.storage->data()) + state.offset * size_of(state.dtype);
   return static_cast<T*>(first);
+}
+
+/// As `Tensor::view`, for the library's own use: it does not expose the storage.
+View memory_of(const Tensor& tensor);
+
+inline bool follows_cast(const Tensor& tensor) {
+  const TensorState& state = state_of(tensor);
+  return state.node != nullptr && state.node->follows_cast;
 }
 
 /// Another tensor on the storage of `base`, outside autograd.

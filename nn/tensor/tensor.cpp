@@ -1,6 +1,8 @@
 // A tensor's properties, and reading and writing its elements.
+#include <mutex>
 #include <utility>
 
+#include "core/base/log.h"
 #include "core/device/device.h"
 #include "nn/tensor/launch.h"
 #include "nn/tensor/parameter_store.h"
@@ -14,7 +16,8 @@ namespace {
 /// Refuses what cannot be written in place, and counts the change.
 void begin_writing(const Tensor& tensor) {
   const TensorState& state = state_of(tensor);
-  if (state.requires_grad && is_grad_enabled()) {
+  check_writable(*state.storage);
+  if (state.requires_grad && is_grad_enabled() && !follows_cast(tensor)) {
     fail(ErrorKind::InvalidState,
          "cannot change {} in place, since it requires a gradient. Do it under NoGrad.",
          to_string(tensor));
@@ -30,9 +33,12 @@ void begin_writing(const Tensor& tensor) {
 /// `source`, or a copy of it where writing to `target` could change it midway.
 Tensor safe_source(const Tensor& target, const Tensor& source) {
   if (source.requires_grad() && is_grad_enabled()) {
-    fail(ErrorKind::InvalidState,
-         "an operation in place passes no gradient to {}. Use detach(), or NoGrad.",
-         to_string(source));
+    const std::string message =
+        fmt::format("an operation in place passes no gradient to {}. Use detach(), or NoGrad.",
+                    to_string(source));
+    if (!follows_cast(source)) throw Error(ErrorKind::InvalidState, message);
+    static std::once_flag warned;
+    std::call_once(warned, tutti::detail::log, LogLevel::Warning, message);
   }
   return state_of(target).storage == state_of(source).storage ? source.clone() : source;
 }
@@ -57,22 +63,20 @@ bool Tensor::is_contiguous() const {
 }
 
 View Tensor::view() const {
-  if (!is_contiguous()) {
-    refuse(
-        "{} is strided, so its elements are not side by side. Keep a contiguous() one and pass "
-        "that, and copy_() any "
-        "result back.",
-        to_string(*this));
-  }
-  return {data_of<void>(*this), static_cast<std::size_t>(numel()), dtype(), device()};
+  const View memory = memory_of(*this);
+  expose(*state_->storage);
+  return memory;
 }
+
+ConstView Tensor::const_view() const { return memory_of(*this); }
 
 void Tensor::copy_to(View destination) const {
   if (std::cmp_not_equal(destination.count(), numel())) {
     refuse("cannot read {} as {} element{}", to_string(*this), destination.count(),
            destination.count() == 1 ? "" : "s");
   }
-  tutti::detail::copy(dense(*this, destination.dtype(), device()).view(), destination);
+  before_write(destination);
+  tutti::detail::copy(memory_of(dense(*this, destination.dtype(), device())), destination);
 }
 
 const Tensor& Tensor::copy_(const Tensor& source) const {
@@ -103,7 +107,11 @@ const Tensor& Tensor::mul_(float factor) const {
 
 Tensor Tensor::whole() const {
   const TensorState& state = state_of(*this);
-  return state.store != nullptr ? state.store->read_weights(state.index) : detach();
+  Tensor result = read_whole(*this);
+  TensorState& copy = state_of(result);
+  if (copy.storage != state.storage) copy.storage->is_read_only = true;
+  copy.follows_whole = state.requires_grad && is_grad_enabled();
+  return result;
 }
 
 std::string to_string(const Tensor& tensor) {

@@ -1,5 +1,6 @@
 // Every derivative against finite differences, and the rules of the backward pass.
 #include "tests/nn/support.h"
+#include "tests/support/warnings.h"
 
 namespace tutti::test {
 namespace {
@@ -192,6 +193,72 @@ TEST(Autograd, RefusesWhatWouldGiveWrongGradients) {
   SGD({x}).step();
   expect_error(InvalidState, {"changed in place"}, [&] { stale.backward(); });
   EXPECT_THAT(x.grad().to_vector(), ElementsAre(2, 4));
+}
+
+TEST(Autograd, WhatIsFrozenWhenItIsUsedGetsNoGradient) {
+  const std::function<Tensor(const Tensor&, const Tensor&)> uses[] = {
+      [](auto& x, auto& w) { return x * w; }, [](auto& x, auto& w) { return matmul(x, w); },
+      [](auto& x, auto& w) { return linear(x, w); },
+      [](auto& x, auto& w) { return cat({x * 3, w}); },
+      [](auto& x, auto& w) {
+        return custom_function({x, w}, [&] { return x; }, [](auto& g) { return Inputs{g * 3, g}; });
+      }};
+  for (const auto& use : uses) {
+    const Tensor x = full({1, 1}, 2).set_requires_grad();
+    const Tensor w = full({1, 1}, 3);
+    const Tensor frozen = sum(use(x, w));
+    const Tensor again = sum(use(x, w));
+    w.set_requires_grad();
+    frozen.backward();
+    EXPECT_EQ(x.grad().item(), 3);
+    EXPECT_FALSE(w.grad().defined());
+    (again + linear(full({1, 1}, 5), w)).backward();
+    EXPECT_EQ(w.grad().item(), 5);
+
+    // As in PyTorch, freezing it before the pass is in time too.
+    const Tensor late = sum(use(x, w));
+    w.set_requires_grad(false);
+    late.backward();
+    EXPECT_EQ(w.grad().item(), 5);
+  }
+}
+
+TEST(Autograd, CastsPassGradientsAtTheirPrecision) {
+  // A third, rounded to each type.
+  for (const auto& [type, third] : {std::pair(DType::Float64, 1.0F / 3),
+                                    {DType::Float16, 0x1.554p-2F},
+                                    {DType::BFloat16, 0x1.56p-2F}}) {
+    const Tensor x = variable(1, 2);
+    const Tensor cast = cat({x.to(type).slice(0, 1, 2), zeros({1}, type)}).reshape({2, 1});
+    sum(cast.to(DType::Float32) / 3).backward();
+    EXPECT_THAT(x.grad().to_vector(), ElementsAre(0, third));
+    x.zero_grad();
+    x.to(type).backward(full({2}, 4, type));
+    EXPECT_THAT(x.grad().to_vector(), ElementsAre(4, 4));
+  }
+  EXPECT_FALSE(variable(1, 2).to(DType::Int32).to(DType::Float32).requires_grad());
+}
+
+TEST(Autograd, TheResultOfACastStillServesAsPlainData) {
+  on_ranks(1, [](Communicator&) {
+    const Tensor x = variable(1, 2);
+    const auto rounded = [&] { return x.to(DType::BFloat16).to(DType::Float32); };
+    const Tensor copy = zeros({2}, DType::Float64);
+    EXPECT_THAT(warnings_of([&] { copy.copy_(x.to(DType::Float64)); }),
+                ::testing::HasSubstr("passes no gradient"));
+    EXPECT_THAT(copy.to_vector(), ElementsAre(1, 2));
+    expect_error(InvalidState, {"detach()"}, [&] { copy.copy_(rounded() + x); });
+
+    const Tensor doubled = rounded().mul_(2);
+    EXPECT_THAT(doubled.to_vector(), ElementsAre(2, 4));
+    expect_error(InvalidState, {"changed in place"}, [&] { sum(doubled).backward(); });
+
+    const Tensor leaf = rounded();
+    EXPECT_THAT(warnings_of([&] { leaf.set_requires_grad(); }), ::testing::HasSubstr("a leaf"));
+    sum(leaf).backward();
+    EXPECT_THAT(leaf.grad().to_vector(), ElementsAre(1, 1));
+    EXPECT_FALSE(x.grad().defined());
+  });
 }
 
 TEST(Autograd, RunsAndFreesLongChainsWithoutRecursion) {

@@ -48,6 +48,41 @@ TEST(Ddp, MatchesOneRankAtTheSameGlobalBatch) {
   }
 }
 
+TEST(Ddp, BroadcastingBuffersMakesEvaluationAlike) {
+  on_ranks(3, [](Communicator& world) {
+    for (const Shard shard : {Shard::None, Shard::Optimizer, Shard::Full}) {
+      const auto module = mlp({4, 3});
+      module->add<BatchNorm1d>(3);
+      DistributedDataParallel model(module, world, {.shard = shard, .broadcast_buffers = false});
+      loss_of(model, world.rank()).backward();
+      model.eval();
+      const auto evaluate = [&] { return Snapshot{{"output", bits(model(ones({1, 4})))}}; };
+      const Snapshot own = evaluate();
+      EXPECT_FALSE(is_same_on_all(world, own));
+      model.broadcast_buffers();
+      EXPECT_TRUE(is_same_on_all(world, evaluate()));
+      EXPECT_EQ(evaluate() == own, world.is_main());
+    }
+  });
+}
+
+TEST(Ddp, AModelThatIsFrozenForAPassGetsNoGradientFromIt) {
+  on_ranks(2, [](Communicator& world) {
+    for (const Shard shard : {Shard::None, Shard::Optimizer, Shard::Full}) {
+      DistributedDataParallel generator(mlp({2, 4}), world, {.shard = shard});
+      DistributedDataParallel critic(mlp({4, 1}), world, {.shard = shard});
+      critic.set_requires_grad(false);
+      const Tensor loss = sum(critic(generator(ones({2}))));
+      critic.set_requires_grad(true);
+      loss.backward();
+      for (const Tensor& parameter : critic.parameters()) {
+        EXPECT_FALSE(parameter.whole_grad().defined());
+      }
+      EXPECT_EQ(bits(generator.parameters()[1].whole_grad()), bits(critic.parameters()[0].whole()));
+    }
+  });
+}
+
 TEST(Ddp, GradientsAreViewsOfBucketsThatLeaveDuringBackward) {
   on_ranks(2, [](Communicator& world) {
     std::vector<View> buckets;

@@ -135,6 +135,36 @@ TEST(Random, GivesOneSharedStreamAndOnePerRank) {
   });
 }
 
+TEST(Random, GivesEachRankItsOwnNoise) {
+  on_ranks(2, [](Communicator& world) {
+    const auto draw = [] { return cat({rank_normal({4000}, 1, 2), rank_uniform({4000}, 2, 3)}); };
+    manual_seed(world, 7);
+    const std::mt19937 shared = shared_generator();
+    const Tensor noise = draw();
+    EXPECT_EQ(shared_generator(), shared);
+    EXPECT_NE(bits(draw()), bits(noise));
+    manual_seed(world, 7);
+    EXPECT_EQ(bits(draw()), bits(noise));
+
+    const Tensor bell = noise.slice(0, 0, 4000);
+    EXPECT_NEAR(mean(bell).item(), 1, 0.15);
+    EXPECT_NEAR(mean(pow(bell - 1, 2)).item(), 4, 0.4);
+    EXPECT_NEAR(min(noise.slice(0, 4000, 8000)).item(), 2, 0.01);
+    EXPECT_NEAR(max(noise.slice(0, 4000, 8000)).item(), 3, 0.01);
+
+    const Tensor both = empty({2, 8000});
+    world.all_gather(noise, both);
+    EXPECT_NE(bits(both.select(0, 0)), bits(both.select(0, 1)));
+    // One process draws the same for the two as virtual ranks.
+    DistributedDataParallel model(mlp({1, 1}), world.split(world.rank()), {.virtual_ranks = 2});
+    manual_seed(7);
+    for (const int rank : model.local_ranks()) {
+      EXPECT_EQ(bits(draw()), bits(both.select(0, rank)));
+      model(ones({1})).backward();
+    }
+  });
+}
+
 // A checkpoint resumes with the same bits only while these stay as they were released.
 TEST(Random, KeepsTheReleasedDraws) {
   on_ranks(1, [](Communicator& world) {

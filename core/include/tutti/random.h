@@ -27,7 +27,8 @@ TUTTI_API void fill_normal(std::span<float> values, float mean, float deviation,
                            std::mt19937& generator = shared_generator());
 
 /// The next 64 bits of this rank's stream, for dropout or to seed a generator. They depend only on
-/// the seed, the (virtual) rank, the step and the number of draws since that step began.
+/// the seed, the (virtual) rank, the step and the number of draws since that step began. The
+/// process counts as rank 0 until it calls the collective `manual_seed`, or wraps a model.
 TUTTI_API std::uint64_t rank_random();
 /// Begins the next step of the ranks' streams. The optimizers of `tutti::nn` call it.
 TUTTI_API void next_random_step();

@@ -22,7 +22,7 @@ class [[nodiscard]] TUTTI_API NoGrad {
 TUTTI_API bool is_grad_enabled();
 
 /// Given the gradient of an operation's result, which it must not change, gives that of each input
-/// in order, in the input's shape. No tensor stands for zeros.
+/// in order, in the input's shape. Gradients are float32. No tensor stands for zeros.
 using Backward = std::function<std::vector<Tensor>(const Tensor& gradient)>;
 
 /// An operation with a derivative of the caller's own. Both functions run under `NoGrad`.

@@ -84,6 +84,10 @@ class TUTTI_API DistributedDataParallel : public Module {
   void join(const std::vector<std::reference_wrapper<Optimizer>>& optimizers,
             const std::function<void()>& loop);
 
+  /// Collective. Copies rank 0's buffers to all ranks. Call it before evaluating: each rank's last
+  /// batch has moved its running statistics in its own way.
+  void broadcast_buffers(const CallOptions& options = {});
+
   /// Collective. Compares hashes of the parameters, and throws if any differ between ranks.
   void check_replicas(const CallOptions& options = {}) const;
 
@@ -93,5 +97,11 @@ class TUTTI_API DistributedDataParallel : public Module {
  private:
   std::shared_ptr<detail::Replica> replica_;
 };
+
+/// Runs `body`, which may compute with `parameters` as a forward pass does, and returns its result.
+/// Under `Shard::Full` this is collective: their units are whole meanwhile, and again in
+/// `backward`.
+TUTTI_API Tensor with_whole(const std::vector<Tensor>& parameters,
+                            const std::function<Tensor()>& body);
 
 }  // namespace tutti::nn

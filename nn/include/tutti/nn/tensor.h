@@ -39,10 +39,11 @@ class TUTTI_API Tensor {
   Device device() const;
   bool is_contiguous() const;
 
-  /// The elements in place, as collectives take them. A strided tensor is refused.
+  /// The elements in place, as collectives take them. A strided tensor is refused. `backward`
+  /// throws if a value that it needs has been changed through them.
   View view() const;
   operator View() const& { return view(); }
-  operator ConstView() const& { return view(); }
+  operator ConstView() const& { return const_view(); }
   /// A temporary's memory may be gone before the view is used: name the tensor first.
   operator View() const&& = delete;
   operator ConstView() const&& = delete;
@@ -64,6 +65,7 @@ class TUTTI_API Tensor {
 
   // These give the tensor itself where nothing has to change.
   Tensor to(Device device) const;
+  /// A cast between float types passes gradients.
   Tensor to(DType dtype) const;
   Tensor contiguous() const;
   Tensor clone() const;
@@ -89,7 +91,8 @@ class TUTTI_API Tensor {
   const Tensor& mul_(float factor) const;
 
   bool requires_grad() const;
-  /// For a float32 tensor that no operation made. False freezes a parameter.
+  /// For a float32 tensor that no operation made. False freezes a parameter: operations that run
+  /// meanwhile never give it a gradient.
   const Tensor& set_requires_grad(bool value = true) const;
   /// Adds this scalar's derivatives to the gradients of the tensors that require one. For a larger
   /// tensor, pass the `gradient` of the scalar with respect to it. The graph is freed as it runs.
@@ -103,12 +106,15 @@ class TUTTI_API Tensor {
   int register_hook(std::function<Tensor(const Tensor& gradient)> hook) const;
   void remove_hook(int key) const;
 
-  // To be read only. Collective for a sharded parameter; else as `detach()` and `grad()`.
+  // As `detach()` and `grad()`. Where those are sharded, these are collective and give a copy,
+  // which refuses writes. To compute a loss from a sharded parameter, see `with_whole`.
   Tensor whole() const;
   Tensor whole_grad() const;
 
  private:
   friend struct detail::Access;
+  ConstView const_view() const;
+
   std::shared_ptr<detail::TensorState> state_;
 };
 
@@ -135,9 +141,12 @@ Tensor borrow(const BatchField& field) {
 /// so it must not draw from `shared_generator()`: give it a copy, or a generator of its own.
 TUTTI_API Tensor deferred(Shape shape, std::function<void(std::span<float>)> fill,
                           Device device = {});
-// Drawn from `shared_generator()` now, but `deferred`.
+// Drawn from `shared_generator()` now, and so alike on all ranks, but `deferred`.
 TUTTI_API Tensor uniform(Shape shape, float low = 0, float high = 1, Device device = {});
 TUTTI_API Tensor normal(Shape shape, float mean = 0, float deviation = 1, Device device = {});
+// For noise, which must differ between ranks. Each draws `rank_random()` once.
+TUTTI_API Tensor rank_uniform(Shape shape, float low = 0, float high = 1, Device device = {});
+TUTTI_API Tensor rank_normal(Shape shape, float mean = 0, float deviation = 1, Device device = {});
 
 /// "float32[64, 10] on cpu"
 TUTTI_API std::string to_string(const Tensor& tensor);
