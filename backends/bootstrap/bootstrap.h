@@ -15,6 +15,8 @@ struct Bootstrap {
   /// The two ends of this rank's connection to the master, if it has one beyond loopback.
   std::string own_address = {};
   std::string master_address = {};
+  /// The port on which the ranks met, if they had several to choose from.
+  int master_port = 0;
 };
 
 }  // namespace tutti::detail

@@ -23,12 +23,25 @@ class BootstrapServer {
  public:
   BootstrapServer(int size, Seconds timeout) : clients_(size), timeout_(timeout) {}
 
-  void accept_all(Acceptor& acceptor) {
+  void accept_all(Acceptor& acceptor, const Expectation& expected) {
+    const int size = expected.size;
+    const auto hints = [&] {
+      return expected.hints +
+             (acceptor.refusals() == 0
+                  ? ""
+                  : " Callers with another TUTTI_TOKEN, job or attempt were refused.");
+    };
     Deadline deadline(timeout_, [this] { check(); });
-    const int size = static_cast<int>(clients_.size());
+    Deadline for_a_sign = deadline.at_most(kSlowStart);
+    deadline.warn_if_slow([&] {
+      return fmt::format("rank 0 is still waiting for {} of {} to start, for up to {:g} s.{}",
+                         name_ranks(missing()), size, timeout_.count(), hints());
+    });
     for (int present = 1; present < size; ++present) {
-      std::optional<Acceptor::Accepted> client = acceptor.accept(deadline);
-      if (!client) fail_all(absence(acceptor.refusals()));
+      const bool may_be_alone = expected.is_doubtful && present == 1;
+      std::optional<Acceptor::Accepted> client =
+          acceptor.accept(may_be_alone ? for_a_sign : deadline);
+      if (!client) fail_all(absence(may_be_alone, hints()));
       const auto [rank, claimed_size] = client->claim;
       if (claimed_size == size && rank > 0 && rank < size && !clients_[rank]) {
         clients_[rank] = std::move(client->link);
@@ -67,19 +80,23 @@ class BootstrapServer {
   }
 
  private:
-  Error absence(int refusals) const {
-    std::vector<int> missing;
+  std::vector<int> missing() const {
+    std::vector<int> ranks;
     for (int rank = 1; rank < std::ssize(clients_); ++rank) {
-      if (!clients_[rank]) missing.push_back(rank);
+      if (!clients_[rank]) ranks.push_back(rank);
     }
-    return {
-        ErrorKind::Startup,
-        fmt::format(
-            "{} of {} did not start within {:g} s. Check that all ranks run and can "
-            "reach rank 0, or raise TUTTI_TIMEOUT.{}",
-            name_ranks(missing), clients_.size(), timeout_.count(),
-            refusals == 0 ? "" : " Callers with another TUTTI_TOKEN, job or attempt were refused."),
-        missing};
+    return ranks;
+  }
+
+  Error absence(bool may_be_alone, const std::string& hints) const {
+    const std::string what =
+        fmt::format("{} of {} did not start", name_ranks(missing()), clients_.size());
+    return {ErrorKind::Startup,
+            may_be_alone ? fmt::format("{}.{}", what, hints)
+                         : fmt::format("{} within {:g} s. Check that all ranks run and can reach "
+                                       "rank 0, or raise TUTTI_TIMEOUT.{}",
+                                       what, timeout_.count(), hints),
+            missing()};
   }
 
   /// A client that cannot be told is found out by the next step.
@@ -138,9 +155,9 @@ Bootstrap bootstrap_from(const std::shared_ptr<Side>& side) {
 
 }  // namespace
 
-Bootstrap serve_bootstrap(Acceptor acceptor, int size, Seconds timeout) {
-  const auto server = std::make_shared<BootstrapServer>(size, timeout);
-  server->accept_all(acceptor);
+Bootstrap serve_bootstrap(Acceptor acceptor, const Expectation& expected) {
+  const auto server = std::make_shared<BootstrapServer>(expected.size, expected.timeout);
+  server->accept_all(acceptor, expected);
   return bootstrap_from(server);
 }
 

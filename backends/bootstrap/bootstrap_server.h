@@ -12,8 +12,18 @@
 
 namespace tutti::detail {
 
+/// What rank 0 knows of the ranks that it waits for.
+struct Expectation {
+  int size = 1;
+  Seconds timeout{};
+  /// Whether there may be no others at all. Then it soon stops waiting for the first.
+  bool is_doubtful = false;
+  /// Why they may not come, in sentences that each begin with a space.
+  std::string hints = {};
+};
+
 /// Rank 0's side. Admits all other ranks; on a failure it tells those that are in, and throws.
-Bootstrap serve_bootstrap(Acceptor acceptor, int size, Seconds timeout);
+Bootstrap serve_bootstrap(Acceptor acceptor, const Expectation& expected);
 
 /// Another rank's side, once it has been admitted.
 Bootstrap join_bootstrap(Link link, int size, Seconds timeout);

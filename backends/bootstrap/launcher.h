@@ -1,6 +1,7 @@
 // Finding out from the environment who started this process, and as which rank.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -30,10 +31,16 @@ struct Launch {
   Meeting meeting = Meeting::Alone;
   /// Tells this job and attempt from others that may use the same address.
   std::string job_id = {};
+  /// Neither is set if the launcher does not say.
   bool is_one_host = false;
+  bool has_several_nodes = false;
+  /// Whether the launcher may have started no other rank, whatever its variables say.
+  bool is_doubtful = false;
   bool can_use_mpi = false;
   std::string master_address = {};
   int master_port = 0;
+  /// Instead of `master_port`: a number of this job's own, from which all ranks work out the port.
+  std::optional<std::uint64_t> port_seed = {};
   /// `LOCAL_RANK` and `LOCAL_WORLD_SIZE`, which know of containers that share a machine's GPUs.
   std::optional<int> local_rank = {};
   std::optional<int> local_size = {};

@@ -2,10 +2,11 @@
 
 #include <unistd.h>
 
-#include <cerrno>
+#include <algorithm>
 
 #include "backends/bootstrap/bootstrap_server.h"
 #include "backends/bootstrap/torch_store.h"
+#include "backends/net/dialer.h"
 #include "core/base/fail.h"
 #include "core/base/log.h"
 #include "core/base/wire.h"
@@ -14,41 +15,104 @@ namespace tutti::detail {
 namespace {
 
 constexpr std::string_view kStoreKey = "/tutti/rendezvous";
-/// For one try at a socket that may belong to something else.
-constexpr Seconds kTimePerTry(5);
+constexpr Seconds kTimeToReachStore(5);
+constexpr Seconds kTimeBetweenLookUps(1);
+/// For a job that names no master port. They lie below those that Linux and Kubernetes hand out.
+constexpr PortRange kDerivedPorts{20000, 28999};
+/// Rank 0 takes the first of these that is free, and the others try all.
+constexpr int kDerivedChoices = 8;
+
+/// A host's own name may resolve to 127.0.1.1 although other hosts reach it by that name, so only
+/// what is spelled as loopback counts.
+std::optional<Address> spelled_loopback(const std::string& host) {
+  const std::optional<Address> address =
+      Address::numeric(host == "localhost" ? "127.0.0.1" : host, 0);
+  return address && address->is_local() ? address : std::nullopt;
+}
 
 class Rendezvous {
  public:
   Rendezvous(const Launch& launch, const Settings& settings)
-      : launch_(launch), settings_(settings), deadline_(settings.timeout) {}
+      : launch_(launch),
+        settings_(settings),
+        loopback_(spelled_loopback(launch.master_address)),
+        deadline_(settings.timeout),
+        tried_(launch.master_address) {
+    if (!loopback_ && launch.is_one_host) loopback_ = spelled_loopback("localhost");
+    deadline_.warn_if_slow([this] {
+      return fmt::format("rank {} is still waiting for rank 0 at {}, for up to {:g} s. {}",
+                         launch_.rank, tried_, settings_.timeout.count(), advice());
+    });
+  }
 
   Bootstrap at_local_socket() {
     const std::string name = to_hex(derive_key(pack(geteuid(), launch_.launcher, launch_.job_id)));
-    return at({Address::unix_socket("tutti-" + name)}, true);
+    const Address address = Address::unix_socket("tutti-" + name);
+    if (launch_.rank > 0) return keep_trying([&] { return join_only_master({address}); });
+    Descriptor listener = listen_unless_taken(address);
+    if (!listener) give_way(address, {address});
+    return serve(std::move(listener), key());
   }
 
-  Bootstrap at_master() { return at(master_addresses(launch_.master_port), stays_on_loopback()); }
+  Bootstrap at_master() {
+    const int port = launch_.master_port;
+    if (launch_.rank > 0) return keep_trying([&] { return join_only_master(master_at(port)); });
+    const Address address = listen_host().with_port(port);
+    Descriptor listener = listen_unless_taken(address);
+    if (!listener) give_way(address, master_at(port));
+    return serve(std::move(listener), key());
+  }
+
+  /// Other jobs may have some of these ports, so a refusal is no error here.
+  Bootstrap at_derived_port() {
+    const PortRange range = settings_.ports.is_any() ? kDerivedPorts : settings_.ports;
+    const int choices = std::min(kDerivedChoices, range.size());
+    int tries = 0;
+    int port = 0;
+    const auto next_port = [&] { return port = range.at(*launch_.port_seed + tries++ % choices); };
+    Descriptor listener;
+    while (launch_.rank == 0 && !listener) {
+      if (tries == choices) {
+        fail(ErrorKind::Startup,
+             "rank 0 cannot listen on port {} or the next {}: they are taken. Set MASTER_PORT.",
+             next_port(), choices - 1);
+      }
+      listener = listen_unless_taken(listen_host().with_port(next_port()));
+    }
+    Bootstrap bootstrap = listener
+                              ? serve(std::move(listener), key())
+                              : keep_trying([&] { return join(master_at(next_port()), key()); });
+    bootstrap.master_port = port;
+    return bootstrap;
+  }
 
   /// The store keeps its keys across restarts, so it only says where rank 0 listens. An entry
   /// from an earlier attempt leads nowhere, and is read again.
   Bootstrap through_torch_store() {
     TorchStore store(connect_to_store(), settings_.timeout);
     if (launch_.rank == 0) {
-      Descriptor listener =
-          listen(stays_on_loopback() ? master_addresses(0).front() : Address::any(0));
+      const Address host = listen_host();
+      Descriptor listener = listen_in_range(host, settings_.ports, 0);
       const std::string salt = random_bytes(16);
-      store.set(kStoreKey, pack(Address::local_end(listener.get()).port(), salt));
-      return serve_bootstrap({std::move(listener), key(salt)}, launch_.size, settings_.timeout);
+      // The master's name may be that of a Service, which forwards only the store's port.
+      store.set(kStoreKey,
+                pack(Address::local_end(listener.get()).port(), salt,
+                     host.is_local() ? std::vector<std::string>() : fallback_addresses()));
+      return serve(std::move(listener), key(salt));
     }
-    for (; !deadline_.has_expired(); deadline_.pause()) {
+    return keep_trying([&]() -> std::optional<Bootstrap> {
       const std::string entry = store.get(kStoreKey);
-      if (entry.empty()) continue;
+      if (entry.empty()) return std::nullopt;
       int port = 0;
       std::string salt;
-      WireReader(entry).unpack(port, salt);
-      if (auto joined = try_join(master_addresses(port), key(salt))) return std::move(*joined);
-    }
-    throw no_master(launch_.master_address);
+      std::vector<std::string> hosts;
+      WireReader(entry).unpack(port, salt, hosts);
+      std::vector<Address> addresses = master_at(port);
+      for (const std::string& host : hosts) {
+        if (const auto address = Address::numeric(host, port)) addresses.push_back(*address);
+      }
+      return join(std::move(addresses), key(salt));
+    });
   }
 
  private:
@@ -56,117 +120,155 @@ class Rendezvous {
     return derive_key(pack(settings_.token, launch_.job_id, salt));
   }
 
-  /// A host's own name may resolve to 127.0.1.1 although other hosts reach it by that name, so
-  /// only what is spelled as loopback counts.
-  bool stays_on_loopback() const { return launch_.is_one_host || spelled_loopback(0); }
-
-  std::optional<Address> spelled_loopback(int port) const {
-    const std::string& host = launch_.master_address;
-    const std::optional<Address> address =
-        Address::numeric(host == "localhost" ? "127.0.0.1" : host, port);
-    return address && address->is_local() ? address : std::nullopt;
+  /// PyTorch listens on all interfaces whatever the address, so node 0 of several is often given
+  /// `localhost`. But such nodes may also share one machine, and a job there that has no secret
+  /// must not be opened to the network. torchrun's own store is open anyway.
+  Address listen_host() const {
+    const bool may_open = !settings_.token.empty() || launch_.meeting == Meeting::TorchStore;
+    return loopback_ && !(launch_.has_several_nodes && may_open) ? *loopback_ : Address::any(0);
   }
 
-  std::vector<Address> master_addresses(int port) const {
-    if (const std::optional<Address> loopback = spelled_loopback(port)) return {*loopback};
-    if (launch_.is_one_host) return {Address::numeric("127.0.0.1", port).value()};
-    return Address::resolve(launch_.master_address, port);
+  /// In a cluster, a name may begin to resolve, or change its address, when its host comes up.
+  const std::vector<Address>& resolve_master() {
+    if (looked_up_at_ && Clock::now() - *looked_up_at_ < kTimeBetweenLookUps) return resolved_;
+    deadline_.spend_on([this] {
+      std::vector<Address> found = Address::resolve(launch_.master_address, 0);
+      if (!found.empty()) resolved_ = std::move(found);
+    });
+    looked_up_at_ = Clock::now();
+    return resolved_;
+  }
+
+  std::vector<Address> master_at(int port) {
+    std::vector<Address> addresses = loopback_ ? std::vector{*loopback_} : resolve_master();
+    for (Address& address : addresses) address = address.with_port(port);
+    return addresses;
   }
 
   Link connect_to_store() {
-    for (; !deadline_.has_expired(); deadline_.pause()) {
-      for (const Address& address : Address::resolve(launch_.master_address, launch_.master_port)) {
-        Deadline briefly = deadline_.at_most(kTimePerTry);
-        if (Link link = connect_to(address, briefly)) return link;
+    Deadline deadline(settings_.timeout);
+    const std::string complaint =
+        fmt::format("cannot reach torchrun's store at {}:{}. Check MASTER_ADDR and MASTER_PORT.",
+                    launch_.master_address, launch_.master_port);
+    deadline.warn_if_slow([&]() -> const std::string& { return complaint; });
+    for (; !deadline.has_expired(); deadline.pause()) {
+      deadline.spend_on([this] { resolve_master(); });
+      for (const Address& host : resolved_) {
+        Deadline briefly = deadline.at_most(kTimeToReachStore);
+        if (Link link = connect_to(host.with_port(launch_.master_port), briefly)) return link;
       }
     }
-    fail(ErrorKind::Startup,
-         "cannot reach torchrun's store at {}:{}. Check MASTER_ADDR and MASTER_PORT.",
-         launch_.master_address, launch_.master_port);
+    throw Error(ErrorKind::Startup, complaint);
   }
 
-  Bootstrap at(std::vector<Address> addresses, bool is_local) {
-    if (launch_.rank == 0) {
-      const Address endpoint = is_local ? addresses.front() : Address::any(launch_.master_port);
-      return serve_bootstrap({listen(endpoint, addresses), key()}, launch_.size, settings_.timeout);
-    }
-    for (; !deadline_.has_expired(); deadline_.pause()) {
-      // In a cluster, a name may begin to resolve only when its host is up.
-      if (addresses.empty()) addresses = await_name();
-      if (auto joined = try_join(addresses, key())) return std::move(*joined);
-      if (last_answer_ == Admission::Refused || last_answer_ == Admission::NotTutti) {
-        fail(ErrorKind::Startup, "{} belongs to {}. Give this job a MASTER_PORT of its own{}.",
-             addresses.front().text(),
-             last_answer_ == Admission::Refused
-                 ? "another job or attempt, or one with another secret"
-                 : "another program",
-             last_answer_ == Admission::Refused ? ", and all its ranks the same TUTTI_TOKEN" : "");
-      }
-    }
-    throw no_master(addresses.empty() ? launch_.master_address : addresses.front().text());
-  }
-
-  std::vector<Address> await_name() {
-    for (Deadline deadline = deadline_.at_most(Seconds(30)); !deadline.has_expired();
-         deadline.pause()) {
-      if (auto addresses = master_addresses(launch_.master_port); !addresses.empty())
-        return addresses;
-    }
-    fail(ErrorKind::Startup, "the master's name \"{}\" does not resolve. Check MASTER_ADDR.",
-         launch_.master_address);
-  }
-
-  /// If `address` is taken, `rivals` are tried to see whether by another rank 0 of this job.
-  Descriptor listen(const Address& address, const std::vector<Address>& rivals = {}) {
-    Descriptor listener = listen_on(address);
-    if (!listener && errno != EADDRINUSE)
-      fail_errno("listen on " + address.text(), ErrorKind::Startup);
-    if (!listener) {
-      deadline_ = deadline_.at_most(Seconds(1));
-      if (auto rival = try_join(rivals, key()))
-        rival->all_gather({});  // Throws the rival's verdict.
-      fail(ErrorKind::Startup,
-           "rank 0 cannot listen on {}: the port is taken. Choose another MASTER_PORT.",
-           address.text());
-    }
+  Bootstrap serve(Descriptor listener, const std::string& key) const {
+    const Address address = Address::local_end(listener.get());
     if (!address.is_local() && settings_.token.empty()) {
       log(LogLevel::Warning,
           fmt::format("listening on port {} beyond loopback with no secret: whoever reaches it "
                       "can join the job. Set the same TUTTI_TOKEN on all ranks.",
-                      Address::local_end(listener.get()).port()));
+                      address.port()));
     }
-    return listener;
+    return serve_bootstrap({std::move(listener), key},
+                           {launch_.size, settings_.timeout, launch_.is_doubtful, hints(address)});
   }
 
-  std::optional<Bootstrap> try_join(const std::vector<Address>& addresses, const std::string& key) {
-    for (const Address& address : addresses) {
-      Deadline briefly = deadline_.at_most(kTimePerTry);
-      Link link = connect_to(address, briefly);
-      if (!link) continue;
-      // Hanging up on a slow rank 0 would look like this rank's death, so only a stale entry of
-      // the store is worth giving up on early.
-      Deadline& deadline = launch_.meeting == Meeting::TorchStore ? briefly : deadline_;
-      last_answer_ = introduce(link, key, {launch_.rank, launch_.size}, deadline);
-      if (last_answer_ == Admission::Granted)
-        return join_bootstrap(std::move(link), launch_.size, settings_.timeout);
+  /// Why the others may never reach a rank 0 that listens at `address`.
+  std::string hints(const Address& address) const {
+    std::string text;
+    if (launch_.launcher == "slurm") {
+      text +=
+          " If this program was not started by srun, but from the shell of `srun --pty` or a "
+          "script that inherited a step's variables, no others will come: start it with "
+          "`srun --overlap` or tutti-run, or set RANK=0 WORLD_SIZE=1 to run it alone.";
     }
+    if (address.is_local() && !launch_.is_one_host) {
+      text += fmt::format(
+          " Rank 0 listens on loopback only, since its master address is {}. If ranks run on other "
+          "hosts, give all of them the name of this one.",
+          launch_.master_address);
+    }
+    if (!address.is_local())
+      text += fmt::format(" Other hosts must be able to reach its port {}.", address.port());
+    return text;
+  }
+
+  /// `address` is taken. If that is by another rank 0 of this job, at `rivals`, both are told.
+  [[noreturn]] void give_way(const Address& address, std::vector<Address> rivals) {
+    deadline_ = deadline_.at_most(Seconds(1));
+    if (auto rival = join(std::move(rivals), key())) rival->all_gather({});  // Throws its verdict.
+    fail(ErrorKind::Startup,
+         "rank 0 cannot listen on {}: the port is taken. Choose another MASTER_PORT.",
+         address.text());
+  }
+
+  Bootstrap keep_trying(const std::function<std::optional<Bootstrap>()>& attempt) {
+    for (; !deadline_.has_expired(); deadline_.pause()) {
+      if (std::optional<Bootstrap> joined = attempt()) return std::move(*joined);
+    }
+    throw Error(ErrorKind::Startup,
+                fmt::format("rank 0 did not answer at {} within {:g} s. {}", tried_,
+                            settings_.timeout.count(), advice()),
+                {0});
+  }
+
+  std::optional<Bootstrap> join(std::vector<Address> addresses, const std::string& key) {
+    if (addresses.empty()) return std::nullopt;
+    tried_ = list_addresses(addresses);
+    Dialer::Result result = dialer_.call(addresses, key, {launch_.rank, launch_.size}, deadline_);
+    if (result.link) return join_bootstrap(std::move(result.link), launch_.size, settings_.timeout);
+    was_refused_ |= result.refused > 0;
+    has_met_stranger_ |= result.not_tutti > 0;
     return std::nullopt;
   }
 
-  Error no_master(const std::string& where) const {
-    return {
-        ErrorKind::Startup,
-        fmt::format(
-            "rank 0 did not answer at {} within {:g} s. Check that it runs, that MASTER_ADDR and "
-            "MASTER_PORT lead to it, and that no other process has joined as rank {}.",
-            where, settings_.timeout.count(), launch_.rank),
-        {0}};
+  /// For where nobody but this job's rank 0 should be listening.
+  std::optional<Bootstrap> join_only_master(std::vector<Address> addresses) {
+    std::optional<Bootstrap> joined = join(std::move(addresses), key());
+    if (!was_refused_ && !has_met_stranger_) return joined;
+    fail(ErrorKind::Startup, "{} belongs to {}. Give this job a MASTER_PORT of its own{}.", tried_,
+         was_refused_ ? "another job or attempt, or one with another secret" : "another program",
+         was_refused_ ? ", and all its ranks the same TUTTI_TOKEN" : "");
+  }
+
+  /// For a rank that has not found rank 0.
+  std::string advice() const {
+    if (launch_.meeting == Meeting::LocalSocket) {
+      return "Check that it runs, as the same user and on the same network as this rank, and that "
+             "no other process has joined in this rank's place.";
+    }
+    if (!loopback_ && resolved_.empty()) {
+      return fmt::format("The master's name \"{}\" does not resolve. Check MASTER_ADDR.",
+                         launch_.master_address);
+    }
+    std::string text = fmt::format(
+        "Check that it runs, that MASTER_ADDR and MASTER_PORT lead to it, and that no other "
+        "process "
+        "has joined as rank {}.",
+        launch_.rank);
+    if (loopback_ && !launch_.is_one_host) text += " Loopback leads to it only on its own host.";
+    if (was_refused_)
+      text += " A job with another TUTTI_TOKEN, or another attempt, refused the call.";
+    if (launch_.meeting == Meeting::TorchStore && !launch_.is_one_host) {
+      text +=
+          " Under torchrun it has a port of its own: let the range in TUTTI_PORTS through any "
+          "firewall, Service or port forwarding.";
+    }
+    return text;
   }
 
   const Launch& launch_;
   const Settings& settings_;
+  /// Set if the master is to be called there, whatever its name resolves to.
+  std::optional<Address> loopback_;
+  std::vector<Address> resolved_;
+  std::optional<Clock::time_point> looked_up_at_;
   Deadline deadline_;
-  Admission last_answer_ = Admission::NoAnswer;
+  Dialer dialer_;
+  /// What the calls so far have shown.
+  std::string tried_;
+  bool was_refused_ = false;
+  bool has_met_stranger_ = false;
 };
 
 }  // namespace
@@ -174,8 +276,8 @@ class Rendezvous {
 Bootstrap meet_at_rendezvous(const Launch& launch, const Settings& settings) {
   Rendezvous rendezvous(launch, settings);
   if (launch.meeting == Meeting::LocalSocket) return rendezvous.at_local_socket();
-  return launch.meeting == Meeting::TorchStore ? rendezvous.through_torch_store()
-                                               : rendezvous.at_master();
+  if (launch.meeting == Meeting::TorchStore) return rendezvous.through_torch_store();
+  return launch.port_seed ? rendezvous.at_derived_port() : rendezvous.at_master();
 }
 
 }  // namespace tutti::detail

@@ -21,6 +21,15 @@ Seconds seconds_or(std::optional<Seconds> option, const char* name, const char* 
   return *option;
 }
 
+PortRange ports_or(const std::string& option) {
+  const std::string text = text_or(option, "TUTTI_PORTS", "");
+  if (text.empty()) return {};
+  if (const std::optional<PortRange> range = PortRange::parse(text)) return *range;
+  fail(option.empty() ? ErrorKind::Startup : ErrorKind::InvalidArgument,
+       "{} is \"{}\". Set it to FIRST-LAST, such as 29501-29600, with ports from 1 to 65535.",
+       option.empty() ? "TUTTI_PORTS" : "the option ports", text);
+}
+
 }  // namespace
 
 Settings::Settings(const InitOptions& options)
@@ -32,6 +41,7 @@ Settings::Settings(const InitOptions& options)
                                         : env_integer("TUTTI_REPRODUCIBLE", 0, 1) == 1),
       token(text_or(options.token, "TUTTI_TOKEN", "")),
       network_interface(text_or(options.network_interface, "TUTTI_INTERFACE", "")),
+      ports(ports_or(options.ports)),
       chunk_limit(round_up<std::size_t>(
           env_integer("TUTTI_CHUNK_BYTES", kCacheLine, kLargestChunk).value_or(kLargestChunk),
           kCacheLine)) {

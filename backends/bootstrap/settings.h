@@ -5,6 +5,8 @@
 
 #include <tutti/options.h>
 
+#include "backends/net/ports.h"
+
 namespace tutti::detail {
 
 /// The options that do not depend on the launcher, completed from the environment and checked.
@@ -17,6 +19,7 @@ struct Settings {
   bool reproducible;
   std::string token;
   std::string network_interface;
+  PortRange ports;
   /// `TUTTI_CHUNK_BYTES`: with it, small messages take the paths of huge ones.
   std::size_t chunk_limit;
 };

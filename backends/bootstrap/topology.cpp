@@ -67,6 +67,13 @@ std::vector<std::string> own_addresses(const Launch& launch, const Settings& set
   return has_no_master ? interface_addresses() : std::vector<std::string>{};
 }
 
+std::vector<std::string> own_fallbacks(const Launch& launch, const Settings& settings) {
+  const bool has_master =
+      launch.meeting == Meeting::Master || launch.meeting == Meeting::TorchStore;
+  if (!has_master || launch.is_one_host || !settings.network_interface.empty()) return {};
+  return fallback_addresses();
+}
+
 PeerInfo own_peer_info(const Launch& launch, const Settings& settings, const Bootstrap& bootstrap) {
   return {fmt::format("Tutti " TUTTI_VERSION ", backend {}, reproducible {:d}, chunks of {} bytes",
                       settings.backend, settings.reproducible, settings.chunk_limit),
@@ -81,7 +88,8 @@ PeerInfo own_peer_info(const Launch& launch, const Settings& settings, const Boo
           launch.local_size.value_or(-1),
           own_addresses(launch, settings, bootstrap),
           bootstrap.master_address,
-          random_bytes(32)};
+          random_bytes(32),
+          own_fallbacks(launch, settings)};
 }
 
 void require_same_choices(const std::vector<PeerInfo>& peers) {
@@ -99,10 +107,10 @@ void require_same_choices(const std::vector<PeerInfo>& peers) {
       odd);
 }
 
-JobInfo describe_job(const Launch& launch, const std::vector<PeerInfo>& peers) {
+JobInfo describe_job(const Launch& launch, int master_port, const std::vector<PeerInfo>& peers) {
   JobInfo info{.launcher = launch.launcher};
   if (!launch.master_address.empty())
-    info.master_address = fmt::format("{}:{}", launch.master_address, launch.master_port);
+    info.master_address = fmt::format("{}:{}", launch.master_address, master_port);
   std::map<std::string, int> hosts;  // Memory is shared only with the same user.
   for (const PeerInfo& peer : peers) {
     info.ranks.push_back(
@@ -123,39 +131,51 @@ JobInfo describe_job(const Launch& launch, const std::vector<PeerInfo>& peers) {
   return info;
 }
 
+/// Where `own` may reach `peer`, best first. `master` is how some other host reached rank 0's.
+std::vector<std::string> routes_to(const PeerInfo& peer, const PeerInfo& own,
+                                   const std::string& master) {
+  const auto has = [](const std::vector<std::string>& addresses, const std::string& address) {
+    return std::ranges::find(addresses, address) != addresses.end();
+  };
+  // An address that both hosts have, such as a container bridge's, would lead back here.
+  const auto leads_back = [&](const std::string& address) {
+    return peer.network != own.network &&
+           (has(own.addresses, address) || has(own.fallbacks, address));
+  };
+  std::vector<std::string> addresses = peer.addresses;
+  if (addresses.size() > 1) std::erase_if(addresses, leads_back);
+  if (peer.addresses.empty() && peer.network == 0 && !master.empty()) addresses = {master};
+  for (const std::string& address : peer.fallbacks) {
+    if (!has(addresses, address) && !leads_back(address)) addresses.push_back(address);
+  }
+  return addresses;
+}
+
 Network plan_network(const Launch& launch, const Settings& settings,
                      const std::vector<PeerInfo>& peers, const JobInfo& info) {
   const PeerInfo& own = peers[launch.rank];
-  const auto is_remote = [&](const PeerInfo& peer) { return peer.network != own.network; };
-  const bool is_one_machine = std::none_of(peers.begin(), peers.end(), is_remote);
   const std::string loopback =
       launch.master_address.find(':') == std::string::npos ? "127.0.0.1" : "::1";
   const auto witness = std::find_if(peers.begin(), peers.end(), [](const PeerInfo& peer) {
     return !peer.master_address.empty();
   });
+  const std::string master = witness != peers.end() ? witness->master_address : "";
 
   Network network;
+  network.ports = settings.ports;
+  network.is_loopback = std::all_of(peers.begin(), peers.end(), [&](const PeerInfo& peer) {
+    return peer.network == own.network;
+  });
   std::string secrets;
   for (std::size_t rank = 0; rank < peers.size(); ++rank) {
-    std::vector<std::string> addresses = peers[rank].addresses;
-    if (is_one_machine) {
-      addresses = {loopback};
-    } else if (addresses.empty() && witness != peers.end()) {
-      addresses = {witness->master_address};  // That is how another host reached this one.
-    } else if (is_remote(peers[rank]) && addresses.size() > 1) {
-      // An address that both hosts have, such as a container bridge's, would lead back here.
-      std::erase_if(addresses, [&](const std::string& address) {
-        return std::find(own.addresses.begin(), own.addresses.end(), address) !=
-               own.addresses.end();
-      });
-    }
-    network.addresses.push_back(std::move(addresses));
+    network.addresses.push_back(network.is_loopback ? std::vector{loopback}
+                                                    : routes_to(peers[rank], own, master));
     network.hosts.push_back(info.ranks[rank].host);
     secrets += peers[rank].nonce;
   }
   // Through MPI the nonces are a secret already, and mpirun does not pass variables to other hosts.
   network.key = derive_key(pack(launch.meeting == Meeting::Mpi ? "" : settings.token, secrets));
-  if (is_one_machine || !settings.network_interface.empty())
+  if (network.is_loopback || !settings.network_interface.empty())
     network.listen_address = network.addresses[launch.rank].front();
   return network;
 }
@@ -178,14 +198,15 @@ int share_of_cores(const PeerInfo& own, const std::vector<PeerInfo>& peers) {
 
 std::string PeerInfo::encode() const {
   return pack(choices, heartbeat_timeout, host_name, machine, user, process_id, cores, core_quota,
-              local_rank, local_size, addresses, master_address, nonce);
+              local_rank, local_size, addresses, master_address, nonce, fallbacks);
 }
 
 PeerInfo PeerInfo::decode(const std::string& bytes) {
   PeerInfo peer;
   WireReader(bytes).unpack(peer.choices, peer.heartbeat_timeout, peer.host_name, peer.machine,
                            peer.user, peer.process_id, peer.cores, peer.core_quota, peer.local_rank,
-                           peer.local_size, peer.addresses, peer.master_address, peer.nonce);
+                           peer.local_size, peer.addresses, peer.master_address, peer.nonce,
+                           peer.fallbacks);
   return peer;
 }
 
@@ -214,7 +235,8 @@ Topology discover_topology(const Launch& launch, const Settings& settings,
     WireReader(networks.at(rank)).get(peers[rank].network);
 
   Topology topology;
-  topology.info = describe_job(launch, peers);
+  topology.info = describe_job(
+      launch, bootstrap.master_port > 0 ? bootstrap.master_port : launch.master_port, peers);
   topology.network = plan_network(launch, settings, peers, topology.info);
   topology.core_share = share_of_cores(peers[launch.rank], peers);
   // One value for all, since it also sets how often each rank sends heartbeats.

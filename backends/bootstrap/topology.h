@@ -32,6 +32,8 @@ struct PeerInfo {
   std::vector<std::string> addresses;
   std::string master_address;
   std::string nonce;
+  /// To try after those, in case a Service or a forwarded port stands for the master's host.
+  std::vector<std::string> fallbacks;
   /// Equal for processes that share loopback and Unix sockets. Found out in a second round.
   int network = 0;
 

@@ -18,9 +18,11 @@ class TorchStore {
 
  private:
   void request(const std::string& message);
+  [[noreturn]] void no_answer() const;
 
   Link link_;
   Seconds timeout_;
+  bool has_answered_ = false;
 };
 
 }  // namespace tutti::detail

@@ -1,5 +1,6 @@
 #include "backends/mpi/mpi_world.h"
 
+#include <array>
 #include <cstdlib>
 #include <mutex>
 #include <thread>
@@ -135,6 +136,24 @@ void initialise_mpi() {
   });
 }
 
+/// Under a launcher that it cannot talk to, MPI gives each process a world of its own.
+void require_same_world(int rank, int size) {
+  int mpi_rank = 0;
+  int mpi_size = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &mpi_rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &mpi_size);
+  if (mpi_rank == rank && mpi_size == size) return;
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  const std::string_view version = text.data();
+  fail(ErrorKind::Startup,
+       "the launcher started this process as rank {} of {}, but to MPI it is rank {} of {}. The "
+       "launcher does not belong to the MPI library in this program ({}). Use that version's "
+       "mpirun, or tutti-run.",
+       rank, size, mpi_rank, mpi_size, version.substr(0, version.find_first_of(",\n")));
+}
+
 }  // namespace
 
 std::string mpi_launcher() {
@@ -145,13 +164,14 @@ std::string mpi_launcher() {
 #endif
 }
 
-std::shared_ptr<MpiWorld> open_mpi_world() {
+std::shared_ptr<MpiWorld> open_mpi_world(int rank, int size) {
   static std::once_flag once;
   std::call_once(once, [] {
     initialise_mpi();
     if (is_mpi_running()) put_barrier_before_finalize();
   });
   require_running_mpi();
+  require_same_world(rank, size);
   return std::make_shared<World>(MPI_COMM_WORLD);
 }
 

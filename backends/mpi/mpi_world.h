@@ -33,7 +33,8 @@ class MpiWorld {
 /// The launcher that belongs to the linked library: "open-mpi", "mpich", or empty without MPI.
 std::string mpi_launcher();
 
-/// Collective. Initialises MPI unless the program has done so.
-std::shared_ptr<MpiWorld> open_mpi_world();
+/// Collective. Initialises MPI unless the program has done so. Throws unless MPI agrees with the
+/// launcher on this process's `rank` and `size`.
+std::shared_ptr<MpiWorld> open_mpi_world(int rank, int size);
 
 }  // namespace tutti::detail

@@ -6,7 +6,7 @@ namespace tutti::detail {
 
 std::string mpi_launcher() { return {}; }
 
-std::shared_ptr<MpiWorld> open_mpi_world() {
+std::shared_ptr<MpiWorld> open_mpi_world(int, int) {
   fail(ErrorKind::Unavailable, "this build of Tutti has no MPI.");
 }
 

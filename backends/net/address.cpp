@@ -14,11 +14,14 @@
 
 #include "core/base/descriptor.h"
 #include "core/base/fail.h"
+#include "core/base/log.h"
 
 namespace tutti::detail {
 namespace {
 
 constexpr std::size_t kUnixNameOffset = offsetof(sockaddr_un, sun_path) + 1;
+/// A Kubernetes node may have an address for each Service.
+constexpr std::size_t kMostFallbacks = 16;
 
 const sockaddr_in& as_ipv4(const sockaddr* address) {
   return *reinterpret_cast<const sockaddr_in*>(address);
@@ -103,6 +106,14 @@ int Address::port() const {
   return family() == AF_INET6 ? ntohs(as_ipv6(get()).sin6_port) : 0;
 }
 
+Address Address::with_port(int port) const {
+  Address address = *this;
+  const in_port_t number = htons(static_cast<in_port_t>(port));
+  if (family() == AF_INET) reinterpret_cast<sockaddr_in&>(address.storage_).sin_port = number;
+  if (family() == AF_INET6) reinterpret_cast<sockaddr_in6&>(address.storage_).sin6_port = number;
+  return address;
+}
+
 bool Address::is_local() const {
   return family() == AF_UNIX || host() == "::1" || host().starts_with("127.");
 }
@@ -134,6 +145,21 @@ std::vector<std::string> interface_addresses(const std::string& name) {
     }
   }
   return addresses;
+}
+
+std::vector<std::string> fallback_addresses() try {
+  std::vector<std::string> addresses = interface_addresses();
+  if (addresses.size() > kMostFallbacks) addresses.resize(kMostFallbacks);
+  return addresses;
+} catch (const Error& error) {
+  log(LogLevel::Info, cause_of(error));  // Some sandboxes forbid it, and most jobs need none.
+  return {};
+}
+
+std::string list_addresses(const std::vector<Address>& addresses) {
+  std::string list;
+  for (const Address& address : addresses) list += (list.empty() ? "" : ", ") + address.text();
+  return list;
 }
 
 }  // namespace tutti::detail

@@ -27,6 +27,7 @@ class Address {
 
   std::string host() const;
   int port() const;
+  Address with_port(int port) const;
   /// Whether only this machine can reach it.
   bool is_local() const;
   /// "10.0.0.1:29500", "[::1]:29500" or "@name".
@@ -41,5 +42,11 @@ class Address {
 
 /// The addresses of one interface, IPv4 first. With no name, of all but loopback.
 std::vector<std::string> interface_addresses(const std::string& name = {});
+
+/// A few addresses of this host for others to try if the usual one fails them. Perhaps none.
+std::vector<std::string> fallback_addresses();
+
+/// "10.0.0.1:29500, [::1]:29500"
+std::string list_addresses(const std::vector<Address>& addresses);
 
 }  // namespace tutti::detail

@@ -1,12 +1,35 @@
 #include "backends/net/deadline.h"
 
 #include <algorithm>
+#include <cmath>
 #include <thread>
+
+#include "core/base/log.h"
 
 namespace tutti::detail {
 
+Deadline Deadline::at_most(Seconds limit) {
+  Deadline step = *this;
+  step.limit_ = std::min(limit_, blocked_ + clock_->elapsed() + limit);
+  step.pauses_ = 0;
+  return step;
+}
+
+void Deadline::warn_if_slow(std::function<std::string()> warning) {
+  const auto has_warned = std::make_shared<bool>(false);  // Steps copy the check.
+  check_ = [check = check_, warning = std::move(warning), has_warned, start = Clock::now()] {
+    if (check) check();
+    if (*has_warned || Clock::now() - start < kSlowStart) return;
+    *has_warned = true;
+    log(LogLevel::Warning, warning());
+  };
+}
+
 bool Deadline::await(std::span<pollfd> watched) {
-  while (poll(watched.data(), watched.size(), 50) <= 0) {
+  const auto milliseconds = [this] {
+    return static_cast<int>(std::clamp(std::ceil(left().count() * 1e3), 1.0, 50.0));
+  };
+  while (poll(watched.data(), watched.size(), milliseconds()) <= 0) {
     if (check_) check_();
     if (has_expired()) return false;
   }
@@ -17,6 +40,13 @@ void Deadline::pause() {
   if (check_) check_();
   pauses_ = std::min(pauses_ + 1, 200);
   std::this_thread::sleep_for(std::chrono::microseconds(250 * pauses_));
+}
+
+void Deadline::spend_on(const std::function<void()>& call) {
+  const Seconds before = clock_->elapsed();
+  const Clock::time_point start = Clock::now();
+  call();
+  blocked_ += Seconds(Clock::now() - start) - (clock_->elapsed() - before);
 }
 
 }  // namespace tutti::detail

@@ -29,13 +29,16 @@ void send_short(const Link& link, std::string_view message) {
 
 }  // namespace
 
-Admission introduce(const Link& link, const std::string& key, Claim claim, Deadline& deadline) {
-  const std::optional<std::string> greeting = receive_exactly(link, kGreetingSize, deadline);
+Admission introduce(const Link& link, const std::string& key, Claim claim, Deadline& deadline,
+                    Seconds time_to_greet) {
+  const std::string statement = pack(claim.rank, claim.detail) + random_bytes(kNonceSize);
+  send_short(link, statement);
+  Deadline briefly = deadline.at_most(time_to_greet);
+  const std::optional<std::string> greeting = receive_exactly(link, kGreetingSize, briefly);
   if (!greeting) return Admission::NoAnswer;
   if (!greeting->starts_with(kMagic)) return Admission::NotTutti;
-  const std::string statement = pack(claim.rank, claim.detail) + random_bytes(kNonceSize);
   const std::string transcript = *greeting + statement;
-  send_short(link, statement + proof(key, "caller", transcript));
+  send_short(link, proof(key, "caller", transcript));
   const std::optional<std::string> reply = receive_exactly(link, kProofSize, deadline);
   if (!reply) return Admission::NoAnswer;
   return macs_match(proof(key, "listener", transcript), *reply) ? Admission::Granted

@@ -1,10 +1,13 @@
 // How two ranks prove to each other that they know the job's key, without sending it:
 //
+//   caller -> listener   claim, nonce
 //   listener -> caller   magic, nonce
-//   caller -> listener   claim, nonce, MAC(key, "caller", all of the above)
+//   caller -> listener   MAC(key, "caller", all of the above)
 //   listener -> caller   MAC(key, "listener", all of the above), or zeros to refuse
 //
-// All three have fixed sizes, so a stranger cannot make a rank allocate.
+// All have fixed sizes, so a stranger cannot make a rank allocate. The caller speaks first: at a
+// full listen queue it may believe in a connection that the listener has dropped, and only sending
+// makes TCP try again.
 #pragma once
 
 #include <cstddef>
@@ -27,8 +30,10 @@ struct Claim {
 
 enum class Admission { Granted, Refused, NotTutti, NoAnswer };
 
-/// The caller's side.
-Admission introduce(const Link& link, const std::string& key, Claim claim, Deadline& deadline);
+/// The caller's side. Until the listener has spoken, it is safe to hang up and call again; later,
+/// that would look like this rank's death. So only the first wait has a shorter limit.
+Admission introduce(const Link& link, const std::string& key, Claim claim, Deadline& deadline,
+                    Seconds time_to_greet = kForever);
 
 /// The listener's side. Handshakes run side by side, so a silent stranger holds nobody up.
 class Acceptor {

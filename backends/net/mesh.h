@@ -7,6 +7,7 @@
 
 #include <tutti/options.h>
 
+#include "backends/net/ports.h"
 #include "core/base/link.h"
 #include "core/transport/rank_map.h"
 
@@ -22,6 +23,9 @@ struct Network {
   std::vector<std::vector<std::string>> addresses;
   /// Where this rank listens. Empty for all interfaces.
   std::string listen_address;
+  PortRange ports;
+  /// Whether all ranks reach each other over loopback.
+  bool is_loopback = false;
 };
 
 /// A group that is being set up.
@@ -45,6 +49,9 @@ struct MeshShape {
   bool prefers_unix = false;
   /// Whether to connect to this peer, which must decide alike. By default, to all.
   std::function<bool(int peer)> includes = {};
+  /// In a job's first mesh, a host that takes no connection is behind a firewall, and not worth
+  /// the whole timeout.
+  bool is_first = false;
 };
 
 /// Collective. Connection i to a peer is at `peer * connections_per_pair + i`.

@@ -69,17 +69,23 @@ Link accept_from(int listener) {
 }
 
 Link connect_to(const Address& address, Deadline& deadline) {
+  Descriptor opened = begin_connecting(address);
+  if (!opened || !deadline.await({opened.get(), POLLOUT, 0})) return {};
+  return finish_connecting(std::move(opened), address);
+}
+
+Descriptor begin_connecting(const Address& address) {
   Descriptor opened = open_socket(address.family());
-  if (!opened) return {};
+  const bool is_under_way = opened && (connect(opened.get(), address.get(), address.size()) == 0 ||
+                                       errno == EINPROGRESS || errno == EINTR);
+  return is_under_way ? std::move(opened) : Descriptor();
+}
+
+Link finish_connecting(Descriptor opened, const Address& address) {
   const int socket = opened.get();
-  if (connect(socket, address.get(), address.size()) != 0) {
-    int error = 0;
-    socklen_t size = sizeof error;
-    if ((errno != EINPROGRESS && errno != EINTR) || !deadline.await({socket, POLLOUT, 0}) ||
-        getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &size) != 0 || error != 0) {
-      return {};
-    }
-  }
+  int error = 0;
+  socklen_t size = sizeof error;
+  if (getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &size) != 0 || error != 0) return {};
   // With nobody listening on a local port, TCP may pick that very port and connect to itself.
   const bool is_own_echo = Address::local_end(socket).text() == address.text();
   if (is_own_echo || is_another_user(socket)) return {};

@@ -18,6 +18,9 @@ Descriptor listen_on(const Address& address);
 Link accept_from(int listener);
 /// Empty if nobody listens there, or the time is up.
 Link connect_to(const Address& address, Deadline& deadline);
+/// Its two halves, for a caller that does the waiting: finish once the socket can be written to.
+Descriptor begin_connecting(const Address& address);
+Link finish_connecting(Descriptor opened, const Address& address);
 
 /// These give up, returning false or nothing, if the connection ends or the time is up.
 bool send_all(const Link& link, std::string_view bytes, Deadline& deadline);

@@ -31,8 +31,8 @@ void check_backend(const std::string& name, const Launch& launch, int hosts) {
   }
   if (name == "mpi" && launch.size > 1 && !launch.can_use_mpi) {
     fail(ErrorKind::Unavailable,
-         "the mpi backend needs the mpirun of {}, but the launcher is \"{}\". Choose the backend "
-         "auto.",
+         "the mpi backend needs the mpirun of {} or `srun --mpi=pmix`, but the launcher is "
+         "\"{}\". Choose the backend auto.",
          mpi_launcher(), launch.launcher);
   }
 }
@@ -62,7 +62,8 @@ Connector::Connector(const Launch& launch, const InitOptions& options, Settings 
     return;
   }
   check_backend(name, launch, topology.info.hosts);
-  uses_mpi_ = name == "mpi" || (name != "tcp" && launch.can_use_mpi && topology.info.hosts > 1);
+  const bool met_through_mpi = launch.meeting == Meeting::Mpi;
+  uses_mpi_ = name == "mpi" || (name != "tcp" && met_through_mpi && topology.info.hosts > 1);
 }
 
 Connection Connector::operator()(Job& job, const RankMap& rank_map) {
@@ -82,7 +83,7 @@ Connection Connector::connect_host_memory(const SetUp& set_up) {
             std::make_unique<Transport>(set_up.rank_map, nullptr, TransportTuning{})};
   }
   // The whole job connects first, so this never runs on only some of its ranks.
-  if (uses_mpi_ && !mpi_) mpi_ = open_mpi_world();
+  if (uses_mpi_ && !mpi_) mpi_ = open_mpi_world(set_up.rank_map.rank, set_up.rank_map.size());
   if (name == "shm") return in_shared_memory(ShmTransport::create(set_up, settings_.chunk_limit));
   return names_network ? connect_network(set_up) : connect_automatically(set_up);
 }
@@ -110,9 +111,9 @@ Driving Connector::network_driving() const {
 
 TransportTuning Connector::network_tuning() const {
   // Between machines, long parts hide the latency. On loopback, short ones stay in the cache.
-  const bool is_loopback = network_.addresses.front() == network_.addresses.back();
-  const TransportTuning tuning{.chunk_bytes = std::size_t{is_loopback ? 256U : 1024U} << 10,
-                               .driving = network_driving()};
+  const TransportTuning tuning{
+      .chunk_bytes = std::size_t{network_.is_loopback ? 256U : 1024U} << 10,
+      .driving = network_driving()};
   return tuning.limited_to(settings_.chunk_limit);
 }
 

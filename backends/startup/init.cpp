@@ -2,6 +2,7 @@
 
 #include "backends/bootstrap/rendezvous.h"
 #include "backends/bootstrap/topology.h"
+#include "backends/net/open_files.h"
 #include "backends/startup/connector.h"
 #include "backends/startup/start.h"
 #include "core/base/fail.h"
@@ -9,10 +10,22 @@
 #include "core/base/ranks.h"
 #include "core/base/threads.h"
 #include "core/comm/group.h"
+#include "core/transport/lanes.h"
 
 namespace tutti {
 namespace detail {
 namespace {
+
+/// Before any waiting. Every rank makes room for as many as the busiest is sure to need, so that
+/// none waits for one that has refused the job.
+void make_room_for_sockets(const Launch& launch, const Settings& settings) {
+  if (launch.size == 1) return;
+  const bool has_server = launch.meeting != Meeting::Mpi && launch.meeting != Meeting::Callback;
+  // A control link, and beside it first the bootstrap server's link and then the data links.
+  const std::size_t per_peer = 1 + (settings.backend == "tcp" ? kLanes : has_server ? 1 : 0);
+  make_room_for_files(per_peer * (launch.size - 1) + 1,
+                      fmt::format("each process in a job of {} ranks", launch.size));
+}
 
 Bootstrap meet(const Launch& launch, const InitOptions& options, const Settings& settings,
                std::shared_ptr<MpiWorld>& mpi) {
@@ -22,7 +35,7 @@ Bootstrap meet(const Launch& launch, const InitOptions& options, const Settings&
     case Meeting::Callback:
       return {options.all_gather};
     case Meeting::Mpi:
-      if (!mpi) mpi = open_mpi_world();
+      if (!mpi) mpi = open_mpi_world(launch.rank, launch.size);
       return {[mpi, timeout = settings.timeout](const std::string& mine) {
         return mpi->all_gather(mine, timeout);
       }};
@@ -39,15 +52,17 @@ Communicator start_job(const Launch& launch, const InitOptions& options,
   const Settings settings(options);
   RankMap rank_map{0, launch.rank, all_ranks(launch.size)};
 
+  make_room_for_sockets(launch, settings);
   Bootstrap bootstrap = meet(launch, options, settings, mpi);
   Topology topology = discover_topology(launch, settings, bootstrap);
   const GpuPlan gpus(settings, options, launch.rank, topology.info, bootstrap.all_gather);
   const Connector connector(launch, options, settings, topology, gpus, std::move(mpi));
-  const SetUp set_up{topology.network, rank_map, bootstrap.all_gather, bootstrap.check,
-                     settings.timeout};
-  std::vector<Link> links = connect_mesh(set_up, {.prefers_unix = true});
-  bootstrap.all_gather(
-      {});  // Until all are connected, only the bootstrap can tell that one has died.
+  std::vector<Link> links = connect_mesh(
+      {topology.network, rank_map, bootstrap.all_gather, bootstrap.check, settings.timeout},
+      {.prefers_unix = true, .is_first = true});
+  // Until all are connected, only the bootstrap can tell that one has died.
+  bootstrap.all_gather({});
+  bootstrap = {};
 
   set_core_share(topology.core_share);
   auto job = std::make_shared<Job>(

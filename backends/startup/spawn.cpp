@@ -18,6 +18,7 @@
 #include <tutti/comm.h>
 
 #include "backends/net/crypto.h"
+#include "backends/net/open_files.h"
 #include "backends/net/socket.h"
 #include "backends/startup/start.h"
 #include "core/base/fail.h"
@@ -160,6 +161,7 @@ void spawn(int size, const std::function<void(Communicator&)>& function,
                 .is_one_host = true};
   reserve_standard_descriptors();
   flush_output();  // Or each child would print what is buffered again.
+  make_room_for_files(size, fmt::format("spawning {} ranks", size));
   std::deque<Child> children;
   for (; launch.rank < size; ++launch.rank) children.emplace_back(launch, options, function);
 

@@ -10,7 +10,8 @@
 namespace tutti::detail {
 
 TUTTI_INTERNAL std::optional<std::string> env_text(const char* name);
-std::optional<std::int64_t> env_integer(const char* name, std::int64_t min, std::int64_t max);
+TUTTI_INTERNAL std::optional<std::int64_t> env_integer(const char* name, std::int64_t min,
+                                                       std::int64_t max);
 /// A number above zero, or "inf".
 std::optional<double> env_seconds(const char* name);
 

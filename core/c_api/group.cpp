@@ -16,7 +16,8 @@ InitOptions to_init_options(const tutti_init_options& given) {
   InitOptions options{.backend = text(given.backend),
                       .master_address = text(given.master_address),
                       .token = text(given.token),
-                      .network_interface = text(given.network_interface)};
+                      .network_interface = text(given.network_interface),
+                      .ports = text(given.ports)};
   if (given.timeout_seconds != 0) options.timeout = Seconds(given.timeout_seconds);
   if (given.heartbeat_timeout_seconds != 0) {
     options.heartbeat_timeout = Seconds(given.heartbeat_timeout_seconds);

@@ -17,6 +17,11 @@ if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
   target_compile_definitions(hazards_test PRIVATE TUTTI_TEST_SANITIZED)
 endif()
 
+tutti_add_test(clusters_test
+  SOURCES cluster.cpp networks_test.cpp schedulers_test.cpp
+  LIBRARIES tutti_test_bare_job
+  INTERNALS comm)
+
 foreach(program exiting huge_counts probe)
   add_executable(${program} ${program}.cpp)
   tutti_set_defaults(${program})
@@ -24,6 +29,7 @@ foreach(program exiting huge_counts probe)
 endforeach()
 add_dependencies(backends_test conformance exiting probe tutti-run)
 add_dependencies(hazards_test probe)
+add_dependencies(clusters_test probe tutti-run)
 
 if(TARGET tutti::mpi)
   foreach(program mpi_finalizing mpi_host)

@@ -24,6 +24,7 @@ class TestNetwork {
 
   /// Moves the calling thread there.
   void enter(int host) const;
+  void run_on(int host, const std::string& script) const { run_in(hosts_[host], script); }
   void cut_link(int host) const;
   void mend_link(int host) const;
 

@@ -167,6 +167,8 @@ TEST(CApi, RefusesBadArgumentsAndGoesOn) {
   options.backend = "pigeon";
   EXPECT_NE(tutti_init(&options, &world), TUTTI_OK);
   EXPECT_THAT(tutti_last_error(), HasSubstr("pigeon"));
+  options.ports = "many";
+  expect_refusal(tutti_init(&options, &world), "ports is \"many\"");
   options.struct_size = 0;
   expect_refusal(tutti_init(&options, &world), "struct_size");
   expect_refusal(tutti_init(nullptr, nullptr), "`world` is NULL");

@@ -8,13 +8,11 @@
 #include <charconv>
 #include <csignal>
 #include <cstdlib>
-#include <fstream>
 #include <memory>
-#include <sstream>
-#include <string>
 #include <string_view>
 #include <vector>
 
+#include "core/base/processes.h"
 #include "core/base/threads.h"
 #include "tools/run/pipe.h"
 
@@ -44,17 +42,6 @@ constexpr pid_t kForgetAll = 0;
   ::_exit(0);
 }
 
-pid_t parent_of(pid_t process) {
-  std::string stat;
-  std::getline(std::ifstream(fmt::format("/proc/{}/stat", process)), stat, '\0');
-  // "pid (name) state parent ...", where the name may hold anything.
-  std::istringstream fields(stat.substr(stat.rfind(')') + 1));
-  char state = 0;
-  pid_t parent = 0;
-  fields >> state >> parent;
-  return parent;
-}
-
 std::vector<pid_t> children() {
   std::vector<pid_t> found;
   const std::unique_ptr<DIR, int (*)(DIR*)> folder(::opendir("/proc"), ::closedir);
@@ -63,7 +50,7 @@ std::vector<pid_t> children() {
     pid_t process = 0;
     if (std::from_chars(name.data(), name.data() + name.size(), process).ec != std::errc())
       continue;
-    if (parent_of(process) == ::getpid()) found.push_back(process);
+    if (detail::parent_of(process) == ::getpid()) found.push_back(process);
   }
   return found;
 }

@@ -1,11 +1,10 @@
 // tutti-run: starts the ranks of a job, passes their output on, and ends or restarts them together.
 
 #include <fcntl.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
-#include <algorithm>
-
+#include "backends/bootstrap/siblings.h"
+#include "backends/net/open_files.h"
 #include "core/base/fail.h"
 #include "core/base/log.h"
 #include "tools/run/attempt.h"
@@ -26,10 +25,18 @@ void prepare_descriptors(int ranks) {
     ::close(spare);
     break;
   }
-  rlimit limit{};
-  ::getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = std::clamp<rlim_t>(2 * ranks + 256, limit.rlim_cur, limit.rlim_max);
-  ::setrlimit(RLIMIT_NOFILE, &limit);
+  detail::make_room_for_files(2 * ranks, fmt::format("starting {} ranks", ranks));
+}
+
+/// A sweep may want a job for each task, so this is no error.
+void warn_of_other_launchers() {
+  if (const std::optional<std::string> sign = detail::sign_of_siblings()) {
+    report(fmt::format(
+        "warning: {}, but --nnodes is not given, so each tutti-run starts a separate job. To make "
+        "one job, give --nnodes, --node-rank and --master. If separate ones are meant, give "
+        "--nnodes 1.",
+        *sign));
+  }
 }
 
 Outcome supervise(Attempt& attempt, std::optional<Nodes>& nodes) {
@@ -43,6 +50,7 @@ Outcome supervise(Attempt& attempt, std::optional<Nodes>& nodes) {
 
 int launch(const Options& options) {
   prepare_descriptors(options.ranks);
+  if (!options.knows_nodes) warn_of_other_launchers();
   const Guardian guardian;
   std::optional<Nodes> nodes;
   if (options.nodes > 1 && options.max_restarts > 0) nodes.emplace(options);

@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <sstream>
 
+#include "backends/startup/start.h"
 #include "core/base/environment.h"
 #include "core/base/fail.h"
 #include "core/base/stopwatch.h"
@@ -20,12 +21,15 @@ Communicator join_launchers(const Options& options) {
   // The trace file is the ranks'.
   const auto trace = detail::env_text("TUTTI_TRACE");
   ::unsetenv("TUTTI_TRACE");
-  Communicator launchers = init({.backend = "tcp",
-                                 .rank = options.node_rank,
-                                 .size = options.nodes,
-                                 .master_address = options.master_host,
-                                 .master_port = options.master_port,
-                                 .token = token ? *token + "/launchers" : ""});
+  Communicator launchers =
+      detail::start_job({.launcher = "options",
+                         .rank = options.node_rank,
+                         .size = options.nodes,
+                         .meeting = detail::Meeting::Master,
+                         .has_several_nodes = true,
+                         .master_address = options.master_host,
+                         .master_port = options.master_port},
+                        {.backend = "tcp", .token = token ? *token + "/launchers" : ""});
   if (trace) ::setenv("TUTTI_TRACE", trace->c_str(), 1);
   return launchers;
 }

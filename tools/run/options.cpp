@@ -6,6 +6,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include "core/base/environment.h"
 #include "core/base/fail.h"
 
 namespace tutti::run {
@@ -31,6 +32,20 @@ void parse_master(const std::string& text, Options& options) {
   options.master_host = host;
 }
 
+/// Kubeflow passes torchrun's flags to each pod as variables.
+void read_kubeflow_variables(Options& options) {
+  if (!detail::env_text("PET_NNODES") || !detail::env_text("PET_NODE_RANK")) return;
+  options.knows_nodes = true;
+  options.nodes = static_cast<int>(*detail::env_integer("PET_NNODES", 1, kMaxNodes));
+  options.node_rank = static_cast<int>(*detail::env_integer("PET_NODE_RANK", 0, options.nodes - 1));
+  if (options.nodes == 1) return;
+  const std::optional<std::string> host = detail::env_text("PET_MASTER_ADDR");
+  if (!host) refuse("PET_NNODES is set but PET_MASTER_ADDR is not. Set it to node 0's address.");
+  options.master_host = *host;
+  options.master_port =
+      static_cast<int>(detail::env_integer("PET_MASTER_PORT", 1, 65535).value_or(29500));
+}
+
 }  // namespace
 
 std::optional<Options> parse_options(int argc, char** argv) {
@@ -42,6 +57,7 @@ std::optional<Options> parse_options(int argc, char** argv) {
   app.set_version_flag("--version", TUTTI_VERSION);
   app.add_option("-n,--nproc-per-node", options.ranks, "Ranks on this node; also -np")
       ->required()
+      ->envname("PET_NPROC_PER_NODE")
       ->check(CLI::Range(1, kMaxRanks));
   app.add_option("--max-restarts", options.max_restarts, "Start all ranks again after a failure")
       ->check(CLI::Range(0, 1000000));
@@ -89,6 +105,9 @@ std::optional<Options> parse_options(int argc, char** argv) {
            options.nodes);
   }
   if (app.count("--master") > 0) parse_master(master, options);
+  options.knows_nodes = app.count("--nnodes") > 0;
+  if (!options.knows_nodes && master.empty() && app.count("--node-rank") == 0)
+    read_kubeflow_variables(options);
   return options;
 }
 

@@ -13,6 +13,8 @@ struct Options {
   int ranks = 1;
   int nodes = 1;
   int node_rank = 0;
+  /// Whether `nodes` was given, rather than assumed.
+  bool knows_nodes = false;
   std::string master_host = "127.0.0.1";
   /// 0: any free one.
   int master_port = 0;

@@ -62,8 +62,8 @@ struct RankInfo {
 /// The same on all ranks of a group.
 struct JobInfo {
   std::string backend = {};
-  /// "open-mpi", "mpich", "torchrun", "slurm", "environment", "options", "spawn", "mpi" (handed
-  /// over by the program) or "none".
+  /// "open-mpi", "mpich", "torchrun", "slurm", "pals", "kubeflow", "environment", "options",
+  /// "spawn", "mpi" (handed over by the program) or "none".
   std::string launcher = {};
   /// "host:port", or empty if the ranks met in another way.
   std::string master_address = {};

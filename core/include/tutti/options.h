@@ -75,6 +75,8 @@ struct InitOptions {
   std::optional<int> gpu = {};
   /// Backends from outside the library, by name.
   std::map<std::string, BackendFactory> backends = {};
+  /// "FIRST-LAST": the only TCP ports, beside the master port, on which ranks listen. `TUTTI_PORTS`
+  std::string ports = {};
 };
 
 }  // namespace tutti

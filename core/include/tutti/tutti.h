@@ -72,8 +72,11 @@ typedef struct tutti_init_options {
   const char* master_address;
   const char* token;
   const char* network_interface;
+  /* "FIRST-LAST" */
+  const char* ports;
 } tutti_init_options;
-#define TUTTI_INIT_OPTIONS {sizeof(tutti_init_options), NULL, 0, 0, 0, 0, 0, 0, NULL, NULL, NULL}
+#define TUTTI_INIT_OPTIONS \
+  {sizeof(tutti_init_options), NULL, 0, 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL}
 
 typedef struct tutti_call_options {
   size_t struct_size;

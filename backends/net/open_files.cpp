@@ -1,0 +1,46 @@
+#include "backends/net/open_files.h"
+
+#include <dirent.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <memory>
+
+#include "core/base/fail.h"
+
+namespace tutti::detail {
+namespace {
+
+/// For the program's own files. Raising the limit further would endanger one that uses `select`.
+constexpr rlim_t kSpareFiles = 256;
+
+/// 0 without /proc. At the limit there is no descriptor left to count with.
+rlim_t count_open_files(rlim_t limit) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir("/proc/self/fd"), closedir);
+  if (!folder) return errno == EMFILE ? limit : 0;
+  rlim_t count = 0;
+  while (const dirent* entry = readdir(folder.get())) count += entry->d_name[0] != '.';
+  return count - 1;  // Less the folder's own.
+}
+
+}  // namespace
+
+void make_room_for_files(std::size_t count, std::string_view who) {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) fail_errno("read the limit on open files");
+  const rlim_t needed = count_open_files(limit.rlim_cur) + count;
+  if (needed > limit.rlim_max) {
+    fail(ErrorKind::System,
+         "{} needs at least {} open files, but the hard limit is {}. Raise it with `ulimit -n` as "
+         "root or in the container's or scheduler's settings, or use fewer ranks.",
+         who, needed, limit.rlim_max);
+  }
+  const rlim_t wanted = std::min(needed + kSpareFiles, limit.rlim_max);
+  if (wanted <= limit.rlim_cur) return;
+  limit.rlim_cur = wanted;
+  // If a sandbox forbids it, the spare ones may be all that is missing.
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+}  // namespace tutti::detail
