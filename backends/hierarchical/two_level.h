@@ -3,15 +3,14 @@
 #include <memory>
 
 #include "backends/net/mesh.h"
-#include "core/transport/transport.h"
+#include "backends/shm/shm_transport.h"
 
 namespace tutti::detail {
 
 /// Shared memory inside each host, and `network` between hosts. `local` serves this host's ranks.
 std::unique_ptr<Transport> make_two_level_transport(const SetUp& set_up,
-                                                    std::unique_ptr<Transport> local,
+                                                    std::unique_ptr<ShmTransport> local,
                                                     std::unique_ptr<Backend> network,
-                                                    const TransportTuning& tuning,
-                                                    bool reproducible);
+                                                    TransportTuning tuning, bool reproducible);
 
 }  // namespace tutti::detail

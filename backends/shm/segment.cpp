@@ -34,7 +34,7 @@ Descriptor create_file(std::size_t bytes) {
 }
 
 /// In steps, because a signal undoes the step that it interrupts.
-void reserve(int file, std::size_t offset, std::size_t bytes) {
+void reserve_in(int file, std::size_t offset, std::size_t bytes) {
   constexpr std::size_t kStep = 256 << 10;
   check_file_size_limit(offset + bytes);
   for (std::size_t done = 0; done < bytes;) {
@@ -69,12 +69,19 @@ void throw_if_any(const std::vector<std::string>& troubles, const RankMap& group
 
 }  // namespace
 
-Segment::Segment(int file, std::size_t part_bytes, int parts, int own)
+Segment::Segment(Descriptor file, std::size_t part_bytes, std::size_t sparse_bytes, int parts,
+                 int own)
     : part_bytes_(part_bytes), parts_(parts), own_(own) {
-  reserve(file, own * part_bytes, part_bytes);
-  void* memory = mmap(nullptr, parts * part_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  reserve_in(file.get(), own * part_bytes, part_bytes - sparse_bytes);
+  void* memory =
+      mmap(nullptr, parts * part_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   if (memory == MAP_FAILED) fail_errno(fmt::format("map {} bytes", parts * part_bytes));
   base_ = static_cast<std::byte*>(memory);
+  if (sparse_bytes > 0) file_ = std::move(file);
+}
+
+void Segment::reserve(std::span<const std::byte> sparse) const {
+  reserve_in(file_.get(), sparse.data() - base_, sparse.size());
 }
 
 Segment::~Segment() { munmap(base_, parts_ * part_bytes_); }
@@ -115,8 +122,8 @@ SegmentSource::SegmentSource(const SetUp& set_up)
   std::erase_if(links_, [](const Link& link) { return !link; });
 }
 
-std::shared_ptr<Segment> SegmentSource::create(std::size_t part_bytes) {
-  part_bytes = round_up(part_bytes, sysconf(_SC_PAGESIZE));
+std::shared_ptr<Segment> SegmentSource::create(std::size_t part_bytes, std::size_t sparse_bytes) {
+  part_bytes = round_up(part_bytes + sparse_bytes, sysconf(_SC_PAGESIZE));
   const bool is_first = neighbours_.rank == 0;
   Descriptor file;
   const std::vector<std::string> troubles = all_gather_(trouble_in([&] {
@@ -132,8 +139,8 @@ std::shared_ptr<Segment> SegmentSource::create(std::size_t part_bytes) {
   throw_if_any(all_gather_(trouble_in([&] {
                  if (!file)
                    fail(ErrorKind::Unavailable, "the file was not handed over; check `ulimit -n`");
-                 segment = std::make_shared<Segment>(file.get(), part_bytes, neighbours_.size(),
-                                                     neighbours_.rank);
+                 segment = std::make_shared<Segment>(std::move(file), part_bytes, sparse_bytes,
+                                                     neighbours_.size(), neighbours_.rank);
                })),
                group_);
   return segment;

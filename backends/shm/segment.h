@@ -22,20 +22,23 @@ struct NoSharedMemory : Error {
 /// A mapping with one part for each rank of a host.
 class Segment {
  public:
-  /// Reserves the `own` part, so that touching it later cannot raise SIGBUS.
-  Segment(int file, std::size_t part_bytes, int parts, int own);
+  /// Reserves the `own` part, so that touching it later cannot raise SIGBUS. Its last
+  /// `sparse_bytes` are left out: they take no memory until some rank calls `reserve` on them.
+  Segment(Descriptor file, std::size_t part_bytes, std::size_t sparse_bytes, int parts, int own);
   Segment(const Segment&) = delete;
   Segment& operator=(const Segment&) = delete;
   ~Segment();
 
   std::byte* part(int index) const { return base_ + index * part_bytes_; }
   std::size_t part_bytes() const { return part_bytes_; }
+  void reserve(std::span<const std::byte> sparse) const;
 
   /// Swaps the pages that hold `bytes` for private copies at the same address, which no peer can
   /// reach. False if there is no memory for that; some of the pages are then still shared.
   [[nodiscard]] bool make_private(std::span<const std::byte> bytes) const;
 
  private:
+  Descriptor file_;  ///< Kept only for the sparse bytes.
   std::byte* base_ = nullptr;
   std::size_t part_bytes_;
   int parts_;
@@ -51,8 +54,9 @@ class SegmentSource {
   /// The group's ranks on this host.
   const RankMap& neighbours() const { return neighbours_; }
 
-  /// If any rank of the group cannot have its part, all throw `NoSharedMemory`.
-  std::shared_ptr<Segment> create(std::size_t part_bytes);
+  /// If any rank of the group cannot have its part, all throw `NoSharedMemory`. A part has
+  /// `sparse_bytes` more at its end.
+  std::shared_ptr<Segment> create(std::size_t part_bytes, std::size_t sparse_bytes = 0);
 
  private:
   RankMap group_;

@@ -10,7 +10,6 @@ namespace {
 
 /// Both of a rank's slots, and the data that passes through them, fit the second-level cache.
 constexpr std::size_t kSlotBytes = 256 << 10;
-constexpr std::size_t kSmallestPart = 8 << 10;
 
 }  // namespace
 
@@ -18,15 +17,18 @@ std::unique_ptr<ShmTransport> ShmTransport::create(const SetUp& set_up, std::siz
   SegmentSource source(set_up);
   const int size = source.neighbours().size();
   // The work is all copying and adding, which a thread could only take away from computing.
+  // Any number of ranks exchange their headers in one step, so there is never a vote.
   const TransportTuning tuning =
-      TransportTuning{.small_bytes = 16 << 10, .driving = Driving::ByAnyCaller}.limited_to(
-          chunk_limit);
+      TransportTuning{
+          .small_bytes = 16 << 10, .driving = Driving::ByAnyCaller, .largest_small_group = size}
+          .limited_to(chunk_limit);
   const std::size_t part_bytes =
-      std::min(chunk_limit, round_up(std::max(kSlotBytes / size, kSmallestPart), kCacheLine));
+      std::min(chunk_limit, round_up(divide_up(kSlotBytes, size), kCacheLine));
   const std::size_t slot_bytes =
       round_up(std::max(part_bytes * size, payload_limit(tuning, size)), 2 * kCacheLine);
   const std::shared_ptr<Segment> segment =
-      source.create(Rings::bytes_per_rank(size) + DoubleBuffer::bytes_per_rank(slot_bytes));
+      source.create(DoubleBuffer::bytes_per_rank(slot_bytes) + Rings::bytes_per_rank(size),
+                    Rings::sparse_bytes_per_rank(size));
   return std::unique_ptr<ShmTransport>(
       new ShmTransport(std::move(source), segment, tuning, part_bytes, slot_bytes));
 }

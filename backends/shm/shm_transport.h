@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -25,6 +26,25 @@ class ShmTransport : public Transport {
   std::shared_ptr<void> allocate(std::size_t bytes) override;
   std::uint64_t moves() const override { return Transport::moves() + slots_.moves(); }
   void abort() noexcept override;
+
+  // The phases inside a host of a collective on two levels, in host_phases.cpp. Each is collective
+  // over the host's ranks, which all pass the same `shares`.
+
+  /// For each rank of the host, the extents of the buffer that it looks after.
+  using Shares = std::vector<std::vector<Extent>>;
+  /// Gets every rank's copy of a `piece` of the `index`-th extent of this rank's share. The piece's
+  /// offset counts from the start of that extent.
+  using Combine = std::function<void(std::size_t index, Extent piece,
+                                     std::span<const std::byte* const> inputs)>;
+
+  /// Precedes the phases on `buffer`.
+  Task open(ConstView buffer);
+  /// Shows each rank its share of all ranks' buffers.
+  Task combine_shares(std::span<const std::byte> buffer, const Shares& shares, Combine combine);
+  /// Copies each rank's share of its buffer to all others.
+  Task spread_shares(std::span<std::byte> buffer, const Shares& shares);
+  /// Waits until no peer reads the buffer any more.
+  Task close();
 
  private:
   /// Where a view lies. Allocations count from 1; 0 stands for any other memory.

@@ -91,7 +91,7 @@ Connection Connector::connect_host_memory(const SetUp& set_up) {
 Connection Connector::connect_automatically(const SetUp& set_up) {
   const int hosts = count_hosts(set_up);
   if (hosts == set_up.rank_map.size()) return connect_network(set_up);
-  std::unique_ptr<Transport> local;
+  std::unique_ptr<ShmTransport> local;
   try {
     local = ShmTransport::create(set_up, settings_.chunk_limit);
   } catch (const NoSharedMemory& error) {
@@ -130,7 +130,7 @@ Connection Connector::connect_network(const SetUp& set_up) {
   return connect_over(set_up, make_mpi_backend(set_up), tuning);
 }
 
-Connection Connector::connect_two_levels(const SetUp& set_up, std::unique_ptr<Transport> local) {
+Connection Connector::connect_two_levels(const SetUp& set_up, std::unique_ptr<ShmTransport> local) {
   const auto is_remote = [&](int peer) { return !set_up.is_on_my_host(peer); };
   std::unique_ptr<Backend> network =
       uses_mpi_ ? make_mpi_backend(set_up) : make_tcp_backend(set_up, is_remote);

@@ -9,6 +9,8 @@
 
 namespace tutti::detail {
 
+class ShmTransport;
+
 /// Chooses and sets up the backend of each group of a job. All ranks choose alike.
 class Connector {
  public:
@@ -22,7 +24,7 @@ class Connector {
   Connection connect_host_memory(const SetUp& set_up);
   Connection connect_automatically(const SetUp& set_up);
   Connection connect_network(const SetUp& set_up);
-  Connection connect_two_levels(const SetUp& set_up, std::unique_ptr<Transport> local);
+  Connection connect_two_levels(const SetUp& set_up, std::unique_ptr<ShmTransport> local);
   Connection connect_outside_backend(const SetUp& set_up);
   Connection connect_over(const SetUp& set_up, std::unique_ptr<Backend> backend,
                           const TransportTuning& tuning) const;

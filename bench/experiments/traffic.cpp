@@ -1,68 +1,80 @@
-// Counts what each collective hands to a backend. Prints one JSON object for each collective and
-// size, with the messages and bytes that the busiest rank sends. The counts do not depend on
-// timing.
+// Runs the real algorithms for any number of ranks in one process, checks every rank's bits, and
+// counts what they hand to a backend. Prints one JSON object for each collective and size, with the
+// messages and bytes that the busiest rank sends. The counts do not depend on timing.
 //
 //   bench_traffic RANKS BYTES...
 
-#include <array>
-#include <cstdint>
+#include <bit>
 #include <iostream>
-#include <memory>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include <fmt/core.h>
 
-#include <tutti/backend.h>
-
-#include "bench/collectives/cases.h"
-#include "socket_backend.h"
+#include "bench/experiments/memory_network.h"
+#include "core/base/splitmix.h"
 
 namespace tutti::bench {
 namespace {
 
-struct Traffic {
-  std::uint64_t messages = 0;
-  std::uint64_t bytes = 0;
-};
+using Floats = std::vector<float>;
 
-/// A message is a piece that Tutti offers, however many calls it takes to get it out.
-class CountingBackend : public Backend {
- public:
-  CountingBackend(std::unique_ptr<Backend> inner, Traffic& traffic)
-      : inner_(std::move(inner)), traffic_(traffic) {}
+/// Its sums depend on their order.
+float input_of(std::uint64_t rank, std::size_t index) {
+  return static_cast<float>(detail::splitmix((rank << 32) + index) >> 40) / 0x1p24F - 0.5F;
+}
 
-  std::string name() const override { return "counting"; }
+/// The documented order of summation, written out again.
+float tree_sum(std::size_t index, unsigned first, unsigned ranks) {
+  if (ranks == 1) return input_of(first, index);
+  const unsigned left = std::bit_floor(ranks - 1);
+  return tree_sum(index, first, left) + tree_sum(index, first + left, ranks - left);
+}
 
-  std::size_t send(int peer, Lane lane, std::span<const std::byte> bytes) override {
-    const std::size_t taken = inner_->send(peer, lane, bytes);
-    traffic_.bytes += taken;
-    traffic_.messages += taken == bytes.size() ? 1 : 0;
-    return taken;
+/// The whole result, of which a reduce-scatter gives each rank a block.
+Floats result_of(const detail::Call& call, int ranks, std::size_t length) {
+  Floats result(length);
+  for (std::size_t index = 0; index < length; ++index) {
+    if (call.reduces()) {
+      result[index] = tree_sum(index, 0, ranks);
+    } else {
+      result[index] = input_of(call.fans_out() ? call.root : index / call.count, index);
+    }
   }
-  std::size_t receive(int peer, Lane lane, std::span<std::byte> bytes) override {
-    return inner_->receive(peer, lane, bytes);
+  return result;
+}
+
+void count(MemoryNetwork& network, int ranks, CollectiveKind kind, std::size_t bytes) {
+  const bool scatters = kind == CollectiveKind::ReduceScatter;
+  const bool gathers = kind == CollectiveKind::AllGather;
+  const std::size_t length = bytes / sizeof(float);
+  if ((scatters || gathers) && length % ranks != 0) return;
+
+  std::vector<Floats> buffers(ranks, Floats(length));
+  std::vector<detail::Call> calls;
+  const std::size_t block = scatters || gathers ? length / ranks : length;
+  for (int rank = 0; rank < ranks; ++rank) {
+    for (std::size_t index = 0; index < length; ++index)
+      buffers[rank][index] = input_of(rank, index);
+    const View whole = buffers[rank];
+    const View own = whole.slice(scatters || gathers ? rank * block : 0, block);
+    calls.push_back(
+        {{kind, gathers ? own : whole, scatters ? own : whole}, {}, DType::Float32, block});
   }
-  void wait(std::chrono::nanoseconds limit) override { inner_->wait(limit); }
+  for (const std::optional<Error>& error : network.run(calls)) {
+    if (error) throw Error(*error);
+  }
 
- private:
-  std::unique_ptr<Backend> inner_;
-  Traffic& traffic_;
-};
-
-void count(const Communicator& world, Kind kind, std::size_t bytes, Traffic& traffic) {
-  const Case call = make_case(kind, bytes, DType::Float32, Op::Sum, 0, world.rank(), world.size());
-  std::vector<float> input(call.input_count);
-  std::vector<float> output(call.output_count);
-  traffic = {};
-  call_tutti(world, call, input, output);
-  std::array most = {traffic.messages, traffic.bytes};
-  world.all_reduce(most, Op::Max);
-  if (!world.is_main()) return;
+  const Floats result = result_of(calls[0], ranks, length);
+  for (int rank = 0; rank < ranks; ++rank) {
+    const std::span<const float> output = calls[rank].output.as<float>();
+    if (!std::equal(output.begin(), output.end(), result.begin() + (scatters ? rank * block : 0))) {
+      throw std::runtime_error(fmt::format("{} is wrong on rank {}", name_of(calls[0]), rank));
+    }
+  }
   std::cout << fmt::format(R"({{"collective":"{}","ranks":{},"size":{},"messages":{},"bytes":{}}})",
-                           kind_names()[static_cast<int>(kind)], world.size(),
-                           call.count * sizeof(float), most[0], most[1])
+                           name_of(calls[0]), ranks, bytes, network.busiest().messages,
+                           network.busiest().bytes)
             << '\n'
             << std::flush;
 }
@@ -72,24 +84,17 @@ void count(const Communicator& world, Kind kind, std::size_t bytes, Traffic& tra
 
 int main(int argc, char** argv) try {
   using namespace tutti;
-  using namespace tutti::bench;
   if (argc < 3) {
     std::cerr << "usage: bench_traffic RANKS BYTES...\n";
     return 2;
   }
-  Traffic traffic;
-  const BackendFactory factory = [&](const BackendContext& context) {
-    return std::make_unique<CountingBackend>(make_socket_backend(context), traffic);
-  };
-  spawn(std::stoi(argv[1]),
-        [&](Communicator& world) {
-          count(world, Kind::Barrier, 0, traffic);
-          for (const Kind kind : {Kind::AllReduce, Kind::Broadcast, Kind::AllGather,
-                                  Kind::ReduceScatter, Kind::AllToAll}) {
-            for (int at = 2; at < argc; ++at) count(world, kind, std::stoull(argv[at]), traffic);
-          }
-        },
-        {.backend = "counting", .backends = {{"counting", factory}}});
+  const int ranks = std::stoi(argv[1]);
+  bench::MemoryNetwork network(detail::Hosts(detail::all_ranks(ranks)), {}, 64 << 10);
+  bench::count(network, ranks, CollectiveKind::Barrier, 0);
+  for (const CollectiveKind kind : {CollectiveKind::AllReduce, CollectiveKind::Broadcast,
+                                    CollectiveKind::AllGather, CollectiveKind::ReduceScatter}) {
+    for (int at = 2; at < argc; ++at) bench::count(network, ranks, kind, std::stoull(argv[at]));
+  }
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

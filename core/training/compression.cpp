@@ -3,6 +3,7 @@
 #include <map>
 
 #include "core/base/fail.h"
+#include "core/comm/lossy_mean.h"
 #include "core/device/device.h"
 #include "core/reduce/floats.h"
 
@@ -33,7 +34,7 @@ CommHook compression_hook(DType type, CompressionKernels kernels) {
     const View compressed(memory.get(), values.count(), type, values.device());
     kernels.convert(values, compressed);
     return Exchange{
-        bucket.group.all_reduce_async(compressed, Op::Mean, bucket.options),
+        lossy_mean_async(bucket.group, compressed, bucket.options),
         [convert = kernels.convert, memory, compressed, values] { convert(compressed, values); }};
   };
 }

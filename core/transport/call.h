@@ -44,6 +44,8 @@ struct Call : Collective {
   bool is_blocking = false;
   /// The transport only compares the ranks' calls: another library moves the data.
   bool agrees_only = false;
+  /// A mean of 16-bit floats whose partial results may be rounded to that type on their way.
+  bool is_lossy = false;
   std::vector<std::string>* strings = nullptr;
   Update* update = nullptr;
 
@@ -82,7 +84,8 @@ struct Signature {
   Purpose purpose = {};
   DType dtype = {};
   Op op = {};
-  std::uint32_t agrees_only = 0;
+  std::uint16_t agrees_only = 0;
+  std::uint16_t is_lossy = 0;
 
   Signature() = default;
   explicit Signature(const Call& call)
@@ -94,7 +97,8 @@ struct Signature {
         purpose(call.purpose),
         dtype(call.dtype),
         op(call.op),
-        agrees_only(call.agrees_only) {}
+        agrees_only(call.agrees_only),
+        is_lossy(call.is_lossy) {}
 
   friend bool operator==(const Signature&, const Signature&) = default;
 };

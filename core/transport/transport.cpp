@@ -34,11 +34,6 @@ std::size_t input_size(const Call& call, int ranks) {
   return call.kind == Scatter ? call.output.size_bytes() * ranks : call.input.size_bytes();
 }
 
-/// Headers lie back to back, each aligned for any element type.
-std::size_t padded_size(const CallHeader& header) {
-  return sizeof header + round_up<std::size_t>(header.payload_size, alignof(CallHeader));
-}
-
 }  // namespace
 
 std::shared_ptr<void> allocate_private(std::size_t bytes) {
@@ -51,7 +46,11 @@ std::shared_ptr<void> allocate_private(std::size_t bytes) {
   return {memory, [bytes](void* start) { munmap(start, bytes); }};
 }
 
-Transport::Transport(RankMap rank_map, std::unique_ptr<Backend> backend,
+Transport::Transport(const RankMap& rank_map, std::unique_ptr<Backend> backend,
+                     const TransportTuning& tuning)
+    : Transport(rank_map, Hosts(all_ranks(rank_map.size())), std::move(backend), tuning) {}
+
+Transport::Transport(RankMap rank_map, const Hosts& hosts, std::unique_ptr<Backend> backend,
                      const TransportTuning& tuning)
     : headers_(rank_map.size()),
       rank_map_(std::move(rank_map)),
@@ -59,8 +58,14 @@ Transport::Transport(RankMap rank_map, std::unique_ptr<Backend> backend,
       backend_(backend ? std::move(backend) : std::make_unique<NoPeers>()),
       collective_lane_(*backend_, Lane::Collective, rank_map_.rank, all_ranks(rank_map_.size())),
       message_lane_(*backend_, Lane::PointToPoint, rank_map_.rank, all_ranks(rank_map_.size())),
+      header_exchange_(collective_lane_, rank_map_, hosts, tuning.radix,
+                       payload_limit(tuning, rank_map_.size())),
       algorithms_(collective_lane_, tuning.chunk_bytes),
-      inputs_(rank_map_.size()) {}
+      inputs_(rank_map_.size()) {
+  if (rank_map_.size() <= tuning.largest_small_group) return;
+  vote_.emplace(collective_lane_, hosts);
+  tree_.emplace(collective_lane_, tuning.chunk_bytes);
+}
 
 Transport::~Transport() = default;
 
@@ -77,6 +82,7 @@ std::size_t Transport::payload_limit(const TransportTuning& tuning, int size) {
 Task Transport::perform(const Call& call) {
   if (call.purpose == Purpose::Send) return send(call);
   if (call.purpose == Purpose::Receive) return receive(call);
+  if (vote_) return perform_after_vote(call);
   return rank_map_.size() == 1 ? perform_alone(call) : perform_collective(call);
 }
 
@@ -89,10 +95,30 @@ Task Transport::perform_alone(const Call& call) {
   co_return;
 }
 
+bool Transport::rides_with_header(const Call& call) const {
+  const int size = rank_map_.size();
+  return !call.is_uneven() && !call.agrees_only &&
+         input_size(call, size) * size <= tuning_.small_bytes;
+}
+
+Task Transport::perform_after_vote(const Call& call) {
+  co_await vote_->run(call);
+  const bool is_unanimous = vote_->verdict().is_unanimous();
+  if (is_unanimous && (call.kind == CollectiveKind::Barrier || call.agrees_only)) co_return;
+
+  const std::size_t bytes = std::max(call.input.size_bytes(), call.output.size_bytes());
+  if (is_unanimous && TreeAlgorithms::can_run(call) && bytes <= tuning_.small_bytes / kTreeRadix) {
+    co_await tree_->run(call);
+  } else if (!is_unanimous || call.strings != nullptr || rides_with_header(call)) {
+    co_await perform_collective(call);
+  } else {
+    co_await transfer(call);
+  }
+}
+
 Task Transport::perform_collective(const Call& call) {
   const int size = rank_map_.size();
-  const bool is_small = !call.is_uneven() && !call.agrees_only &&
-                        input_size(call, size) * size <= tuning_.small_bytes;
+  const bool is_small = rides_with_header(call);
   std::vector<std::size_t> counts;
   std::span<const std::byte> payload;
   if (call.is_uneven()) {
@@ -119,58 +145,24 @@ Task Transport::perform_collective(const Call& call) {
   }
 }
 
-/// Bruck's all-gather: in each step a rank passes on the headers it has, and gets as many more.
 Task Transport::exchange(CallHeader header, std::span<const std::byte> payload) {
-  const int rank = rank_map_.rank;
-  const int size = rank_map_.size();
-  const std::size_t limit = payload_limit(tuning_, size);
-  if (!header_storage_) header_storage_.reset(new std::byte[size * (sizeof header + limit)]);
-  std::byte* const begin = header_storage_.get();
-  headers_[rank] = new (begin) CallHeader(header);
-  std::byte* end = begin + padded_size(header);
-  copy_bytes(begin + sizeof header, payload.data(), payload.size());
-  std::fill(begin + sizeof header + payload.size(), end, std::byte{0});
-
-  for (int held = 1; held < size; held *= 2) {
-    const int to = (rank + size - held) % size;
-    const int from = (rank + held) % size;
-    const int passed = std::min(held, size - held);
-    const CallHeader* last = headers_[(rank + passed - 1) % size];
-    std::span<const std::byte> outgoing(
-        begin, reinterpret_cast<const std::byte*>(last) + padded_size(*last));
-    std::span<std::byte> incoming;
-    const auto receive_while_sending = [&] {
-      collective_lane_.send(to, outgoing);
-      return collective_lane_.receive(from, incoming);
-    };
-    for (int index = 0; index < passed; ++index) {
-      const CallHeader* next = new (end) CallHeader;
-      incoming = {end, sizeof header};
-      co_await until(receive_while_sending);
-      if (next->payload_size > limit) {
-        fail(ErrorKind::BadData, "rank {} sent a garbled message. Check the backend.",
-             rank_map_.members[from]);
-      }
-      incoming = {end + sizeof header, padded_size(*next) - sizeof header};
-      co_await until(receive_while_sending);
-      headers_[(from + index) % size] = next;
-      end += padded_size(*next);
-    }
-    co_await until([&] { return collective_lane_.send(to, outgoing); });
-  }
+  return header_exchange_.run(header, payload, headers_);
 }
 
 Task Transport::transfer(const Call& call) {
   // It outlives the operation, which may keep a reference.
   Collective offer = call;
-  offer.may_block = std::ranges::all_of(
-      headers_, [](const CallHeader* header) { return header->is_blocking != 0; });
+  const auto is_blocking = [](const CallHeader* header) { return header->is_blocking != 0; };
+  offer.may_block =
+      vote_ ? vote_->verdict().is_blocking != 0 : std::ranges::all_of(headers_, is_blocking);
   if (const std::unique_ptr<Operation> native = backend_->start(offer)) {
     co_await until([&] {
       const bool is_done = native->test();
       native_moves_ = native->progress();
       return is_done;
     });
+  } else if (tree_ && TreeAlgorithms::can_run(call)) {
+    co_await tree_->run(call);
   } else {
     co_await algorithms_.run(call);
   }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -14,9 +15,13 @@
 #include "core/transport/algorithms.h"
 #include "core/transport/call.h"
 #include "core/transport/call_header.h"
+#include "core/transport/header_exchange.h"
+#include "core/transport/hosts.h"
 #include "core/transport/rank_map.h"
 #include "core/transport/streams.h"
 #include "core/transport/task.h"
+#include "core/transport/tree_algorithms.h"
+#include "core/transport/vote.h"
 
 namespace tutti::detail {
 
@@ -32,10 +37,17 @@ struct TransportTuning {
   std::size_t small_bytes = std::size_t{256} << 10;
   std::size_t chunk_bytes = std::size_t{1} << 20;
   Driving driving = Driving::ByThread;
+  /// Each step of the exchange of headers multiplies the hosts that a rank has heard from by this.
+  int radix = 2;
+  /// Larger groups vote instead of exchanging headers, and use `TreeAlgorithms`.
+  int largest_small_group = 32;
 
   /// With no part of a message larger than `limit`.
   TransportTuning limited_to(std::size_t limit) const {
-    return {std::min(small_bytes, limit), std::min(chunk_bytes, limit), driving};
+    TransportTuning tuning = *this;
+    tuning.small_bytes = std::min(small_bytes, limit);
+    tuning.chunk_bytes = std::min(chunk_bytes, limit);
+    return tuning;
   }
 };
 
@@ -46,11 +58,16 @@ struct TransportTuning {
 ///
 /// Every collective opens with the same exchange, in which each rank gets a call header from each
 /// other rank. Ranks that disagree therefore never wait for each other in vain, and all of them
-/// find out.
+/// find out. In a large group it opens with a `Vote`, and the headers follow only if they are
+/// needed.
 class Transport {
  public:
   /// A group of one rank needs no `backend`.
-  Transport(RankMap rank_map, std::unique_ptr<Backend> backend, const TransportTuning& tuning);
+  Transport(const RankMap& rank_map, std::unique_ptr<Backend> backend,
+            const TransportTuning& tuning);
+  /// Headers cross the network once for each of the `hosts`.
+  Transport(RankMap rank_map, const Hosts& hosts, std::unique_ptr<Backend> backend,
+            const TransportTuning& tuning);
   virtual ~Transport();
 
   /// One collective at a time, and beside it one send and one receive for each peer.
@@ -72,7 +89,7 @@ class Transport {
 
  protected:
   /// Gives this rank's header to all, and fills `headers_`, which stay valid until the next
-  /// exchange or transfer. By default it takes log2(size) steps.
+  /// exchange or transfer.
   virtual Task exchange(CallHeader header, std::span<const std::byte> payload);
   /// The payload of a call that is too large to ride with its header.
   virtual std::span<const std::byte> announce(const Call& call);
@@ -82,11 +99,15 @@ class Transport {
   /// No payload is longer.
   static std::size_t payload_limit(const TransportTuning& tuning, int size);
 
+  Streams& collective_lane() { return collective_lane_; }
+
   std::vector<const CallHeader*> headers_;
 
  private:
   Task perform_alone(const Call& call);
   Task perform_collective(const Call& call);
+  Task perform_after_vote(const Call& call);
+  bool rides_with_header(const Call& call) const;
   Task gather_strings(const Call& call);
   Task report_mismatch(const Call& call);
   Task send(const Call& call);
@@ -97,9 +118,12 @@ class Transport {
   std::unique_ptr<Backend> backend_;
   Streams collective_lane_;
   Streams message_lane_;
+  HeaderExchange header_exchange_;
   Algorithms algorithms_;
+  // In a large group.
+  std::optional<Vote> vote_;
+  std::optional<TreeAlgorithms> tree_;
   std::uint64_t native_moves_ = 0;
-  std::unique_ptr<std::byte[]> header_storage_;
   std::vector<const std::byte*> inputs_;
   std::deque<std::string> messages_to_self_;
 };

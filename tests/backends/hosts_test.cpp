@@ -129,7 +129,7 @@ TEST_F(Hosts, NameARankWhoseLinkIsCut) {
 }
 
 #ifdef TUTTI_TEST_MPIRUN
-TEST_F(Hosts, UnderOpenMpiTheLeadersUseMpi) {
+TEST_F(Hosts, UnderOpenMpiTheHostsTalkThroughMpi) {
   if (detail::mpi_launcher() != "open-mpi") GTEST_SKIP() << "this build does not use Open MPI";
   // Stands in for ssh: its arguments are a host and a command.
   const std::string shell = testing::TempDir() + "remote-shell-" + std::to_string(getpid());

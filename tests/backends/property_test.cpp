@@ -1,5 +1,6 @@
 // Random sequences of collectives against the serial model. A failure is shrunk, and printed with
 // its seed. RC_PARAMS="seed=N max_success=M" repeats or widens the search.
+#include <algorithm>
 #include <cstdlib>
 #include <deque>
 #include <random>
@@ -10,6 +11,7 @@
 #include <rapidcheck.h>
 
 #include "tests/backends/bare_job.h"
+#include "tests/backends/test_network.h"
 #include "tests/conformance/trial.h"
 #include "tests/support/ranks.h"
 
@@ -59,11 +61,33 @@ void calls_match_the_model() {
   on_ranks(size, [&](Communicator& world) { play(world, calls); }, {.backend = backend});
 }
 
+/// Some ranks share a host and some do not. They lie anywhere, or in runs.
+void calls_match_the_model_on_hosts(const TestNetwork& network, int host_count) {
+  const int size = *rc::gen::element(3, 4, 5, 6, 8);
+  auto hosts = *rc::gen::container<std::vector<int>>(
+      size, rc::gen::resize(rc::kNominalSize, rc::gen::inRange(0, host_count)));
+  hosts[0] = (hosts[1] + 1) % host_count;
+  hosts[2] = hosts[1];
+  if (*rc::gen::arbitrary<bool>()) std::ranges::sort(hosts);
+  setenv("TUTTI_CHUNK_BYTES", *rc::gen::element<const char*>("", "192", "4096"), 1);
+  InitOptions options{.master_address = TestNetwork::ipv4(hosts[0]), .token = "secret"};
+  options.reproducible = *rc::gen::arbitrary<bool>();
+  const auto calls = *rc::gen::container<std::vector<Case>>(any_case(size));
+
+  BareJob job(size, options, {[&](int rank) { network.enter(hosts[rank]); }, "shm+tcp"});
+  job.start_all([&](Communicator& world) { play(world, calls); });
+  for (int rank = 0; rank < size; ++rank) {
+    const Outcome outcome = job[rank].wait();
+    if (outcome.status != 0) RC_FAIL(outcome.error ? outcome.error->what() : outcome.log);
+  }
+}
+
 /// In a process of its own, because RapidCheck reads its variable only once.
-void search_from(std::uint64_t seed) {
+void search_from(std::uint64_t seed, const std::function<void()>& property = calls_match_the_model,
+                 int jobs = 60) {
   Fork([&] {
-    setenv("RC_PARAMS", fmt::format("seed={} max_success=60 max_size=30", seed).c_str(), 0);
-    EXPECT_TRUE(rc::check(calls_match_the_model));
+    setenv("RC_PARAMS", fmt::format("seed={} max_success={} max_size=30", seed, jobs).c_str(), 0);
+    EXPECT_TRUE(rc::check([&] { property(); }));
   }).expect_success();
 }
 
@@ -74,6 +98,13 @@ INSTANTIATE_TEST_SUITE_P(, Property, testing::Range(1, 4));
 TEST_P(Property, RandomSequencesMatchTheModel) { search_from(GetParam()); }
 
 TEST(FreshSeed, RandomSequencesMatchTheModel) { search_from(std::random_device()()); }
+
+TEST(FreshSeed, RandomSequencesMatchTheModelOnAnyPlacement) {
+  if (!TestNetwork::is_possible()) GTEST_SKIP() << "network namespaces need root";
+  constexpr int kHosts = 4;
+  const TestNetwork network(kHosts);
+  search_from(std::random_device()(), [&] { calls_match_the_model_on_hosts(network, kHosts); }, 30);
+}
 
 }  // namespace
 }  // namespace tutti::test
