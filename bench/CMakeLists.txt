@@ -31,7 +31,10 @@ if(NOT benchmark_FOUND)
   message(STATUS "Tutti: Google Benchmark was not found, so its suites are left out")
 endif()
 
-tutti_add_executable(bench_traffic experiments/traffic.cpp tutti_bench_cases socket_backend fmt::fmt)
+tutti_add_executable(bench_traffic experiments/traffic.cpp tutti::comm fmt::fmt)
+tutti_link_internals(bench_traffic comm)
+tutti_add_executable(bench_link_bytes experiments/link_bytes.cpp tutti::comm
+                     nlohmann_json::nlohmann_json)
 if(benchmark_FOUND)
   tutti_add_executable(bench_comm parts/comm.cpp tutti::data benchmark::benchmark_main)
   tutti_link_internals(bench_comm comm data)

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from comparison import collectives, network, reading, training
+from comparison import cluster, collectives, network, reading, training
 from comparison.common import ROOT, Missing, Section, Setup, describe_machine, table
 
 SECTIONS: dict[str, Callable[[Setup], Section]] = {
@@ -31,6 +31,9 @@ SECTIONS: dict[str, Callable[[Setup], Section]] = {
     "sharding": training.sharding,
     "reading": reading.growth,
     "overlap": network.overlap,
+    "bytes": cluster.bytes_between_hosts,
+    "link": cluster.share_of_link,
+    "cluster": cluster.against_peers,
     "traffic": network.traffic,
 }
 
