@@ -9,18 +9,18 @@ choose_build_tools
 
 # The libraries are unpacked here, so that the system needs no second architecture.
 root=$TUTTI_CACHE_DIR/arm64
-if [[ ! -f $root/complete ]]; then
+packages=(libfmt-dev libgmock-dev libgtest-dev librapidcheck-dev libssl-dev zlib1g-dev)
+if ! grep -qsxF "${packages[*]}" "$root/complete"; then
   mkdir -p "$root/lists/partial"
   touch "$root/status"
   arm64=(-o APT::Architecture=arm64 -o APT::Architectures=arm64 -o Dir::State::Lists="$root/lists"
     -o Dir::State::status="$root/status" -o Dir::Cache="$root" -o APT::Sandbox::User="$(id -un)")
   apt-get "${arm64[@]}" -qq update
-  packages=(libfmt-dev libgmock-dev libgtest-dev librapidcheck-dev libsodium-dev zlib1g-dev)
   mapfile -t runtime < <(apt-cache "${arm64[@]}" depends "${packages[@]}" |
-    grep -oP 'Depends: \K(libfmt|libsodium|zlib)\S+')
+    grep -oP 'Depends: \K(libfmt|libssl|zlib)\S+')
   (cd "$root" && apt-get "${arm64[@]}" -qq download "${packages[@]}" "${runtime[@]}")
   for package in "$root"/*.deb; do dpkg-deb --extract "$package" "$root"; done
-  touch "$root/complete"
+  echo "${packages[*]}" >"$root/complete"
 fi
 
 libraries=$root/usr/lib/aarch64-linux-gnu
@@ -30,6 +30,7 @@ PKG_CONFIG_LIBDIR=$libraries/pkgconfig PKG_CONFIG_SYSROOT_DIR=$root \
   cmake -S . -B build-arm64 --log-level=WARNING -DTUTTI_WERROR=ON \
   -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_PREFIX_PATH="$root/usr" \
   -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
+  -DCMAKE_CXX_FLAGS="-idirafter $root/usr/include/aarch64-linux-gnu" \
   -DCMAKE_CROSSCOMPILING_EMULATOR=qemu-aarch64 -DTUTTI_WITH_MPI=OFF -DTUTTI_WITH_CUDA=OFF
 cmake --build build-arm64 --target core_test conformance "$@"
 ctest --test-dir build-arm64 --output-on-failure --no-tests=error \

@@ -8,7 +8,7 @@ set -euo pipefail
 
 level=${1:-test}
 required=(g++ make cmake ninja-build pkg-config libcli11-dev libeigen3-dev libfmt-dev
-  libsodium-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev libgtest-dev libgmock-dev
+  libssl-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev libgtest-dev libgmock-dev
   librapidcheck-dev)
 # Tutti works without these, and not every release or processor has them.
 optional=(ccache dataset-fashion-mnist libbenchmark-dev)

@@ -12,8 +12,12 @@ namespace {
 constexpr std::size_t kLongestContribution = 1 << 16;
 /// A client outwaits rank 0, which knows who is missing.
 constexpr Seconds kClientsMargin(2);
+constexpr Seconds kTimeForLatecomers(5);
 
-Error left_early(int rank) {
+Error left_early(int rank, const Link& link) {
+  if (const std::optional<std::string> tampering = link.tampering())
+    return {
+        ErrorKind::Startup, fmt::format("the connection to rank {} {}", rank, *tampering), {rank}};
   return {ErrorKind::Startup,
           fmt::format("rank {} died, froze or gave up during start-up. See its own output.", rank),
           {rank}};
@@ -40,7 +44,7 @@ class BootstrapServer {
     for (int present = 1; present < size; ++present) {
       const bool may_be_alone = expected.is_doubtful && present == 1;
       std::optional<Acceptor::Accepted> client =
-          acceptor.accept(may_be_alone ? for_a_sign : deadline);
+          accept_agreeing(acceptor, may_be_alone ? for_a_sign : deadline);
       if (!client) fail_all(absence(may_be_alone, hints()));
       const auto [rank, claimed_size] = client->claim;
       if (claimed_size == size && rank > 0 && rank < size && !clients_[rank]) {
@@ -66,7 +70,7 @@ class BootstrapServer {
     for (int rank = 1; rank < std::ssize(clients_); ++rank) {
       std::optional<std::string> theirs =
           receive_text(clients_[rank], kLongestContribution, deadline);
-      if (!theirs) fail_all(left_early(rank));
+      if (!theirs) fail_all(left_early(rank, clients_[rank]));
       all.push_back(std::move(*theirs));
     }
     tell_all(pack(true, all), timeout_);
@@ -75,7 +79,8 @@ class BootstrapServer {
 
   void check() {
     for (int rank = 1; rank < std::ssize(clients_); ++rank) {
-      if (clients_[rank] && clients_[rank].has_hung_up()) fail_all(left_early(rank));
+      if (clients_[rank] && clients_[rank].has_hung_up())
+        fail_all(left_early(rank, clients_[rank]));
     }
   }
 
@@ -97,6 +102,28 @@ class BootstrapServer {
                                        "rank 0, or raise TUTTI_TIMEOUT.{}",
                                        what, timeout_.count(), hints),
             missing()};
+  }
+
+  /// A variable that did not reach a host is missing on all its ranks, and those that call a moment
+  /// later would wait for a rank 0 that has gone. So it stays a little to tell them too.
+  std::optional<Acceptor::Accepted> accept_agreeing(Acceptor& acceptor, Deadline& deadline) {
+    try {
+      return acceptor.accept(deadline);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::Mismatch) throw;
+      tell_all(pack(false, error), Seconds(1));
+      Deadline briefly(kTimeForLatecomers);
+      for (auto left = std::ssize(missing()) - 1; left > 0; --left) {
+        try {
+          std::optional<Acceptor::Accepted> late = acceptor.accept(briefly);
+          if (!late) break;
+          send_all(clients_.emplace_back(std::move(late->link)), pack(pack(false, error)), briefly);
+        } catch (const Error&) {
+          continue;  // It disagrees too, and the handshake has told it.
+        }
+      }
+      throw;
+    }
   }
 
   /// A client that cannot be told is found out by the next step.
@@ -136,7 +163,7 @@ class BootstrapClient {
     Deadline deadline(timeout_ + kClientsMargin);
     const std::optional<std::string> reply =
         receive_text(link_, (size_ + 1) * kLongestContribution, deadline);
-    if (!reply) throw left_early(0);
+    if (!reply) throw left_early(0, link_);
     WireReader reader(*reply);
     if (!reader.next<bool>()) throw reader.next_error();
     return reader.next<std::vector<std::string>>();

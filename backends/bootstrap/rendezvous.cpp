@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "backends/bootstrap/bootstrap_server.h"
+#include "backends/bootstrap/topology.h"
 #include "backends/bootstrap/torch_store.h"
 #include "backends/net/dialer.h"
 #include "core/base/fail.h"
@@ -29,6 +30,26 @@ std::optional<Address> spelled_loopback(const std::string& host) {
       Address::numeric(host == "localhost" ? "127.0.0.1" : host, 0);
   return address && address->is_local() ? address : std::nullopt;
 }
+
+/// Where rank 0 listens, for a channel that anyone may read or write. The salt is no secret.
+std::string announce(const Descriptor& listener, const std::string& salt,
+                     const std::vector<std::string>& hosts) {
+  return pack(Address::local_end(listener.get()).port(), salt, hosts);
+}
+
+struct Announcement {
+  explicit Announcement(const std::string& bytes) {
+    std::vector<std::string> hosts;
+    WireReader(bytes).unpack(port, salt, hosts);
+    for (const std::string& host : hosts) {
+      if (const auto address = Address::numeric(host, port)) addresses.push_back(*address);
+    }
+  }
+
+  int port = 0;
+  std::string salt;
+  std::vector<Address> addresses;
+};
 
 class Rendezvous {
  public:
@@ -96,28 +117,51 @@ class Rendezvous {
       const std::string salt = random_bytes(16);
       // The master's name may be that of a Service, which forwards only the store's port.
       store.set(kStoreKey,
-                pack(Address::local_end(listener.get()).port(), salt,
-                     host.is_local() ? std::vector<std::string>() : fallback_addresses()));
+                announce(listener, salt,
+                         host.is_local() ? std::vector<std::string>() : fallback_addresses()));
       return serve(std::move(listener), key(salt));
     }
     return keep_trying([&]() -> std::optional<Bootstrap> {
       const std::string entry = store.get(kStoreKey);
       if (entry.empty()) return std::nullopt;
-      int port = 0;
-      std::string salt;
-      std::vector<std::string> hosts;
-      WireReader(entry).unpack(port, salt, hosts);
-      std::vector<Address> addresses = master_at(port);
-      for (const std::string& host : hosts) {
-        if (const auto address = Address::numeric(host, port)) addresses.push_back(*address);
-      }
-      return join(std::move(addresses), key(salt));
+      const Announcement master(entry);
+      std::vector<Address> addresses = master_at(master.port);
+      addresses.insert(addresses.end(), master.addresses.begin(), master.addresses.end());
+      return join(std::move(addresses), key(master.salt));
     });
   }
 
+  Bootstrap announced_through(const AllGather& all_gather) {
+    Descriptor listener;
+    std::string announcement;
+    if (launch_.rank == 0) {
+      std::vector<std::string> hosts = interface_addresses(settings_.network_interface);
+      const bool has_one_host = !settings_.network_interface.empty() && !hosts.empty();
+      listener = listen_in_range(
+          has_one_host ? Address::numeric(hosts.front(), 0).value() : Address::any(0),
+          settings_.ports, 0);
+      if (hosts.empty()) hosts.emplace_back("127.0.0.1");
+      announcement = announce(listener, random_bytes(16), hosts);
+    }
+    const Announcement master(all_gather(announcement).at(0));
+    if (listener) return serve(std::move(listener), key(master.salt));
+    resolved_ = master.addresses;
+    Bootstrap bootstrap = keep_trying([&] {
+      std::optional<Bootstrap> joined = join(master.addresses, key(master.salt));
+      if (joined || !was_refused_) return joined;
+      throw Error(ErrorKind::Startup,
+                  fmt::format("rank {} has another secret than rank 0. Give all ranks the same "
+                              "TUTTI_TOKEN.",
+                              launch_.rank),
+                  {0, launch_.rank});
+    });
+    // The address that won here may be one that only this host can reach.
+    return {std::move(bootstrap.all_gather), std::move(bootstrap.check)};
+  }
+
  private:
-  std::string key(const std::string& salt = {}) const {
-    return derive_key(pack(settings_.token, launch_.job_id, salt));
+  Key key(const std::string& salt = {}) const {
+    return {derive_key(pack(settings_.token, launch_.job_id, salt)), settings_.encrypt};
   }
 
   /// PyTorch listens on all interfaces whatever the address, so node 0 of several is often given
@@ -161,7 +205,7 @@ class Rendezvous {
     throw Error(ErrorKind::Startup, complaint);
   }
 
-  Bootstrap serve(Descriptor listener, const std::string& key) const {
+  Bootstrap serve(Descriptor listener, const Key& key) const {
     const Address address = Address::local_end(listener.get());
     if (!address.is_local() && settings_.token.empty()) {
       log(LogLevel::Warning,
@@ -212,7 +256,7 @@ class Rendezvous {
                 {0});
   }
 
-  std::optional<Bootstrap> join(std::vector<Address> addresses, const std::string& key) {
+  std::optional<Bootstrap> join(std::vector<Address> addresses, const Key& key) {
     if (addresses.empty()) return std::nullopt;
     tried_ = list_addresses(addresses);
     Dialer::Result result = dialer_.call(addresses, key, {launch_.rank, launch_.size}, deadline_);
@@ -226,9 +270,11 @@ class Rendezvous {
   std::optional<Bootstrap> join_only_master(std::vector<Address> addresses) {
     std::optional<Bootstrap> joined = join(std::move(addresses), key());
     if (!was_refused_ && !has_met_stranger_) return joined;
-    fail(ErrorKind::Startup, "{} belongs to {}. Give this job a MASTER_PORT of its own{}.", tried_,
+    fail(ErrorKind::Startup, "{} belongs to {}. Give this job a MASTER_PORT of its own{}.{}",
+         tried_,
          was_refused_ ? "another job or attempt, or one with another secret" : "another program",
-         was_refused_ ? ", and all its ranks the same TUTTI_TOKEN" : "");
+         was_refused_ ? ", and all its ranks the same TUTTI_TOKEN" : "",
+         settings_.encrypt ? " Or bytes of TLS's handshake were altered on their way." : "");
   }
 
   /// For a rank that has not found rank 0.
@@ -236,6 +282,11 @@ class Rendezvous {
     if (launch_.meeting == Meeting::LocalSocket) {
       return "Check that it runs, as the same user and on the same network as this rank, and that "
              "no other process has joined in this rank's place.";
+    }
+    if (launch_.meeting == Meeting::Mpi || launch_.meeting == Meeting::Callback) {
+      return "To encrypt, ranks meet at a port of its own. Let the range in TUTTI_PORTS through "
+             "any "
+             "firewall, or name the network between the hosts in TUTTI_INTERFACE.";
     }
     if (!loopback_ && resolved_.empty()) {
       return fmt::format("The master's name \"{}\" does not resolve. Check MASTER_ADDR.",
@@ -278,6 +329,12 @@ Bootstrap meet_at_rendezvous(const Launch& launch, const Settings& settings) {
   if (launch.meeting == Meeting::LocalSocket) return rendezvous.at_local_socket();
   if (launch.meeting == Meeting::TorchStore) return rendezvous.through_torch_store();
   return launch.port_seed ? rendezvous.at_derived_port() : rendezvous.at_master();
+}
+
+Bootstrap meet_under_tls(const Launch& launch, const Settings& settings,
+                         const AllGather& all_gather) {
+  compare_settings(launch, settings, all_gather);
+  return Rendezvous(launch, settings).announced_through(all_gather);
 }
 
 }  // namespace tutti::detail

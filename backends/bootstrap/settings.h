@@ -20,6 +20,7 @@ struct Settings {
   std::string token;
   std::string network_interface;
   PortRange ports;
+  bool encrypt;
   /// `TUTTI_CHUNK_BYTES`: with it, small messages take the paths of huge ones.
   std::size_t chunk_limit;
 };

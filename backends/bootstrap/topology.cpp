@@ -74,9 +74,15 @@ std::vector<std::string> own_fallbacks(const Launch& launch, const Settings& set
   return fallback_addresses();
 }
 
+std::string choices_of(const Settings& settings) {
+  return fmt::format("Tutti " TUTTI_VERSION
+                     ", backend {}, reproducible {:d}, TUTTI_ENCRYPT={:d}, chunks of {} bytes",
+                     settings.backend, settings.reproducible, settings.encrypt,
+                     settings.chunk_limit);
+}
+
 PeerInfo own_peer_info(const Launch& launch, const Settings& settings, const Bootstrap& bootstrap) {
-  return {fmt::format("Tutti " TUTTI_VERSION ", backend {}, reproducible {:d}, chunks of {} bytes",
-                      settings.backend, settings.reproducible, settings.chunk_limit),
+  return {choices_of(settings),
           settings.heartbeat_timeout.count(),
           host_name(),
           machine_id(),
@@ -105,6 +111,22 @@ void require_same_choices(const std::vector<PeerInfo>& peers) {
                   "TUTTI_ variables.",
                   list_by_rank(choices, ranks)),
       odd);
+}
+
+std::vector<PeerInfo> swap_peer_info(const PeerInfo& own, const Launch& launch,
+                                     const AllGather& all_gather) {
+  const std::string mine = own.encode();
+  const std::vector<std::string> all = all_gather(mine);
+  if (std::ssize(all) != launch.size || all[launch.rank] != mine) {
+    fail(ErrorKind::Startup,
+         "the all-gather at start-up must give one string for each of the {} ranks, in rank order.",
+         launch.size);
+  }
+  std::vector<PeerInfo> peers;
+  peers.reserve(all.size());
+  for (const std::string& bytes : all) peers.push_back(PeerInfo::decode(bytes));
+  require_same_choices(peers);
+  return peers;
 }
 
 JobInfo describe_job(const Launch& launch, int master_port, const std::vector<PeerInfo>& peers) {
@@ -174,7 +196,8 @@ Network plan_network(const Launch& launch, const Settings& settings,
     secrets += peers[rank].nonce;
   }
   // Through MPI the nonces are a secret already, and mpirun does not pass variables to other hosts.
-  network.key = derive_key(pack(launch.meeting == Meeting::Mpi ? "" : settings.token, secrets));
+  const bool needs_token = launch.meeting != Meeting::Mpi || settings.encrypt;
+  network.key = {derive_key(pack(needs_token ? settings.token : "", secrets)), settings.encrypt};
   if (network.is_loopback || !settings.network_interface.empty())
     network.listen_address = network.addresses[launch.rank].front();
   return network;
@@ -210,25 +233,22 @@ PeerInfo PeerInfo::decode(const std::string& bytes) {
   return peer;
 }
 
+void compare_settings(const Launch& launch, const Settings& settings, const AllGather& all_gather) {
+  own_addresses(launch, settings, {});  // Throws if the interface is wrong, before any rank waits.
+  PeerInfo own;
+  own.choices = choices_of(settings);
+  swap_peer_info(own, launch, all_gather);
+}
+
 Topology discover_topology(const Launch& launch, const Settings& settings,
                            const Bootstrap& bootstrap) {
-  std::vector<PeerInfo> peers;
   const PeerInfo own = own_peer_info(launch, settings, bootstrap);
   const Descriptor beacon = open_beacon_socket();
   if (const Address address = beacon_of(own);
       launch.size > 1 && bind(beacon.get(), address.get(), address.size()) != 0) {
     fail_errno("open a Unix socket", ErrorKind::Startup);
   }
-  const std::string mine = own.encode();
-  const std::vector<std::string> all = bootstrap.all_gather(mine);
-  if (std::ssize(all) != launch.size || all[launch.rank] != mine) {
-    fail(ErrorKind::Startup,
-         "the all-gather at start-up must give one string for each of the {} ranks, in rank order.",
-         launch.size);
-  }
-  peers.reserve(all.size());
-  for (const std::string& bytes : all) peers.push_back(PeerInfo::decode(bytes));
-  require_same_choices(peers);
+  std::vector<PeerInfo> peers = swap_peer_info(own, launch, bootstrap.all_gather);
   const std::vector<std::string> networks =
       bootstrap.all_gather(pack(first_in_reach(peers, launch.rank)));
   for (int rank = 0; rank < launch.size; ++rank)

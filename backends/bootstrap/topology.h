@@ -49,6 +49,10 @@ struct Topology {
   int core_share = 0;
 };
 
+/// Collective. Throws on all ranks if their settings differ, and tells nothing else about them.
+/// Ranks that are in `discover_topology` instead take part, and throw the same error.
+void compare_settings(const Launch& launch, const Settings& settings, const AllGather& all_gather);
+
 /// Collective. Throws on all ranks if their settings differ.
 Topology discover_topology(const Launch& launch, const Settings& settings,
                            const Bootstrap& bootstrap);

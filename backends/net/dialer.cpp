@@ -17,7 +17,7 @@ Seconds time_to_greet(std::size_t silences) {
 
 }  // namespace
 
-Dialer::Result Dialer::call(std::vector<Address>& addresses, const std::string& key, Claim claim,
+Dialer::Result Dialer::call(std::vector<Address>& addresses, const Key& key, Claim claim,
                             Deadline& deadline) {
   Result result;
   std::vector<Address> untried = addresses;

@@ -23,8 +23,7 @@ class Dialer {
 
   /// Tries each address once, preferring the earlier ones, and moves the one that worked to the
   /// front. A call that follows a failed one waits longer.
-  Result call(std::vector<Address>& addresses, const std::string& key, Claim claim,
-              Deadline& deadline);
+  Result call(std::vector<Address>& addresses, const Key& key, Claim claim, Deadline& deadline);
 
  private:
   struct Winner {

@@ -1,6 +1,6 @@
 // How two ranks prove to each other that they know the job's key, without sending it:
 //
-//   caller -> listener   claim, nonce
+//   caller -> listener   magic, claim, nonce
 //   listener -> caller   magic, nonce
 //   caller -> listener   MAC(key, "caller", all of the above)
 //   listener -> caller   MAC(key, "listener", all of the above), or zeros to refuse
@@ -8,6 +8,11 @@
 // All have fixed sizes, so a stranger cannot make a rank allocate. The caller speaks first: at a
 // full listen queue it may believe in a connection that the listener has dropped, and only sending
 // makes TCP try again.
+//
+// A caller that encrypts opens with TLS's handshake, and sends all of this under TLS. The listener
+// follows the caller either way, but admits only one that chose as it did. Another one, once it has
+// proved the key, gets MAC(key, "disagreement", ...), and both throw. So neither side can be talked
+// down to plaintext, and a stranger cannot end a job by disagreeing.
 #pragma once
 
 #include <cstddef>
@@ -32,7 +37,8 @@ enum class Admission { Granted, Refused, NotTutti, NoAnswer };
 
 /// The caller's side. Until the listener has spoken, it is safe to hang up and call again; later,
 /// that would look like this rank's death. So only the first wait has a shorter limit.
-Admission introduce(const Link& link, const std::string& key, Claim claim, Deadline& deadline,
+/// Throws if the listener disagrees on encryption, or if TLS finds bytes altered.
+Admission introduce(Link& link, const Key& key, Claim claim, Deadline& deadline,
                     Seconds time_to_greet = kForever);
 
 /// The listener's side. Handshakes run side by side, so a silent stranger holds nobody up.
@@ -43,10 +49,10 @@ class Acceptor {
     Claim claim;
   };
 
-  Acceptor(Descriptor listener, std::string key)
-      : listener_(std::move(listener)), key_(std::move(key)) {}
+  Acceptor(Descriptor listener, Key key) : listener_(std::move(listener)), key_(std::move(key)) {}
 
-  /// The next caller that proves the key, or nothing once the time is up.
+  /// The next caller that proves the key, or nothing once the time is up. Throws if one
+  /// disagrees on encryption.
   std::optional<Accepted> accept(Deadline& deadline);
   /// How many callers have had another key.
   int refusals() const { return refusals_; }
@@ -57,11 +63,14 @@ class Acceptor {
     std::string transcript;
   };
 
-  void greet();
+  void take_call();
   std::optional<Accepted> hear(Caller& caller);
+  /// Whether the transcript has grown to `size`. Drops a caller whose connection has ended.
+  bool receive_until(Caller& caller, std::size_t size);
+  std::optional<Accepted> judge(Caller& caller);
 
   Descriptor listener_;
-  std::string key_;
+  Key key_;
   std::deque<Caller> callers_;
   int refusals_ = 0;
 };

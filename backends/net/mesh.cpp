@@ -17,6 +17,8 @@ constexpr std::string_view kNetworkAdvice =
     "Ranks call each other on ports other than the master's. Let the range in TUTTI_PORTS through "
     "any firewall, Service or port forwarding, or name the network between the hosts in "
     "TUTTI_INTERFACE.";
+constexpr std::string_view kTlsAdvice =
+    "TLS's handshake failed: bytes are altered on their way, or another program answers there.";
 
 /// Each rank calls the lower ranks and then accepts the higher ones, so no two wait for each other.
 /// While a call stalls it accepts too, so that its listen queue does not stay full.
@@ -56,7 +58,7 @@ class MeshBuilder {
   bool uses_unix(int peer) const { return shape_.prefers_unix && set_up_.is_on_my_host(peer); }
   Link& link(int peer, int index) { return links_[peer * shape_.connections_per_pair + index]; }
   /// One for each listener: a wrong address may lead to another rank that has the same port.
-  std::string key_of(int listener) const { return derive_key(pack(key_, listener)); }
+  Key key_of(int listener) const { return key_.derive(pack(listener)); }
 
   /// Collective. Returns where each rank listens.
   std::vector<std::string> listen() {
@@ -75,7 +77,7 @@ class MeshBuilder {
       port = Address::local_end(listeners[false].get()).port();
     }
     std::vector<std::string> endpoints = set_up_.all_gather(pack(unix_name, port));
-    key_ = derive_key(pack(set_up_.network.key, endpoints));  // Good for this mesh alone.
+    key_ = set_up_.network.key.derive(pack(endpoints));  // Good for this mesh alone.
     for (auto& [is_unix, listener] : listeners)
       acceptors_.try_emplace(is_unix, std::move(listener), key_of(rank_map_.rank));
     return endpoints;
@@ -95,10 +97,11 @@ class MeshBuilder {
 
   void call(int peer, std::vector<Address> addresses) {
     const int callee = rank_map_.members[peer];
+    bool has_tls_failed = false;
     const auto complaint = [&] {
       return fmt::format("rank {} cannot reach rank {} at {}. {}", own_rank_, callee,
                          addresses.empty() ? "any address" : list_addresses(addresses),
-                         kNetworkAdvice);
+                         has_tls_failed ? kTlsAdvice : kNetworkAdvice);
     };
     Deadline deadline = deadline_.at_most(kForever);
     Deadline first_contact = deadline_.at_most(shape_.is_first ? kSlowStart : kForever);
@@ -112,7 +115,9 @@ class MeshBuilder {
         link(peer, index++) = std::move(result.link);
         continue;
       }
-      if (result.refused > 0 && result.refused == addresses.size()) {
+      // Ranks that encrypt have proved their token at the rendezvous.
+      has_tls_failed |= key_.encrypts && result.refused + result.not_tutti > 0;
+      if (!key_.encrypts && result.refused > 0 && result.refused == addresses.size()) {
         throw Error(ErrorKind::Startup,
                     fmt::format("rank {} has another secret than rank {}. Give all ranks the same "
                                 "TUTTI_TOKEN.",
@@ -174,7 +179,7 @@ class MeshBuilder {
   /// In the job, for messages.
   int own_rank_;
   Deadline deadline_;
-  std::string key_;
+  Key key_;
   /// Both by whether the callers come through the Unix socket.
   std::map<bool, std::vector<int>> callers_;
   std::map<bool, Acceptor> acceptors_;

@@ -7,6 +7,7 @@
 
 #include <tutti/options.h>
 
+#include "backends/net/crypto.h"
 #include "backends/net/ports.h"
 #include "core/base/link.h"
 #include "core/transport/rank_map.h"
@@ -17,7 +18,7 @@ class ControlPlane;
 
 /// What a rank needs in order to connect to any other rank of its job.
 struct Network {
-  std::string key;
+  Key key;
   /// For each rank of the job: its host, and the addresses at which others may reach it.
   std::vector<int> hosts;
   std::vector<std::vector<std::string>> addresses;

@@ -62,8 +62,8 @@ Connector::Connector(const Launch& launch, const InitOptions& options, Settings 
     return;
   }
   check_backend(name, launch, topology.info.hosts);
-  const bool met_through_mpi = launch.meeting == Meeting::Mpi;
-  uses_mpi_ = name == "mpi" || (name != "tcp" && met_through_mpi && topology.info.hosts > 1);
+  const bool may_choose_mpi = launch.meeting == Meeting::Mpi && !settings_.encrypt;
+  uses_mpi_ = name == "mpi" || (name != "tcp" && may_choose_mpi && topology.info.hosts > 1);
 }
 
 Connection Connector::operator()(Job& job, const RankMap& rank_map) {

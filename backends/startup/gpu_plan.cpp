@@ -28,7 +28,8 @@ struct Offer {
   int checks_calls = 1;
 };
 
-Offer own_offer(const InitOptions& options, int local_rank, bool wants_nccl) {
+Offer own_offer(const Settings& settings, const InitOptions& options, int local_rank,
+                bool wants_nccl) {
   Offer offer;
   offer.checks_calls = options.check_calls ? 1 : 0;
   if (gpu_count() == 0 && !options.gpu) {
@@ -40,7 +41,11 @@ Offer own_offer(const InitOptions& options, int local_rank, bool wants_nccl) {
     require_device(device);
     offer.identity = gpu::identity(device);
     offer.index = device.index;
-    if (wants_nccl) offer.nccl_version = nccl_version();
+    if (settings.encrypt) {
+      offer.obstacle = "TUTTI_ENCRYPT=1 cannot protect NCCL";
+    } else if (wants_nccl) {
+      offer.nccl_version = nccl_version();
+    }
   } catch (const Error& error) {
     (options.gpu && offer.index < 0 ? offer.refusal : offer.obstacle) = cause_of(error);
   }
@@ -132,8 +137,8 @@ GpuPlan::GpuPlan(const Settings& settings, const InitOptions& options, int rank,
       reproducible_(settings.reproducible),
       check_calls_(options.check_calls) {
   const bool wants_nccl = backend_ == "nccl" || (backend_ == "auto" && info.ranks.size() > 1);
-  const std::vector<Offer> offers =
-      swap_offers(own_offer(options, info.ranks[rank].local_rank, wants_nccl), all_gather);
+  const std::vector<Offer> offers = swap_offers(
+      own_offer(settings, options, info.ranks[rank].local_rank, wants_nccl), all_gather);
   if (const Finding found = first_complaint(offers, &Offer::refusal); !found.ranks.empty()) {
     throw Error(ErrorKind::Unavailable, found.text, found.ranks);
   }

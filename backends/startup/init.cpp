@@ -20,7 +20,8 @@ namespace {
 /// none waits for one that has refused the job.
 void make_room_for_sockets(const Launch& launch, const Settings& settings) {
   if (launch.size == 1) return;
-  const bool has_server = launch.meeting != Meeting::Mpi && launch.meeting != Meeting::Callback;
+  const bool has_server =
+      settings.encrypt || (launch.meeting != Meeting::Mpi && launch.meeting != Meeting::Callback);
   // A control link, and beside it first the bootstrap server's link and then the data links.
   const std::size_t per_peer = 1 + (settings.backend == "tcp" ? kLanes : has_server ? 1 : 0);
   make_room_for_files(per_peer * (launch.size - 1) + 1,
@@ -29,16 +30,20 @@ void make_room_for_sockets(const Launch& launch, const Settings& settings) {
 
 Bootstrap meet(const Launch& launch, const InitOptions& options, const Settings& settings,
                std::shared_ptr<MpiWorld>& mpi) {
+  const auto through = [&](const AllGather& all_gather) {
+    return settings.encrypt && launch.size > 1 ? meet_under_tls(launch, settings, all_gather)
+                                               : Bootstrap{all_gather};
+  };
   switch (launch.meeting) {
     case Meeting::Alone:
       return {[](const std::string& mine) { return std::vector{mine}; }};
     case Meeting::Callback:
-      return {options.all_gather};
+      return through(options.all_gather);
     case Meeting::Mpi:
       if (!mpi) mpi = open_mpi_world(launch.rank, launch.size);
-      return {[mpi, timeout = settings.timeout](const std::string& mine) {
+      return through([mpi, timeout = settings.timeout](const std::string& mine) {
         return mpi->all_gather(mine, timeout);
-      }};
+      });
     default:
       return meet_at_rendezvous(launch, settings);
   }
@@ -87,6 +92,7 @@ Communicator init(const InitOptions& options) {
                 "carrying on alone, since the job did not start: " + detail::cause_of(error));
     InitOptions alone = options;
     alone.backend = "auto";
+    alone.encrypt = false;  // It sends nothing.
     return detail::start_job({}, alone);
   }
 }

@@ -89,6 +89,12 @@ class TcpBackend : public Backend {
     stream.awaited &= ~direction;
     stream.stalled_after_goodbye.reset();
     if (moved) return *moved;
+    if (const std::optional<std::string> tampering = stream.link->tampering()) {
+      throw Error(ErrorKind::RankLost,
+                  fmt::format("the connection between rank {} and rank {} {}",
+                              rank_map_.members[rank_map_.rank], stream.peer, *tampering),
+                  {stream.peer});
+    }
     if (!stream.broken_for) stream.broken_for.emplace();
     if (stream.broken_for->elapsed() < kTimeForControlChannel) return 0;
     throw Error(

@@ -9,6 +9,8 @@
 #include <cerrno>
 #include <cstring>
 
+#include <fmt/core.h>
+
 namespace tutti::detail {
 namespace {
 
@@ -35,13 +37,32 @@ struct FileMessage {
 
 }  // namespace
 
+TlsSession& Link::encrypt(TlsSession::Role role, std::string key) {
+  tls_ = std::make_unique<TlsSession>(socket_.get(), role, std::move(key));
+  return *tls_;
+}
+
 std::optional<std::size_t> Link::send(std::span<const std::byte> bytes) const {
+  if (tls_) return tls_->send(bytes);
   return bytes_moved(
       ::send(socket_.get(), bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL));
 }
 
 std::optional<std::size_t> Link::receive(std::span<std::byte> bytes) const {
+  if (tls_) return tls_->receive(bytes);
   return bytes_moved(::recv(socket_.get(), bytes.data(), bytes.size(), MSG_DONTWAIT));
+}
+
+std::optional<std::size_t> Link::peek(std::span<std::byte> bytes) const {
+  return bytes_moved(::recv(socket_.get(), bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_PEEK));
+}
+
+std::optional<std::string> Link::tampering() const {
+  if (!tls_ || tls_->fault() == TlsSession::Fault::None) return std::nullopt;
+  return fmt::format(
+      "failed TLS's integrity check ({}): bytes were altered on their way. Look for a faulty "
+      "device, a proxy or an intruder on the network.",
+      tls_->reason());
 }
 
 void Link::send_file(const Descriptor& file) const {

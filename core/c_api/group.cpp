@@ -23,6 +23,7 @@ InitOptions to_init_options(const tutti_init_options& given) {
     options.heartbeat_timeout = Seconds(given.heartbeat_timeout_seconds);
   }
   if (given.reproducible != 0) options.reproducible = true;
+  if (given.encrypt != 0) options.encrypt = given.encrypt > 0;
   if (given.size != 0 || given.rank != 0) options.rank = given.rank;
   if (given.size != 0) options.size = given.size;
   if (given.master_port != 0) options.master_port = given.master_port;

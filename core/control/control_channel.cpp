@@ -161,11 +161,13 @@ void ControlChannel::check_pulses(Seconds passed, bool beats) {
 
 void ControlChannel::read(int peer) {
   Peer& sender = peers_[peer];
-  std::array<char, 16384> bytes;
+  std::array<char, kTlsRecordBytes> bytes;
   const std::optional<std::size_t> size =
       sender.link.receive(std::as_writable_bytes(std::span(bytes)));
   if (size == 0U) return;
   if (!size) {
+    if (const std::optional<std::string> tampering = sender.link.tampering())
+      return lose(peer, fmt::format("is cut off: its connection to rank {} {}", rank_, *tampering));
     return lose(peer,
                 "died: its connection closed without a goodbye. Its own output, or the "
                 "system's log, may say why.");

@@ -18,7 +18,7 @@ if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
 endif()
 
 tutti_add_test(clusters_test
-  SOURCES cluster.cpp networks_test.cpp schedulers_test.cpp
+  SOURCES cluster.cpp encryption_test.cpp networks_test.cpp relay.cpp schedulers_test.cpp
   LIBRARIES tutti_test_bare_job
   INTERNALS comm)
 

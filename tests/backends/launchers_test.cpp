@@ -190,6 +190,16 @@ TEST(Launchers, MpirunWithEachBackend) {
   }
 }
 
+TEST(Launchers, AnMpiProgramMayEncrypt) {
+  const Finished finished = under_mpirun("4", {program_path("tests/backends/mpi_host")},
+                                         {{"TUTTI_BACKEND", "tcp"},
+                                          {"TUTTI_INTERFACE", "lo"},
+                                          {"TUTTI_ENCRYPT", "1"},
+                                          {"TUTTI_TOKEN", std::string(32, 't')}});
+  EXPECT_EQ(finished.status, 0) << finished.err;
+  EXPECT_THAT(finished.out, testing::HasSubstr("rank 3 is 0 of 2, tcp, total 12"));
+}
+
 TEST(Launchers, AnMpiProgramHandsOverItsCommunicator) {
   for (const std::string backend : {"shm", "mpi"}) {
     const Finished finished =

@@ -84,9 +84,9 @@ TEST(StartUp, NamesARankThatDiesWhileOthersAreAwaited) {
   BareJob job(3);
   job.start(0, sum_ranks);
   {
-    const Link socket = call(job.port());
+    Link socket = call(job.port());
     detail::Deadline deadline(60s);
-    const std::string key = detail::derive_key(detail::pack("", "", ""));
+    const detail::Key key{detail::derive_key(detail::pack("", "", ""))};
     ASSERT_EQ(introduce(socket, key, {1, 3}, deadline), detail::Admission::Granted);
   }
   job[0].expect_error(ErrorKind::Startup, {1}, {"rank 1 died"});
@@ -185,10 +185,10 @@ TEST(Strangers, LearnNothingOfTheSecretByPosingAsRank0) {
   detail::Deadline deadline(60s);
   ASSERT_TRUE(deadline.await({listener.get(), POLLIN, 0}));
   const Link victim = detail::accept_from(listener.get());
-  send_all(victim, "tutti/1\n" + std::string(24, 'n'), deadline);
-  const std::string claim = receive_exactly(victim, 64, deadline).value();
+  send_all(victim, "tutti/2\n" + std::string(24, 'n'), deadline);
+  const std::string claim = receive_exactly(victim, 72, deadline).value();
   EXPECT_EQ(claim.find("open-sesame"), std::string::npos);
-  send_all(victim, claim.substr(32), deadline);  // The victim's own proof, played back.
+  send_all(victim, claim.substr(40), deadline);  // The victim's own proof, played back.
   job[0].expect_error(ErrorKind::Startup, {}, {"another secret"});
 }
 

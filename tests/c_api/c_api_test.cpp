@@ -157,6 +157,22 @@ TEST(CApi, MismatchNamesTheRankAndTheCallSite) {
   });
 }
 
+TEST(CApi, EncryptWinsOverItsVariable) {
+  tutti_communicator* world = nullptr;
+  tutti_init_options options = TUTTI_INIT_OPTIONS;
+  options.token = "short";
+  options.encrypt = 1;
+  EXPECT_NE(tutti_init(&options, &world), TUTTI_OK);
+  EXPECT_THAT(tutti_last_error(), HasSubstr("TUTTI_ENCRYPT=1 needs"));
+  setenv("TUTTI_ENCRYPT", "1", 1);
+  options.encrypt = 0;
+  EXPECT_NE(tutti_init(&options, &world), TUTTI_OK);
+  options.encrypt = -1;
+  EXPECT_EQ(tutti_init(&options, &world), TUTTI_OK);
+  unsetenv("TUTTI_ENCRYPT");
+  tutti_free(world);
+}
+
 TEST(CApi, RefusesBadArgumentsAndGoesOn) {
   const auto expect_refusal = [](tutti_status status, const char* words) {
     EXPECT_EQ(status, TUTTI_ERROR_INVALID_ARGUMENT) << words;

@@ -48,6 +48,8 @@ foreach(backend ${backends})
   endforeach()
   add_conformance_test(${backend} 5 _small_chunks TUTTI_CHUNK_BYTES=256)
 endforeach()
+add_conformance_test(tcp 3 _encrypted TUTTI_ENCRYPT=1
+                     TUTTI_TOKEN=0123456789abcdef0123456789abcdef)
 add_conformance_test(tcp 32 _small_chunks TUTTI_CHUNK_BYTES=64
                      GTEST_FILTER=-*EveryType*:*InPlace*)
 add_conformance_test(shm 32 _small_chunks TUTTI_CHUNK_BYTES=64

@@ -9,10 +9,12 @@ using namespace tutti::detail;
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   const std::string_view input(reinterpret_cast<const char*>(data), size);
-  const std::string key = derive_key("secret");
+  const Key key{derive_key("secret")};
   Deadline deadline(Seconds(10));
-  if (introduce(test::FedSocket(input).own, key, {1, 2}, deadline) == Admission::Granted)
-    std::abort();
+  test::FedSocket listener(input);
+  if (introduce(listener.own, key, {1, 2}, deadline) == Admission::Granted) std::abort();
+  test::FedSocket server(input);
+  if (server.own.encrypt(TlsSession::Role::Client, key.bytes).shake_hands() == true) std::abort();
 
   const Address address = Address::unix_socket("tutti-fuzz-" + random_token(8));
   Acceptor acceptor(listen_on(address), key);

@@ -17,19 +17,18 @@ using namespace std::chrono_literals;
 const CallOptions kNoTimeout = {.timeout = detail::kForever};
 
 Communicator join_launchers(const Options& options) {
-  const auto token = detail::env_text("TUTTI_TOKEN");
   // The trace file is the ranks'.
   const auto trace = detail::env_text("TUTTI_TRACE");
   ::unsetenv("TUTTI_TRACE");
-  Communicator launchers =
-      detail::start_job({.launcher = "options",
-                         .rank = options.node_rank,
-                         .size = options.nodes,
-                         .meeting = detail::Meeting::Master,
-                         .has_several_nodes = true,
-                         .master_address = options.master_host,
-                         .master_port = options.master_port},
-                        {.backend = "tcp", .token = token ? *token + "/launchers" : ""});
+  Communicator launchers = detail::start_job({.launcher = "options",
+                                              .rank = options.node_rank,
+                                              .size = options.nodes,
+                                              .meeting = detail::Meeting::Master,
+                                              .job_id = "launchers",
+                                              .has_several_nodes = true,
+                                              .master_address = options.master_host,
+                                              .master_port = options.master_port},
+                                             {.backend = "tcp"});
   if (trace) ::setenv("TUTTI_TRACE", trace->c_str(), 1);
   return launchers;
 }

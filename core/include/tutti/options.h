@@ -77,6 +77,8 @@ struct InitOptions {
   std::map<std::string, BackendFactory> backends = {};
   /// "FIRST-LAST": the only TCP ports, beside the master port, on which ranks listen. `TUTTI_PORTS`
   std::string ports = {};
+  /// Put all traffic between hosts under TLS. Needs a token of 32 characters. `TUTTI_ENCRYPT`
+  std::optional<bool> encrypt = {};
 };
 
 }  // namespace tutti

@@ -74,9 +74,11 @@ typedef struct tutti_init_options {
   const char* network_interface;
   /* "FIRST-LAST" */
   const char* ports;
+  /* Above 0: on. Below 0: off, whatever TUTTI_ENCRYPT says. */
+  int encrypt;
 } tutti_init_options;
 #define TUTTI_INIT_OPTIONS \
-  {sizeof(tutti_init_options), NULL, 0, 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL}
+  {sizeof(tutti_init_options), NULL, 0, 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, 0}
 
 typedef struct tutti_call_options {
   size_t struct_size;
