@@ -138,14 +138,18 @@ void time_single_calls(Contender& contender, int iterations) {
 }
 
 int choose_iterations(const Communicator& world, const Contender& contender) {
-  for (int iterations = 1;; iterations *= 8) {
+  // The slowest rank's time, so that all ranks decide alike.
+  const auto time_of = [&](int iterations) {
     std::array<double, 1> seconds = {time_loop(contender, iterations, true)};
-    // One descheduled rank must not cut a fast call's loops short.
-    if (seconds[0] < 0.05)
-      seconds[0] = std::min(seconds[0], time_loop(contender, iterations, true));
     world.all_reduce(seconds, Op::Max);
-    if (seconds[0] * iterations * 8 > kLoopSeconds || iterations * 8 > kMaxIterations) {
-      return static_cast<int>(std::clamp<double>(kLoopSeconds / seconds[0], 1, kMaxIterations));
+    return seconds[0];
+  };
+  for (int iterations = 1;; iterations *= 8) {
+    double seconds = time_of(iterations);
+    // One descheduled rank must not cut a fast call's loops short.
+    if (seconds < 0.05) seconds = std::min(seconds, time_of(iterations));
+    if (seconds * iterations * 8 > kLoopSeconds || iterations * 8 > kMaxIterations) {
+      return static_cast<int>(std::clamp<double>(kLoopSeconds / seconds, 1, kMaxIterations));
     }
   }
 }
