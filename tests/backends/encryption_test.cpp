@@ -15,7 +15,6 @@
 namespace tutti::test {
 namespace {
 
-using detail::Address;
 using detail::Deadline;
 using detail::Link;
 using testing::Contains;

@@ -170,7 +170,7 @@ TEST(CApi, EncryptWinsOverItsVariable) {
   options.encrypt = -1;
   EXPECT_EQ(tutti_init(&options, &world), TUTTI_OK);
   unsetenv("TUTTI_ENCRYPT");
-  tutti_free(world);
+  tutti_communicator_free(world);
 }
 
 TEST(CApi, RefusesBadArgumentsAndGoesOn) {
