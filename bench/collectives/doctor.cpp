@@ -14,9 +14,9 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "bench/collectives/report.h"
 #include "core/base/environment.h"
 #include "core/base/fail.h"
-#include "core/base/log.h"
 #include "core/base/ranks.h"
 #include "core/base/threads.h"
 #include "core/device/device.h"
@@ -201,7 +201,7 @@ void run_doctor(const Communicator& world, bool json) {
                        {"ranks", ranks},
                        {"links", measure_links(world)},
                        {"notes", advise(job, hosts)}};
-  if (world.is_main()) detail::write_line(STDOUT_FILENO, json ? report.dump() : as_text(report));
+  if (world.is_main()) print_on_main(world, json ? report.dump() : as_text(report));
 }
 
 }  // namespace tutti::bench

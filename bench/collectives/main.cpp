@@ -114,7 +114,7 @@ int run(int argc, char** argv) {
   int status = 0;
   try {
     if (!options.help.empty()) {
-      if (world.is_main()) detail::write_line(STDOUT_FILENO, options.help);
+      print_on_main(world, options.help);
     } else if (options.doctor) {
       run_doctor(world, options.json);
     } else if (const std::uint64_t wrong = run_benchmarks(world, options); wrong > 0) {

@@ -3,11 +3,13 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cmath>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include "core/base/fail.h"
 #include "core/base/log.h"
 
 namespace tutti::bench {
@@ -40,8 +42,12 @@ std::string cell(const Json& value) {
 Report::Report(const Communicator& world, const Options& options, std::string baseline)
     : world_(world), options_(options), baseline_(std::move(baseline)) {}
 
-void Report::print(const std::string& line) const {
-  if (world_.is_main()) detail::write_line(STDOUT_FILENO, line);
+void print_on_main(const Communicator& world, const std::string& line) {
+  if (!world.is_main()) return;
+  errno = detail::write_line(STDOUT_FILENO, line);
+  // Who closes the output, or stops reading it, wants no more of it.
+  if (errno == 0 || errno == EBADF || errno == EPIPE) return;
+  detail::fail_errno("write to standard output", ErrorKind::Io);
 }
 
 void Report::begin_table(Kind kind) {

@@ -8,6 +8,9 @@
 
 namespace tutti::bench {
 
+/// Writes a line to rank 0's standard output. Throws if that is lost, as on a full disk.
+void print_on_main(const Communicator& world, const std::string& line);
+
 class Report {
  public:
   /// `baseline` names the MPI library, if there is one.
@@ -18,7 +21,7 @@ class Report {
   void end_table();
 
  private:
-  void print(const std::string& line) const;
+  void print(const std::string& line) const { print_on_main(world_, line); }
 
   Communicator world_;
   const Options& options_;

@@ -17,23 +17,25 @@ namespace {
 /// By `LogLevel`, and then the threshold that no level reaches.
 constexpr std::array<std::string_view, 5> kNames = {"debug", "info", "warning", "error", "off"};
 
-void write_without_sigpipe(int descriptor, std::string_view bytes) {
+int write_without_sigpipe(int descriptor, std::string_view bytes) {
   sigset_t pipe_signal;
   sigset_t previous;
   sigemptyset(&pipe_signal);
   sigaddset(&pipe_signal, SIGPIPE);
   pthread_sigmask(SIG_BLOCK, &pipe_signal, &previous);
-  for (std::size_t done = 0; done < bytes.size();) {
+  int failure = 0;
+  for (std::size_t done = 0; done < bytes.size() && failure == 0;) {
     const ssize_t written = ::write(descriptor, bytes.data() + done, bytes.size() - done);
     if (written >= 0) {
       done += written;
     } else if (errno != EINTR) {
+      failure = errno;
       const timespec no_wait{};
-      if (errno == EPIPE) sigtimedwait(&pipe_signal, nullptr, &no_wait);
-      break;
+      if (failure == EPIPE) sigtimedwait(&pipe_signal, nullptr, &no_wait);
     }
   }
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  return failure;
 }
 
 }  // namespace
@@ -48,8 +50,8 @@ bool is_logged(LogLevel level) {
        *text);
 }
 
-void write_line(int descriptor, std::string_view text) {
-  write_without_sigpipe(descriptor, std::string(text) + '\n');
+int write_line(int descriptor, std::string_view text) {
+  return write_without_sigpipe(descriptor, std::string(text) + '\n');
 }
 
 void log(LogLevel level, std::string_view message) {

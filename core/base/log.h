@@ -13,7 +13,8 @@ namespace tutti::detail {
 bool is_logged(LogLevel level);
 
 /// Writes `text` and a newline in one piece, so that ranks' lines do not mix. Never raises SIGPIPE.
-TUTTI_INTERNAL void write_line(int descriptor, std::string_view text);
+/// Returns the `errno` of a failure, or 0.
+TUTTI_INTERNAL int write_line(int descriptor, std::string_view text);
 
 /// Works without memory, too.
 TUTTI_INTERNAL void log(LogLevel level, std::string_view message);

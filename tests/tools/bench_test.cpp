@@ -52,6 +52,14 @@ TEST(Bench, VerifiesEveryTypeAndOperation) {
   for (const json& row : rows) EXPECT_EQ(row["wrong"], 0) << row;
 }
 
+TEST(Bench, ResultsThatCannotBeWrittenAreAnError) {
+  for (const char* what : {"barrier", "doctor"}) {
+    const Finished job = bench({"sh", "-c", R"("$0" "$@" >/dev/full)"}, {what, "--json"});
+    EXPECT_EQ(job.status, 1);
+    EXPECT_THAT(job.err, HasSubstr("cannot write to standard output: No space left"));
+  }
+}
+
 TEST(Bench, CountsWrongElements) {
   using namespace tutti::bench;
   const Case call = make_case(Kind::AllReduce, 80000, DType::Float32, Op::Sum, 0, 0, 2);
