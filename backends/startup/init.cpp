@@ -10,6 +10,7 @@
 #include "core/base/ranks.h"
 #include "core/base/threads.h"
 #include "core/comm/group.h"
+#include "core/training/random_rank.h"
 #include "core/transport/lanes.h"
 
 namespace tutti {
@@ -70,6 +71,7 @@ Communicator start_job(const Launch& launch, const InitOptions& options,
   bootstrap = {};
 
   set_core_share(topology.core_share);
+  set_noise_rank(launch.rank);
   auto job = std::make_shared<Job>(
       JobSettings{topology.info, settings.timeout, topology.core_share == 0, connector},
       launch.rank, std::move(links), topology.heartbeat_timeout);

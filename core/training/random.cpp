@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cmath>
 #include <locale>
 #include <map>
@@ -33,6 +34,8 @@ Streams& streams() {
 }
 
 int process_rank = 0;
+/// Atomic, since each start of a job sets it.
+std::atomic<int> noise_rank = 0;
 std::optional<int> virtual_rank;
 
 int current_rank() { return virtual_rank.value_or(process_rank); }
@@ -42,6 +45,10 @@ std::uint64_t& draw_count() {
 }
 
 std::uint64_t mix(std::uint64_t bits) { return detail::splitmix(bits + detail::kSplitMixStep); }
+
+std::uint64_t draw_as(int rank) {
+  return mix(mix(mix(mix(streams().seed) + rank) + streams().step) + draw_count()++);
+}
 
 /// Box-Muller, in place, on a block of uniform values.
 void make_normal(std::span<float> block, float mean, float deviation) {
@@ -56,8 +63,10 @@ void make_normal(std::span<float> block, float mean, float deviation) {
 
 }  // namespace
 
-void detail::set_random_rank(int rank) { process_rank = rank; }
+void detail::set_random_rank(int rank) { noise_rank = process_rank = rank; }
 void detail::set_virtual_random_rank(std::optional<int> rank) { virtual_rank = rank; }
+void detail::set_noise_rank(int rank) { noise_rank = rank; }
+std::uint64_t detail::noise_random() { return draw_as(virtual_rank.value_or(noise_rank)); }
 
 std::uint64_t detail::normal_draws(std::uint64_t count) {
   return count + (count % kNormalBlock == 0 ? 0 : kNormalBlock);
@@ -72,7 +81,7 @@ void manual_seed(const Communicator& group, std::uint64_t seed, const CallOption
                              "Pass one seed on all ranks; rank_random() gives each its own stream.",
                              options);
   manual_seed(seed);
-  process_rank = group.rank();
+  detail::set_random_rank(group.rank());
 }
 
 std::mt19937& shared_generator() { return streams().shared; }
@@ -99,9 +108,7 @@ void fill_normal(std::span<float> values, float mean, float deviation, std::mt19
   std::ranges::copy(std::span(last).last(count), values.last(count).begin());
 }
 
-std::uint64_t rank_random() {
-  return mix(mix(mix(mix(streams().seed) + current_rank()) + streams().step) + draw_count()++);
-}
+std::uint64_t rank_random() { return draw_as(current_rank()); }
 
 void next_random_step() {
   ++streams().step;

@@ -11,6 +11,11 @@ namespace tutti::detail {
 TUTTI_INTERNAL void set_random_rank(int rank);
 TUTTI_INTERNAL void set_virtual_random_rank(std::optional<int> rank);
 
+/// Until a rank is chosen as above, `noise_random` draws as this one, and `rank_random` as rank 0.
+TUTTI_INTERNAL void set_noise_rank(int rank);
+/// As `rank_random`, but it differs between a job's ranks from the start.
+TUTTI_INTERNAL std::uint64_t noise_random();
+
 /// How many numbers `fill_normal` takes from its generator for `count` values.
 TUTTI_INTERNAL std::uint64_t normal_draws(std::uint64_t count);
 

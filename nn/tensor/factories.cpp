@@ -41,7 +41,7 @@ std::mt19937 reserve_draws(std::uint64_t draws) {
 }
 
 std::mt19937 rank_generator() {
-  const std::uint64_t bits = rank_random();
+  const std::uint64_t bits = tutti::detail::noise_random();
   // A plain seed has 32 bits, and would repeat within a long run.
   std::seed_seq seed{static_cast<std::uint32_t>(bits), static_cast<std::uint32_t>(bits >> 32)};
   return std::mt19937(seed);

@@ -165,6 +165,17 @@ TEST(Random, GivesEachRankItsOwnNoise) {
   });
 }
 
+TEST(Random, NoiseDiffersBetweenRanksWithNoSeedOrModel) {
+  on_ranks(2, [](Communicator& world) {
+    for (const auto draw : {rank_normal, rank_uniform}) {
+      const Tensor noise = draw({8}, 0, 1, {});
+      const Tensor both = empty({2, 8});
+      world.all_gather(noise, both);
+      EXPECT_NE(bits(both.select(0, 0)), bits(both.select(0, 1)));
+    }
+  });
+}
+
 // A checkpoint resumes with the same bits only while these stay as they were released.
 TEST(Random, KeepsTheReleasedDraws) {
   on_ranks(1, [](Communicator& world) {

@@ -144,7 +144,7 @@ TUTTI_API Tensor deferred(Shape shape, std::function<void(std::span<float>)> fil
 // Drawn from `shared_generator()` now, and so alike on all ranks, but `deferred`.
 TUTTI_API Tensor uniform(Shape shape, float low = 0, float high = 1, Device device = {});
 TUTTI_API Tensor normal(Shape shape, float mean = 0, float deviation = 1, Device device = {});
-// For noise, which must differ between ranks. Each draws `rank_random()` once.
+// For noise, which differs between ranks even with no seed. Each takes one draw of `rank_random()`.
 TUTTI_API Tensor rank_uniform(Shape shape, float low = 0, float high = 1, Device device = {});
 TUTTI_API Tensor rank_normal(Shape shape, float mean = 0, float deviation = 1, Device device = {});
 
