@@ -105,7 +105,9 @@ Tensor detail::gradient_destination(const Tensor& input) {
   const bool is_only_contribution =
       state.awaited == 1 && !state.received.defined() && !state.has_grad;
   if (state.node == nullptr && is_only_contribution && state.hooks.empty()) {
-    return gradient_buffer(input);
+    Tensor buffer = gradient_buffer(input);
+    before_gradient_write(buffer);
+    return buffer;
   }
   return empty(state.shape, DType::Float32, input.device());
 }

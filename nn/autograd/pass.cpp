@@ -30,9 +30,9 @@ bool takes_gradient(const Node& node, std::size_t input) {
 
 std::string overwritten(const Tensor& result, const SavedValue& saved) {
   return fmt::format(
-      "the gradient of {} needs {}, which was changed in place after it was computed, by a "
-      "collective or through its memory. Give the collective a detach().clone(), or call backward "
-      "first.",
+      "the gradient of {} needs {}, which was changed in place after it was computed: by a "
+      "collective, through its memory, or as a gradient that was written anew. Use a "
+      "detach().clone() in one of the two places, or call backward first.",
       to_string(result), to_string(saved.value()));
 }
 
@@ -240,6 +240,7 @@ class Pass {
     const Tensor gradient = take_gradient(leaf);
     if (!gradient.defined()) return;
     const Tensor buffer = gradient_buffer(leaf);
+    before_gradient_write(buffer);
     if (state.has_grad) {
       map_into(buffer, MapOp::Add, buffer, gradient);
     } else if (!gradient.is(buffer)) {
@@ -260,9 +261,11 @@ class Pass {
 
 void Tensor::backward(const Tensor& gradient) const {
   if (!requires_grad()) {
-    fail(ErrorKind::InvalidState,
-         "{} depends on nothing that requires a gradient. Was it computed under NoGrad?",
-         to_string(*this));
+    fail(ErrorKind::InvalidState, "{} depends on nothing that requires a gradient. {}",
+         to_string(*this),
+         state_of(*this).follows_whole
+             ? "whole() passes none: use the parameter itself inside nn::with_whole."
+             : "Was it computed under NoGrad?");
   }
   if (!gradient.defined() && numel() != 1) {
     refuse("backward takes a scalar, not {}. Reduce it, or pass its gradient.", to_string(*this));

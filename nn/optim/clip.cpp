@@ -42,6 +42,16 @@ std::vector<Gradient> find_gradients(const std::vector<Tensor>& parameters) {
   return gradients;
 }
 
+void require_same_limit(const std::vector<Tensor>& parameters, float max_norm) {
+  const std::string rule = fmt::format("clip_grad_norm(max_norm {})", max_norm);
+  ShardedRules rules;
+  for (const Tensor& parameter : parameters) {
+    const TensorState& state = state_of(parameter);
+    if (state.has_grad && is_sharded(state)) rules.add(state, rule);
+  }
+  rules.require_same_on_all();
+}
+
 /// The sum of squares of each block. One rank has each; the others add exact zeros to it.
 Tensor block_sums(const std::vector<Gradient>& gradients, Device device) {
   Tensor sums = zeros({gradients.empty() ? 0 : gradients.back().end}, DType::Float32, device);
@@ -66,10 +76,12 @@ Tensor block_sums(const std::vector<Gradient>& gradients, Device device) {
 Tensor clip_grad_norm(const std::vector<Tensor>& parameters, float max_norm) {
   if (!(max_norm > 0)) refuse("the norm to clip to must be above 0, not {}", max_norm);
   const std::vector<Gradient> gradients = find_gradients(parameters);
+  require_same_limit(parameters, max_norm);
   const Device device = parameters.empty() ? Device() : parameters.front().device();
   const Tensor norm = map(MapOp::Sqrt, reduce(ReduceOp::Sum, block_sums(gradients, device), 0));
   const Tensor factor = map(MapOp::ClipFactor, norm, max_norm);
   for (const Gradient& gradient : gradients) {
+    before_gradient_write(gradient.values);
     map_into(gradient.values, MapOp::Multiply, gradient.values, factor);
   }
   return norm.reshape({});

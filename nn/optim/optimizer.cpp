@@ -38,23 +38,34 @@ std::string describe_rule(const ParameterGroup& group) {
   return text + ')';
 }
 
-/// Ranks whose options differ would each update their own slice in their own way, and the replicas
-/// would still be equal. Any rank may change a rate alone, so this is due at every step.
-void require_same_options(const OptimizerState& state, ParameterStore& store) {
+/// Any rank may change a rate alone, so this is due at every step.
+void require_same_options(const OptimizerState& state) {
   std::vector<std::string> of_groups(state.groups.size());
-  std::vector<std::string_view> rules;
+  ShardedRules rules;
   for (const Slot& slot : state.slots) {
     const TensorState& parameter = state_of(slot.parameter);
-    if (parameter.store != &store || !parameter.has_grad || !is_sharded(parameter)) continue;
+    if (!parameter.has_grad || !is_sharded(parameter)) continue;
     std::string& rule = of_groups[slot.group];
     if (rule.empty()) rule = describe_rule(state.groups[slot.group]);
-    rules.resize(std::max(rules.size(), parameter.index + 1));
-    rules[parameter.index] = rule;
+    rules.add(parameter, rule);
   }
-  if (!rules.empty()) store.require_same_rules(rules);
+  rules.require_same_on_all();
 }
 
 }  // namespace
+
+void ShardedRules::add(const TensorState& parameter, std::string_view rule) {
+  const auto known = std::ranges::find_if(
+      by_store_, [&](const auto& entry) { return entry.first == parameter.store; });
+  auto& [store, rules] = known != by_store_.end() ? *known : by_store_.emplace_back();
+  store = parameter.store;
+  rules.resize(std::max(rules.size(), parameter.index + 1));
+  rules[parameter.index] = rule;
+}
+
+void ShardedRules::require_same_on_all() const {
+  for (const auto& [store, rules] : by_store_) store->require_same_rules(rules);
+}
 
 const std::shared_ptr<OptimizerState>& Access::state(const Optimizer& optimizer) {
   if (optimizer.state_ == nullptr) fail(ErrorKind::InvalidState, "the optimizer was moved from");
@@ -124,9 +135,7 @@ void Optimizer::step() {
     }
     if (parameter.has_grad) state.prepare_moments(slot);
   }
-  for (ParameterStore* store : stores) {
-    if (store != nullptr) require_same_options(state, *store);
-  }
+  require_same_options(state);
   state.forget_loaded_rates();
 
   for (ParameterStore* store : stores) {

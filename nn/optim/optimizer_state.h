@@ -7,6 +7,8 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include <tutti/nn/optim.h>
@@ -56,6 +58,20 @@ struct OptimizerState {
   /// Sets the rates from the schedule's place, except where `has_loaded_lr`.
   void resume_schedule();
   void forget_loaded_rates();
+};
+
+/// How this rank is about to change sharded parameters, or their gradients. Ranks that differ in
+/// that would each treat their own slice in their own way, and the replicas would still be equal.
+class ShardedRules {
+ public:
+  /// `rule` must outlive this.
+  void add(const TensorState& parameter, std::string_view rule);
+  /// Collective for each model that has a rule.
+  void require_same_on_all() const;
+
+ private:
+  /// In the order of the parameters, which is the same on all ranks.
+  std::vector<std::pair<ParameterStore*, std::vector<std::string_view>>> by_store_;
 };
 
 /// Refuses a result that is no learning rate.

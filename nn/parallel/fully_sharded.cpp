@@ -52,7 +52,12 @@ class FullyShardedReplica final : public Replica {
   Tensor gradient_buffer(std::size_t index) override {
     const std::size_t unit = layout_.place(index).flat;
     if (traffic_[unit].passes_left == 0) {
-      fail(ErrorKind::InvalidState, "{}", parameter(index).storage->when_absent);
+      const Storage& storage = *parameter(index).storage;
+      fail(ErrorKind::InvalidState, "{}",
+           storage.scope == nullptr
+               ? storage.when_absent
+               : "backward() ran inside with_whole or a forward pass, where sharded parameters "
+                 "take no gradient. Return the loss from there, and call it then.");
     }
     Tensor& buffer = parameter(index).grad;
     if (!buffer.defined()) buffer = layout_.within_whole(layout_.flats()[unit].gradients, index);
@@ -155,8 +160,8 @@ class FullyShardedReplica final : public Replica {
       output = body();
       if (weights_->count_changes(units) != changes) {
         fail(ErrorKind::InvalidState,
-             "a forward pass changed a sharded parameter, and the change would be lost. Make it "
-             "through the module's state(), or use Shard::Optimizer.");
+             "a forward pass or with_whole changed a sharded parameter, and the change would be "
+             "lost. Make it through the module's state(), or use Shard::Optimizer.");
       }
       // It may be a view of a parameter, whose memory is about to go.
       if (output.defined() && state_of(output).storage->is_sharded()) output = output.clone();

@@ -139,6 +139,14 @@ void before_write(ConstView memory) {
   list.prepare_for_write(memory);
 }
 
+void before_gradient_write(const Tensor& gradient) {
+  Storage& storage = *state_of(gradient).storage;
+  const std::scoped_lock lock(Watchlist::instance().mutex);
+  if (storage.saved.empty()) return;
+  storage.is_exposed = true;
+  Watchlist::hash_saved_values(storage);
+}
+
 void check_writable(const Storage& storage) {
   if (!storage.is_read_only) return;
   fail(ErrorKind::InvalidState,

@@ -48,6 +48,9 @@ class SavedValue {
 void expose(Storage& storage);
 /// Notes that the library is about to write to `memory` for the program. Throws if it is read-only.
 void before_write(ConstView memory);
+/// Notes that the library is about to write to a leaf's `gradient`. A graph may use that as a
+/// value, but no version can tell: a model's gradients share their storage.
+void before_gradient_write(const Tensor& gradient);
 void check_writable(const Storage& storage);
 /// For a read-only storage or a sharded parameter's, whose memory is about to go: whether it has
 /// changed since it was exposed. Then forgets that.

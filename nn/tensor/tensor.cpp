@@ -30,7 +30,8 @@ void begin_writing(const Tensor& tensor) {
   ++state.storage->version;
 }
 
-/// `source`, or a copy of it where writing to `target` could change it midway.
+/// `source`, or a copy of it where writing to `target` could change it midway. Also minds the
+/// gradient that such a write drops.
 Tensor safe_source(const Tensor& target, const Tensor& source) {
   if (source.requires_grad() && is_grad_enabled()) {
     const std::string message =
@@ -40,6 +41,7 @@ Tensor safe_source(const Tensor& target, const Tensor& source) {
     static std::once_flag warned;
     std::call_once(warned, tutti::detail::log, LogLevel::Warning, message);
   }
+  if (is_grad_enabled() && state_of(source).follows_whole) state_of(target).follows_whole = true;
   return state_of(target).storage == state_of(source).storage ? source.clone() : source;
 }
 

@@ -178,6 +178,19 @@ TEST(Optimizer, ShardedRanksNeedTheSameOptionsAtEveryStep) {
   }
 }
 
+TEST(Clipping, ShardedRanksNeedTheSameLimit) {
+  on_ranks(2, [](Communicator& world) {
+    for (const Shard shard : {Shard::Optimizer, Shard::Full}) {
+      DistributedDataParallel model(mlp({4, 3}), world, {.shard = shard});
+      const std::vector<Tensor> parameters = model.parameters();
+      sum(model(ones({4}))).backward();
+      expect_error(Mismatch, {"max_norm 0.5", "max_norm 2"},
+                   [&] { clip_grad_norm(parameters, world.is_main() ? 0.5F : 2); });
+      EXPECT_THAT(parameters[0].whole_grad().to_vector(), ::testing::Each(1));
+    }
+  });
+}
+
 TEST(Clipping, ScalesOnlyWhatIsTooLong) {
   const std::vector parameters = {variable(0), variable(0), variable(0)};
   (parameters[0] * 3 + parameters[1] * 4).backward();

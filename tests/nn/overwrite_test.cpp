@@ -128,6 +128,30 @@ TEST(Overwriting, ByAPlainStoreIsNoticed) {
   expect_overwritten(first);
 }
 
+TEST(Overwriting, OfAGradientThatAGraphUsesIsNoticed) {
+  const Tensor p = ones({1}).set_requires_grad();
+  const Tensor q = ones({1, 1}).set_requires_grad();
+  const auto using_gradient = [&] {
+    q.zero_grad();
+    (q * 5).backward();
+    return p * q.grad();
+  };
+  using_gradient().backward();
+  EXPECT_EQ(p.grad().item(), 5);
+
+  const Tensor added_to = using_gradient();
+  expect_overwritten(added_to + q * 2);
+
+  const Tensor replaced = using_gradient();
+  q.zero_grad();
+  matmul(q, ones({1, 1})).backward();
+  expect_overwritten(replaced);
+
+  const Tensor clipped = using_gradient();
+  clip_grad_norm({q}, 1);
+  expect_overwritten(clipped);
+}
+
 TEST(Overwriting, DuringThePassIsNoticed) {
   on_ranks(2, [](Communicator& world) {
     const Tensor y = exp(ones({1}).set_requires_grad());

@@ -169,6 +169,20 @@ TEST(Whole, AWeightPenaltyGetsItsGradient) {
   });
 }
 
+TEST(Whole, BackwardInsideTheBodyIsExplained) {
+  on_ranks(2, [](Communicator& world) {
+    DistributedDataParallel model(mlp({4, 3}), world, {.shard = Shard::Full});
+    const Tensor weight = model.parameters()[0];
+    expect_error(world.is_main() ? InvalidState : Aborted, {"backward() ran inside with_whole"},
+                 [&] {
+                   with_whole({weight}, [&] {
+                     world.is_main() ? sum(weight).backward() : world.barrier();
+                     return Tensor();
+                   });
+                 });
+  });
+}
+
 TEST(Whole, APenaltyOnTheCopyGetsAWarning) {
   on_ranks(2, [](Communicator& world) {
     DistributedDataParallel model(mlp({4, 3}), world, {.shard = Shard::Full});
@@ -179,6 +193,17 @@ TEST(Whole, APenaltyOnTheCopyGetsAWarning) {
     EXPECT_EQ(warnings_of([&] { sum(copy * copy).item(); }), "");
     EXPECT_EQ(penalise(copy.detach()), "");
     EXPECT_THAT(penalise(copy), HasSubstr("with_whole"));
+    expect_error(InvalidState, {"with_whole"}, [&] { sum(copy * copy).backward(); });
+  });
+}
+
+TEST(Whole, APenaltyThatIsAddedUpInPlaceGetsAWarning) {
+  on_ranks(2, [](Communicator& world) {
+    DistributedDataParallel model(mlp({4, 3}), world, {.shard = Shard::Full});
+    const Tensor penalty = zeros({});
+    for (const Tensor& parameter : model.parameters()) penalty.add_(sum(abs(parameter.whole())));
+    EXPECT_THAT(warnings_of([&] { (sum(model(ones({4}))) + penalty).backward(); }),
+                HasSubstr("with_whole"));
   });
 }
 

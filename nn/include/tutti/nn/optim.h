@@ -122,7 +122,8 @@ class TUTTI_API Scheduler {
 };
 
 /// Scales the gradients so that their joint L2 norm is at most `max_norm`, and returns the norm
-/// that they had, as a scalar. Collective if the parameters are sharded.
+/// that they had, as a scalar. Collective if the parameters are sharded, and then a `Mismatch`
+/// unless all ranks pass the same.
 TUTTI_API Tensor clip_grad_norm(const std::vector<Tensor>& parameters, float max_norm);
 
 }  // namespace tutti::nn
