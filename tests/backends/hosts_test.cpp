@@ -129,38 +129,53 @@ TEST_F(Hosts, NameARankWhoseLinkIsCut) {
 }
 
 #ifdef TUTTI_TEST_MPIRUN
-TEST_F(Hosts, UnderOpenMpiTheHostsTalkThroughMpi) {
-  if (detail::mpi_launcher() != "open-mpi") GTEST_SKIP() << "this build does not use Open MPI";
+/// Runs `arguments` under Open MPI, with two ranks on host 0 and one on host 1.
+Finished mpirun_on_two_hosts(const TestNetwork& network,
+                             const std::vector<std::string>& arguments) {
   // Stands in for ssh: its arguments are a host and a command.
   const std::string shell = testing::TempDir() + "remote-shell-" + std::to_string(getpid());
-  std::ofstream(shell) << "#!/bin/sh\nshift\nexec nsenter --net=" << network->path(1)
+  std::ofstream(shell) << "#!/bin/sh\nshift\nexec nsenter --net=" << network.path(1)
                        << " unshare --uts sh -c \"hostname node1; $*\"\n";
   std::filesystem::permissions(shell, std::filesystem::perms::owner_all);
-  const Finished finished = run({"nsenter",
-                                 "--net=" + network->path(0),
-                                 "env",
-                                 TUTTI_TEST_MPIRUN,
-                                 "--mca",
-                                 "plm_rsh_agent",
-                                 shell,
-                                 "--bind-to",
-                                 "none",
-                                 "--mca",
-                                 "mpi_yield_when_idle",
-                                 "1",
-                                 "--mca",
-                                 "btl_tcp_if_include",
-                                 "10.77.0.0/24",
-                                 "-H",
-                                 TestNetwork::ipv4(0) + ":2," + TestNetwork::ipv4(1) + ":1",
-                                 "-x",
-                                 "TUTTI_CHUNK_BYTES=1024",
-                                 program_path("tests/conformance/conformance"),
-                                 "launched",
-                                 "3",
-                                 "shm+mpi"});
+  std::vector<std::string> command = {"nsenter",
+                                      "--net=" + network.path(0),
+                                      "env",
+                                      TUTTI_TEST_MPIRUN,
+                                      "--mca",
+                                      "plm_rsh_agent",
+                                      shell,
+                                      "--bind-to",
+                                      "none",
+                                      "--mca",
+                                      "mpi_yield_when_idle",
+                                      "1",
+                                      "--mca",
+                                      "btl_tcp_if_include",
+                                      "10.77.0.0/24",
+                                      "-H",
+                                      TestNetwork::ipv4(0) + ":2," + TestNetwork::ipv4(1) + ":1"};
+  command.insert(command.end(), arguments.begin(), arguments.end());
+  Finished finished = run(command);
   std::filesystem::remove(shell);
+  return finished;
+}
+
+TEST_F(Hosts, UnderOpenMpiTheHostsTalkThroughMpi) {
+  if (detail::mpi_launcher() != "open-mpi") GTEST_SKIP() << "this build does not use Open MPI";
+  const Finished finished = mpirun_on_two_hosts(
+      *network, {"-x", "TUTTI_CHUNK_BYTES=1024", program_path("tests/conformance/conformance"),
+                 "launched", "3", "shm+mpi"});
   EXPECT_EQ(finished.status, 0) << finished.out << finished.err;
+}
+
+TEST_F(Hosts, UnderOpenMpiHostsThatEncryptTalkThroughTcp) {
+  if (detail::mpi_launcher() != "open-mpi") GTEST_SKIP() << "this build does not use Open MPI";
+  const Finished finished = mpirun_on_two_hosts(
+      *network, {"-x", "TUTTI_ENCRYPT=1", "-x", "TUTTI_TOKEN=" + std::string(32, 't'),
+                 program_path("tests/backends/probe")});
+  EXPECT_EQ(finished.status, 0) << finished.err;
+  EXPECT_NE(finished.out.find("rank 2 of 3, local 0, open-mpi, shm+tcp, sum 6"), std::string::npos)
+      << finished.out;
 }
 #endif
 
