@@ -189,6 +189,10 @@ void warn_if_split(const Launch& launch) {
     warn_of_siblings("WORLD_SIZE is 1", "unset RANK and WORLD_SIZE, or set them for each process");
   } else if (launch.launcher == "torchrun" && (launch.is_one_host || launch.size == 1)) {
     warn_of_siblings("torchrun's job has one node", "give torchrun --nnodes, or leave it out");
+  } else if (is_srun_task && launch.size == 1 && launch.launcher == "open-mpi") {
+    warn_of_siblings("OMPI_COMM_WORLD_SIZE is 1", "unset it and OMPI_COMM_WORLD_RANK before srun");
+  } else if (is_srun_task && launch.size == 1 && launch.launcher == "mpich") {
+    warn_of_siblings("PMI_SIZE is 1", "unset it and PMI_RANK before srun");
   }
 }
 

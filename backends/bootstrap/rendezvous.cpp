@@ -294,8 +294,7 @@ class Rendezvous {
     }
     std::string text = fmt::format(
         "Check that it runs, that MASTER_ADDR and MASTER_PORT lead to it, and that no other "
-        "process "
-        "has joined as rank {}.",
+        "process has joined as rank {}.",
         launch_.rank);
     if (loopback_ && !launch_.is_one_host) text += " Loopback leads to it only on its own host.";
     if (was_refused_)

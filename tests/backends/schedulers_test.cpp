@@ -107,6 +107,18 @@ TEST(Slurm, TasksThatRunAsSeparateJobsSaySo) {
   expect_alone(run(under_tutti_run({"-n", "1"}), slurm_task(0, 1)), IsEmpty());
 }
 
+TEST(Slurm, TasksThatInheritALoneMpiRankSaySo) {
+  for (const Variables& inherited :
+       {Variables{{"OMPI_COMM_WORLD_RANK", "0"}, {"OMPI_COMM_WORLD_SIZE", "1"}},
+        Variables{{"PMI_RANK", "0"}, {"PMI_SIZE", "1"}, {"MPI_LOCALRANKID", "0"}}}) {
+    expect_alone(run({"sh", "-c", R"(SLURM_TASK_PID=$$ exec "$0")", probe_path()},
+                     slurm_task(1, 4, inherited)),
+                 HasSubstr("run as separate jobs"));
+    // Here the step is that of mpirun's daemons.
+    expect_alone(run({probe_path()}, slurm_task(1, 4, inherited)), IsEmpty());
+  }
+}
+
 TEST(Slurm, Rank0OnALaterNodeAsksForTheMaster) {
   expect_refusal(run({probe_path()}, slurm_task_of_job(7, 0, {{"SLURM_NODEID", "1"}})),
                  "Set MASTER_ADDR");
@@ -159,6 +171,12 @@ TEST_F(Cluster, KubeflowsVariablesMakeOneJob) {
   for (const int node : {0, 1}) pods.emplace_back(on(node), pod(node, "2"));
   expect_warning(pods[0], "each pod has one rank");
   expect_one_job(pods, 2);
+}
+
+TEST(Kubeflow, ACountThatIsNoNumberIsNamed) {
+  const Finished finished = run(under_tutti_run({}), {{"PET_NPROC_PER_NODE", "auto"}});
+  EXPECT_EQ(finished.status, 2);
+  EXPECT_THAT(finished.err, HasSubstr("PET_NPROC_PER_NODE is \"auto\", which is not a number"));
 }
 
 TEST(OtherLaunchers, ThatGiveNoSizeAreRefused) {

@@ -32,6 +32,17 @@ void parse_master(const std::string& text, Options& options) {
   options.master_host = host;
 }
 
+/// For a command without -n. Kubeflow's default is "auto", which only torchrun can work out.
+int ranks_from_kubeflow() {
+  const std::optional<std::string> text = detail::env_text("PET_NPROC_PER_NODE");
+  if (!text) refuse("--nproc-per-node is required. See tutti-run --help.");
+  if (text->find_first_not_of("0123456789") != text->npos) {
+    refuse("PET_NPROC_PER_NODE is \"{}\", which is not a number. Give the ranks of a node with -n.",
+           *text);
+  }
+  return static_cast<int>(*detail::env_integer("PET_NPROC_PER_NODE", 1, kMaxRanks));
+}
+
 /// Kubeflow passes torchrun's flags to each pod as variables.
 void read_kubeflow_variables(Options& options) {
   if (!detail::env_text("PET_NNODES") || !detail::env_text("PET_NODE_RANK")) return;
@@ -56,8 +67,6 @@ std::optional<Options> parse_options(int argc, char** argv) {
   CLI::App app("Starts the ranks of a job: tutti-run -n N [OPTIONS] PROGRAM [ARG...]", "tutti-run");
   app.set_version_flag("--version", TUTTI_VERSION);
   app.add_option("-n,--nproc-per-node", options.ranks, "Ranks on this node; also -np")
-      ->required()
-      ->envname("PET_NPROC_PER_NODE")
       ->check(CLI::Range(1, kMaxRanks));
   app.add_option("--max-restarts", options.max_restarts, "Start all ranks again after a failure")
       ->check(CLI::Range(0, 1000000));
@@ -87,6 +96,7 @@ std::optional<Options> parse_options(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     refuse("{}. See tutti-run --help.", error.what());
   }
+  if (app.count("-n") == 0) options.ranks = ranks_from_kubeflow();
   if (own < argc && std::string_view(argv[own]) == "--") ++own;
   options.command.assign(argv + own, argv + argc);
   // Not CLI::Range, which lets NaN through.
