@@ -78,6 +78,7 @@ class Pipeline {
   }
   /// Whether `host` is where a broadcast comes from.
   bool is_source(int host) const { return call_.fans_out() && host == hosts_.host_of(call_.root); }
+  std::size_t longest_slice() const { return std::ranges::max(slices_, {}, &Extent::size).size; }
   /// The part of `owner`'s slice that is in `phase` now. It may be empty.
   Extent part(int owner, Phase phase) const {
     if (round_ < static_cast<std::size_t>(phase)) return {};
@@ -149,9 +150,8 @@ void Pipeline::lay_out_scratch() {
     most_outbox_parts = std::max(most_outbox_parts, 2 * load * summation_->growth(host));
   }
   const std::size_t parts = 1 + inbox_parts + most_outbox_parts;
-  const std::size_t longest = std::ranges::max(slices_, {}, &Extent::size).size;
   part_bytes_ =
-      round_up(std::min({part_bytes_, longest, kPipelineScratchBytes / parts}), kCacheLine);
+      round_up(std::min({part_bytes_, longest_slice(), kPipelineScratchBytes / parts}), kCacheLine);
   if (levels_.scratch.size() < parts * part_bytes_) levels_.scratch.resize(parts * part_bytes_);
 
   std::byte* next = levels_.scratch.data() + part_bytes_;
@@ -191,8 +191,7 @@ Task Pipeline::run() {
   const ConstView buffer = spreads ? ConstView(call_.output) : call_.input;
   co_await levels_.local.open(buffer);
 
-  const std::size_t longest = std::ranges::max(slices_, {}, &Extent::size).size;
-  const std::size_t rounds = divide_up(longest, part_bytes_) + kLocalOut;
+  const std::size_t rounds = divide_up(longest_slice(), part_bytes_) + kLocalOut;
   MessageBatch batch(levels_.streams);
   for (; round_ < rounds; ++round_) {
     post_to_owners(batch);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <utility>
 
 #include "core/transport/lanes.h"
 
@@ -77,7 +76,10 @@ std::span<std::byte> Rings::next_piece(const End& end, std::size_t wanted) {
 
 std::size_t Rings::send(int peer, Lane lane, std::span<const std::byte> bytes) {
   End& end = writers_[stream_index(peer, lane)];
-  if (!std::exchange(end.is_reserved, true)) segment_->reserve(end.bytes);
+  if (!end.is_reserved) {
+    segment_->reserve(end.bytes);
+    end.is_reserved = true;
+  }
   if (end.position == end.limit) end.limit = end.ring->read.load() + end.bytes.size();
   const std::span<std::byte> piece = next_piece(end, bytes.size());
   if (piece.empty()) return 0;

@@ -1,9 +1,10 @@
-// What crosses the network between hosts of several ranks.
+// Collectives between hosts of several ranks, and what crosses the network for them.
 #include <linux/tcp.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <cstdlib>
 
 #include <gtest/gtest.h>
 
@@ -14,7 +15,7 @@
 #include "core/comm/lossy_mean.h"
 #include "tests/backends/bare_job.h"
 #include "tests/backends/test_network.h"
-#include "tests/conformance/model.h"
+#include "tests/conformance/trial.h"
 
 namespace tutti::test {
 namespace {
@@ -131,6 +132,41 @@ TEST_F(TwoHostsOfFour, CompressedMeansDoNotOverflow) {
     const auto is_mean = [](float16 value) { return static_cast<float>(value) == 32768; };
     EXPECT_TRUE(std::ranges::all_of(values, is_mean));
   });
+}
+
+/// Every collective with a little data and with several parts, in ordinary and allocated memory.
+void try_every_collective(const Communicator& group) {
+  for (int kind = 0; kind <= static_cast<int>(CollectiveKind::Barrier); ++kind) {
+    Case call{.kind = static_cast<CollectiveKind>(kind), .root = group.size() - 2};
+    const bool is_one_block = call.kind <= CollectiveKind::Broadcast;
+    call.count = 1;
+    Trial(group, call).check();
+
+    call.count = is_one_block ? 3001 : 101;
+    call.dtype = DType::BFloat16;
+    call.memory = kind % 2 == 0 ? Memory::Allocated : Memory::Ordinary;
+    call.in_place = true;
+    Trial(group, call).check();
+  }
+}
+
+// The smallest group that votes. Its sub-groups do not, and order their ranks the other way.
+TEST(LargeGroup, ConformsOnUnevenHostsAndNamesTheRankThatDisagrees) {
+  if (!TestNetwork::is_possible()) GTEST_SKIP() << "network namespaces need root";
+  const TestNetwork network(3);
+  constexpr int kSize = 33;
+  const auto host_of = [](int rank) { return rank == 20 ? 2 : rank / 11 % 2; };
+  InitOptions options{.master_address = TestNetwork::ipv4(0), .token = "secret"};
+  options.reproducible = true;
+  BareJob job(kSize, options, {[&](int rank) { network.enter(host_of(rank)); }, "shm+tcp"});
+  job.start_all(
+      [](Communicator& world) {
+        try_every_collective(world);
+        try_every_collective(world.split(world.rank() % 3, -world.rank()));
+        world.barrier({.tag = world.rank() == 25 ? 1U : 0U});
+      },
+      [](InitOptions&) { setenv("TUTTI_CHUNK_BYTES", "1024", 1); });
+  for (int rank = 0; rank < kSize; ++rank) job[rank].expect_error(ErrorKind::Mismatch, {25});
 }
 
 }  // namespace
