@@ -284,9 +284,8 @@ class Rendezvous {
              "no other process has joined in this rank's place.";
     }
     if (launch_.meeting == Meeting::Mpi || launch_.meeting == Meeting::Callback) {
-      return "To encrypt, ranks meet at a port of its own. Let the range in TUTTI_PORTS through "
-             "any "
-             "firewall, or name the network between the hosts in TUTTI_INTERFACE.";
+      return "To encrypt, ranks meet at a port of rank 0's. Let the range in TUTTI_PORTS through "
+             "any firewall, or name the network between the hosts in TUTTI_INTERFACE.";
     }
     if (!loopback_ && resolved_.empty()) {
       return fmt::format("The master's name \"{}\" does not resolve. Check MASTER_ADDR.",

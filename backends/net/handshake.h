@@ -5,9 +5,9 @@
 //   caller -> listener   MAC(key, "caller", all of the above)
 //   listener -> caller   MAC(key, "listener", all of the above), or zeros to refuse
 //
-// All have fixed sizes, so a stranger cannot make a rank allocate. The caller speaks first: at a
-// full listen queue it may believe in a connection that the listener has dropped, and only sending
-// makes TCP try again.
+// All have fixed sizes, and TLS's hello has a limit, so strangers cost little memory. The caller
+// speaks first: at a full listen queue it may believe in a connection that the listener has
+// dropped, and only sending makes TCP try again.
 //
 // A caller that encrypts opens with TLS's handshake, and sends all of this under TLS. The listener
 // follows the caller either way, but admits only one that chose as it did. Another one, once it has

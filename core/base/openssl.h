@@ -8,8 +8,8 @@ struct ossl_lib_ctx_st;
 
 namespace tutti::detail {
 
-/// The program's own use of OpenSSL neither changes it nor is changed by it. Ranks still talk while
-/// the process exits, so it is never freed.
+/// It shares no providers with the program's own use of OpenSSL. Ranks still talk while the process
+/// exits, so it is never freed, and OpenSSL shuts down only if the program started it first.
 ossl_lib_ctx_st* openssl_library();
 
 /// OpenSSL's words for one of its error codes.

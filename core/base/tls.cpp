@@ -10,6 +10,7 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
+#include "core/base/fail.h"
 #include "core/base/openssl.h"
 
 namespace tutti::detail {
@@ -33,6 +34,12 @@ unsigned give_psk(SSL* ssl, unsigned char* psk, unsigned room) {
 
 /// Never freed, like the library that it is from.
 SSL_CTX* tls_context() {
+  // OpenSSL may shut down during `exit`. Open sessions outlast that, but a new one would crash.
+  if (OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr) != 1) {
+    fail(ErrorKind::System,
+         "cannot open an encrypted connection: OpenSSL has shut down. Finish all calls before "
+         "the process exits.");
+  }
   static SSL_CTX* const context = [] {
     SSL_CTX* const made = SSL_CTX_new_ex(openssl_library(), nullptr, TLS_method());
     require_tls(made != nullptr && SSL_CTX_set_min_proto_version(made, TLS1_3_VERSION) == 1 &&
@@ -40,9 +47,10 @@ SSL_CTX* tls_context() {
                 SSL_CTX_set_ciphersuites(made, "TLS_AES_128_GCM_SHA256") == 1 &&
                 SSL_CTX_set1_groups_list(made, "X25519") == 1 &&
                 SSL_CTX_set_num_tickets(made, 0) == 1);
+    // These come from the system's openssl.cnf, and may allow a handshake without X25519.
+    SSL_CTX_clear_options(made, SSL_CTX_get_options(made));
     // Tutti's own goodbye tells a rank that has left from one that was cut off.
     SSL_CTX_set_options(made, SSL_OP_IGNORE_UNEXPECTED_EOF);
-    SSL_CTX_clear_options(made, SSL_OP_ENABLE_MIDDLEBOX_COMPAT);
     SSL_CTX_set_psk_server_callback(made, [](SSL* ssl, const char* /*identity*/, unsigned char* psk,
                                              unsigned room) { return give_psk(ssl, psk, room); });
     SSL_CTX_set_psk_client_callback(
@@ -72,7 +80,7 @@ TlsSession::TlsSession(int socket, Role role, std::string key)
   SSL_set0_rbio(ssl_.get(), BIO_new_socket(socket, BIO_NOCLOSE));
   require_tls(SSL_get_rbio(ssl_.get()) != nullptr && SSL_set_app_data(ssl_.get(), this) == 1);
   // No certificate is trusted, so a server cannot offer one in place of the key.
-  if (role == Role::Client) SSL_set_verify(ssl_.get(), SSL_VERIFY_PEER, nullptr);
+  SSL_set_verify(ssl_.get(), role == Role::Client ? SSL_VERIFY_PEER : SSL_VERIFY_NONE, nullptr);
   (role == Role::Client ? SSL_set_connect_state : SSL_set_accept_state)(ssl_.get());
 }
 
@@ -80,9 +88,18 @@ std::optional<bool> TlsSession::shake_hands() {
   const std::lock_guard lock(mutex_);
   ERR_clear_error();
   const int result = SSL_do_handshake(ssl_.get());
-  if (result != 1 && !is_waiting(result)) return std::nullopt;
-  flush();
-  return result == 1;
+  if (result == 1 || is_waiting(result)) {
+    flush();
+    return result == 1;
+  }
+  // With nothing heard yet, the peer is not to blame.
+  if (error_ != 0 && BIO_number_read(SSL_get_rbio(ssl_.get())) == 0) {
+    fail(ErrorKind::System,
+         "OpenSSL cannot begin TLS 1.3: {}. Check that this host's openssl.cnf allows AES-128-GCM "
+         "and X25519.",
+         openssl_reason(error_));
+  }
+  return std::nullopt;
 }
 
 std::optional<std::size_t> TlsSession::send(std::span<const std::byte> bytes) {

@@ -39,7 +39,7 @@ class TlsSession {
   TlsSession(int socket, Role role, std::string key);
 
   /// Advances the handshake. It returns whether that is complete, or nothing once it has failed.
-  /// `send` must wait for it, whereas `receive` advances it too.
+  /// `send` must wait for it, whereas `receive` advances it too. Throws if it cannot even begin.
   std::optional<bool> shake_hands();
   /// As in `Link`.
   std::optional<std::size_t> send(std::span<const std::byte> bytes);

@@ -19,7 +19,7 @@ endif()
 
 tutti_add_test(clusters_test
   SOURCES cluster.cpp encryption_test.cpp networks_test.cpp relay.cpp schedulers_test.cpp
-  LIBRARIES tutti_test_bare_job
+  LIBRARIES tutti_test_bare_job PkgConfig::tutti_openssl
   INTERNALS comm)
 
 foreach(program exiting huge_counts probe)

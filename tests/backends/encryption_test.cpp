@@ -4,7 +4,11 @@
 
 #include <algorithm>
 #include <array>
+#include <memory>
 #include <thread>
+#include <tuple>
+
+#include <openssl/ssl.h>
 
 #include "backends/net/handshake.h"
 #include "tests/backends/cluster.h"
@@ -17,6 +21,7 @@ namespace {
 
 using detail::Deadline;
 using detail::Link;
+using detail::TlsSession;
 using testing::Contains;
 using testing::HasSubstr;
 using testing::Not;
@@ -32,6 +37,12 @@ bool is_all_tls(std::string_view stream) {
     if (byte(at) != (at == 0 ? 22U : 23U)) return false;
   }
   return true;
+}
+
+std::pair<Link, Link> link_pair() {
+  std::array<int, 2> ends{};
+  EXPECT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()), 0);
+  return {Link(detail::Descriptor(ends[0])), Link(detail::Descriptor(ends[1]))};
 }
 
 /// Even ranks are on host 0 and odd ranks on host 1, with a relay between them.
@@ -179,7 +190,7 @@ TEST_F(Relayed, AlteringAnyStepOfStartUpGivesAnErrorOrTheRightSum) {
     start(job, [&](Communicator& world) {
       std::vector<int> values = {world.rank() + 1};
       world.all_reduce(values);
-      if (values[0] != 3) *sums = -2;
+      if (values[0] != 3) *sums = -3;
       ++*sums;
       world.barrier();
     });
@@ -242,6 +253,85 @@ TEST(Encryption, CallersWithAnotherTokenAreRefusedAndTheJobGoesOn) {
   job[0].expect_success();
 }
 
+TEST(Encryption, BrokenHellosHoldNobodyUp) {
+  for (const bool encrypt : {false, true}) {
+    BareJob job(2, {.token = kLongToken, .encrypt = encrypt});
+    job.start(0, sum_ranks);
+    Deadline deadline(Seconds(60));
+    const auto master = detail::Address::numeric("127.0.0.1", job.port()).value();
+    std::deque<Link> strangers;
+    for (const char* bytes : {"\x16", "\x16\x03\x01\x01\x01 half", "\x16 is no record"}) {
+      Link& stranger = strangers.emplace_back();
+      ASSERT_TRUE(
+          eventually([&] { return static_cast<bool>(stranger = connect_to(master, deadline)); }));
+      send_all(stranger, bytes, deadline);
+    }
+    job.start(1, sum_ranks);
+    job.expect_success();
+  }
+}
+
+TEST(Encryption, ACertificateDoesNotStandInForTheToken) {
+  const auto owned = []<class T>(T* object, void (*release)(T*)) {
+    return std::unique_ptr<T, void (*)(T*)>(object, release);
+  };
+  const auto key = owned(EVP_PKEY_Q_keygen(nullptr, nullptr, "ED25519"), EVP_PKEY_free);
+  const auto certificate = owned(X509_new(), X509_free);
+  X509_gmtime_adj(X509_getm_notBefore(certificate.get()), 0);
+  X509_gmtime_adj(X509_getm_notAfter(certificate.get()), 3600);
+  X509_set_pubkey(certificate.get(), key.get());
+  ASSERT_GT(X509_sign(certificate.get(), key.get(), nullptr), 0);
+  const auto context = owned(SSL_CTX_new(TLS_server_method()), SSL_CTX_free);
+  ASSERT_EQ(SSL_CTX_use_cert_and_key(context.get(), certificate.get(), key.get(), nullptr, 1), 1);
+
+  auto [client, other_end] = link_pair();
+  const auto server = owned(SSL_new(context.get()), SSL_free);
+  SSL_set_fd(server.get(), other_end.socket().get());
+  TlsSession& session = client.encrypt(TlsSession::Role::Client, kLongToken);
+  ASSERT_EQ(session.shake_hands(), false);
+  SSL_accept(server.get());
+  EXPECT_EQ(session.shake_hands(), std::nullopt);
+  EXPECT_EQ(session.reason(), "certificate verify failed");
+}
+
+/// Runs two ranks on a host whose openssl.cnf has this line for all programs.
+Finished run_with_system_default(const std::string& line) {
+  const Scratch folder;
+  const std::string file = folder.write(
+      "openssl.cnf", "openssl_conf=a\n[a]\nssl_conf=b\n[b]\nsystem_default=c\n[c]\n" + line + '\n');
+  return run({program_path("tutti-run"), "-n", "2", probe_path()},
+             {{"TUTTI_ENCRYPT", "1"}, {"OPENSSL_CONF", file}});
+}
+
+TEST(Encryption, TakesNoOptionsFromTheSystem) {
+  for (const char* line : {"VerifyMode=Require", "Protocol=-TLSv1.3"}) {
+    const Finished finished = run_with_system_default(line);
+    EXPECT_EQ(finished.status, 0) << line << '\n' << finished.err;
+  }
+}
+
+TEST(Encryption, NamesASystemThatForbidsItsCipher) {
+  EXPECT_THAT(run_with_system_default("CipherString=DEFAULT@SECLEVEL=4").err,
+              HasSubstr("openssl.cnf"));
+}
+
+TEST(Encryption, AListenerThatHangsUpMayBeCalledAgain) {
+  auto [client, listener] = link_pair();
+  TlsSession& session = client.encrypt(TlsSession::Role::Client, kLongToken);
+  shutdown(listener.socket().get(), SHUT_WR);
+  EXPECT_EQ(session.shake_hands(), std::nullopt);
+  EXPECT_EQ(session.fault(), TlsSession::Fault::None);
+}
+
+TEST(Encryption, ANewLinkAfterOpenSslsEndIsAnError) {
+  Fork([] {
+    auto [before, after] = link_pair();
+    before.encrypt(TlsSession::Role::Client, kLongToken).shake_hands();
+    OPENSSL_cleanup();  // As `exit` does, if the program has used OpenSSL before Tutti.
+    after.encrypt(TlsSession::Role::Server, kLongToken).shake_hands();
+  }).expect_error(ErrorKind::System, {}, {"OpenSSL has shut down"});
+}
+
 TEST(Encryption, NeedsALongToken) {
   expect_refusal(run({probe_path()}, {{"TUTTI_ENCRYPT", "1"}, {"TUTTI_TOKEN", ""}}), "not set");
   expect_refusal(run({probe_path()}, {{"TUTTI_ENCRYPT", "yes"}}), "TUTTI_ENCRYPT");
@@ -265,12 +355,11 @@ TEST(Encryption, RefusesBackendsThatItCannotProtect) {
 }
 
 TEST(Encryption, ALinkOutlastsFullSocketsAndAChangeOfKeys) {
-  std::array<int, 2> ends{};
-  ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()), 0);
-  Link client{detail::Descriptor(ends[0])};
-  Link server{detail::Descriptor(ends[1])};
-  client.encrypt(detail::TlsSession::Role::Client, kLongToken).shake_hands();
-  server.encrypt(detail::TlsSession::Role::Server, kLongToken).shake_hands();
+  Link client;
+  Link server;
+  std::tie(client, server) = link_pair();
+  client.encrypt(TlsSession::Role::Client, kLongToken).shake_hands();
+  server.encrypt(TlsSession::Role::Server, kLongToken).shake_hands();
   ASSERT_EQ(client.tls()->shake_hands(), true);
 
   constexpr std::size_t kSingleBytes = 70'000;
