@@ -9,7 +9,7 @@ choose_build_tools
 
 # The libraries are unpacked here, so that the system needs no second architecture.
 root=$TUTTI_CACHE_DIR/arm64
-packages=(libfmt-dev libgmock-dev libgtest-dev librapidcheck-dev libssl-dev zlib1g-dev)
+packages=(libfmt-dev libgmock-dev libgtest-dev librapidcheck-dev libssl-dev libutf8proc-dev zlib1g-dev)
 if ! grep -qsxF "${packages[*]}" "$root/complete"; then
   mkdir -p "$root/lists/partial"
   touch "$root/status"
@@ -17,7 +17,7 @@ if ! grep -qsxF "${packages[*]}" "$root/complete"; then
     -o Dir::State::status="$root/status" -o Dir::Cache="$root" -o APT::Sandbox::User="$(id -un)")
   apt-get "${arm64[@]}" -qq update
   mapfile -t runtime < <(apt-cache "${arm64[@]}" depends "${packages[@]}" |
-    grep -oP 'Depends: \K(libfmt|libssl|zlib)\S+')
+    grep -oP 'Depends: \K(libfmt|libssl|libutf8proc|zlib)\S+')
   (cd "$root" && apt-get "${arm64[@]}" -qq download "${packages[@]}" "${runtime[@]}")
   for package in "$root"/*.deb; do dpkg-deb --extract "$package" "$root"; done
   echo "${packages[*]}" >"$root/complete"

@@ -41,7 +41,7 @@ lint_python() {
 lint_layers() {
   tests/tools/layers_test.sh
   on_files {core,backends,samplers,nn}/'*.'{h,cpp,cu,cuh} ':!*/include/*' -- python3 tools/layers.py
-  if git grep --untracked -nE '^#include ("|<(CLI|Eigen|fmt|nlohmann|openssl)/|<(cuda|nccl|xxhash|zlib))' \
+  if git grep --untracked -nE '^#include ("|<(CLI|Eigen|fmt|nlohmann|openssl)/|<(cuda|nccl|utf8proc|xxhash|zlib))' \
     -- '*/include/tutti/*'; then
     echo "lint: public headers include only the standard library and each other" >&2
     return 1

@@ -9,7 +9,7 @@ set -euo pipefail
 level=${1:-test}
 required=(g++ make cmake ninja-build pkg-config libcli11-dev libeigen3-dev libfmt-dev
   libssl-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev libgtest-dev libgmock-dev
-  librapidcheck-dev)
+  librapidcheck-dev libutf8proc-dev)
 # Tutti works without these, and not every release or processor has them.
 optional=(ccache dataset-fashion-mnist libbenchmark-dev)
 # Open MPI would displace another MPI that the machine is set up for.

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 
 #include "core/base/fail.h"
@@ -18,6 +19,20 @@ void require_regular(mode_t mode, std::string_view verb, const std::string& path
 
 bool may_exist(const std::string& path) {
   return ::access(path.c_str(), F_OK) == 0 || errno != ENOENT;
+}
+
+std::optional<std::string_view> describe_stand_in(std::string_view start) {
+  // Blanks, and a byte-order mark.
+  start.remove_prefix(std::min(start.find_first_not_of(" \t\r\n\xEF\xBB\xBF"), start.size()));
+  const auto holds = [&](std::string_view text) { return start.find(text) != start.npos; };
+  if (start.starts_with("version https://git-lfs.github.com/spec/")) {
+    return "it is a Git LFS pointer, which stands in for the real file. Fetch that with `git lfs "
+           "pull`.";
+  }
+  if (start.starts_with('<') && (holds("<html") || holds("<!doctype") || holds("<!DOCTYPE"))) {
+    return "it is a web page. Download the file itself, not the page that shows it.";
+  }
+  return {};
 }
 
 InputFile::InputFile(std::string path)

@@ -19,21 +19,13 @@ namespace {
 std::optional<std::string_view> other_format(const InputFile& file) {
   std::string start(std::min<std::uint64_t>(file.size(), 256), '\0');
   file.read(0, std::as_writable_bytes(std::span(start)));
-  const auto holds = [&](std::string_view text) { return start.find(text) != start.npos; };
-  if (holds("https://git-lfs.github.com/spec/")) {
-    return "it is a Git LFS pointer, which stands in for the real file. Fetch that with `git lfs "
-           "pull`.";
-  }
   if (start.starts_with("PK\3\4")) {
     return "it is a zip archive, as from torch.save. Use safetensors.torch.save_file.";
   }
-  if (holds("<html") || holds("<!doctype") || holds("<!DOCTYPE")) {
-    return "it is a web page. Download the file itself, not the page that shows it.";
-  }
-  if (holds("\"weight_map\"")) {
+  if (start.find("\"weight_map\"") != start.npos) {
     return "it is the index of a model in several files. Load each of those with allow_missing.";
   }
-  return {};
+  return describe_stand_in(start);
 }
 
 std::string read_header_text(const InputFile& file) {

@@ -56,30 +56,79 @@ void read_row(const Matrix& matrix, std::size_t row, float* output) {
   for (std::size_t offset = 0; offset < bytes; offset += 64) __builtin_prefetch(start + offset);
 }
 
+void require_rows(const Matrix& matrix, std::span<const std::size_t> rows) {
+  for (const std::size_t row : rows) {
+    if (row >= matrix.rows) refuse("there is no sample {} of {}", row, matrix.rows);
+  }
+}
+
+void read_rows(const Samples& samples, std::span<const std::size_t> rows, float* output) {
+  const Matrix& matrix = samples.features;
+  const std::vector<float>& mean = samples.schema.mean;
+  const std::vector<float>& deviation = samples.schema.deviation;
+  require_rows(matrix, rows);
+  constexpr std::size_t kRowsAhead = 3;
+  for (std::size_t at = 0; at < rows.size(); ++at, output += matrix.columns) {
+    if (at + kRowsAhead < rows.size()) prefetch_row(matrix, rows[at + kRowsAhead]);
+    read_row(matrix, rows[at], output);
+    for (std::size_t column = 0; column < mean.size(); ++column) {
+      output[column] = (output[column] - mean[column]) / deviation[column];
+    }
+  }
+}
+
+class UnlabelledRows : public Dataset {
+ public:
+  explicit UnlabelledRows(Samples samples) : samples_(std::move(samples)) {}
+
+  std::size_t size() const override { return samples_.features.rows; }
+  std::vector<Field> fields() const override {
+    return {{DType::Float32, {static_cast<std::int64_t>(samples_.features.columns)}}};
+  }
+  void get(std::size_t index, std::span<const View> sample) const override {
+    const std::size_t features = samples_.features.columns;
+    if (sample.size() != 1 || sample[0].count() != features) {
+      refuse("each sample needs room for {} features", features);
+    }
+    read_rows(samples_, {&index, 1}, sample[0].as<float>().data());
+  }
+
+ private:
+  Samples samples_;
+};
+
 }  // namespace
 
-void standardize(Samples& samples) {
+std::shared_ptr<const Dataset> without_labels(Samples samples) {
+  return std::make_shared<UnlabelledRows>(std::move(samples));
+}
+
+void standardize(Samples& samples, std::span<const std::size_t> rows) {
   const Matrix& matrix = samples.features;
+  require_rows(matrix, rows);
+  const std::size_t count = rows.empty() ? matrix.rows : rows.size();
   // Sums of differences from the first row lose no digits to a large common offset.
   std::vector<float> origin(matrix.columns);
   std::vector<float> values(matrix.columns);
   std::vector<double> sums(matrix.columns);
   std::vector<double> squares(matrix.columns);
-  read_row(matrix, 0, origin.data());
-  for (std::size_t row = 0; row < matrix.rows; ++row) {
-    read_row(matrix, row, values.data());
+  for (std::size_t at = 0; at < count; ++at) {
+    read_row(matrix, rows.empty() ? at : rows[at], values.data());
+    if (at == 0) origin = values;
     for (std::size_t column = 0; column < matrix.columns; ++column) {
       const double difference = static_cast<double>(values[column]) - origin[column];
       sums[column] += difference;
       squares[column] += difference * difference;
     }
   }
-  const auto rows = static_cast<double>(matrix.rows);
+  DataSchema& schema = samples.schema;
+  schema.mean.resize(matrix.columns);
+  schema.deviation.resize(matrix.columns);
   for (std::size_t column = 0; column < matrix.columns; ++column) {
-    const double shift = sums[column] / rows;
-    const auto deviation = static_cast<float>(std::sqrt(squares[column] / rows - shift * shift));
-    samples.mean.push_back(static_cast<float>(origin[column] + shift));
-    samples.deviation.push_back(deviation > 0 ? deviation : 1);
+    const double shift = sums[column] / count;
+    const auto deviation = static_cast<float>(std::sqrt(squares[column] / count - shift * shift));
+    schema.mean[column] = static_cast<float>(origin[column] + shift);
+    schema.deviation[column] = deviation > 0 ? deviation : 1;
   }
 }
 
@@ -103,8 +152,10 @@ LabelledData::LabelledData(ConstView features, std::span<const std::int64_t> lab
     }
     samples.labels.push_back(static_cast<std::uint32_t>(label));
   }
-  while (samples.classes.size() < classes) {
-    samples.classes.push_back(std::to_string(samples.classes.size()));
+  samples.schema = {.features = samples.features.columns,
+                    .from_bytes = features.dtype() == DType::UInt8};
+  for (std::size_t number = 0; number < classes; ++number) {
+    samples.schema.classes.push_back(std::to_string(number));
   }
   samples_ = std::make_shared<Samples>(std::move(samples));
 }
@@ -112,9 +163,10 @@ LabelledData::LabelledData(ConstView features, std::span<const std::int64_t> lab
 LabelledData::LabelledData(std::shared_ptr<const Samples> samples) : samples_(std::move(samples)) {}
 
 std::size_t LabelledData::features() const { return samples_->features.columns; }
-const std::vector<std::string>& LabelledData::classes() const { return samples_->classes; }
-const std::vector<float>& LabelledData::mean() const { return samples_->mean; }
-const std::vector<float>& LabelledData::deviation() const { return samples_->deviation; }
+const std::vector<std::string>& LabelledData::classes() const { return schema().classes; }
+const std::vector<float>& LabelledData::mean() const { return schema().mean; }
+const std::vector<float>& LabelledData::deviation() const { return schema().deviation; }
+const DataSchema& LabelledData::schema() const { return samples_->schema; }
 std::size_t LabelledData::size() const { return samples_->features.rows; }
 
 std::vector<Field> LabelledData::fields() const {
@@ -127,25 +179,31 @@ void LabelledData::get(std::size_t index, std::span<const View> sample) const {
 
 void LabelledData::get_batch(std::span<const std::size_t> indices,
                              std::span<const View> batch) const {
-  const auto& [matrix, labels, classes, mean, deviation] = *samples_;
-  if (batch.size() != 2 || batch[0].count() != indices.size() * matrix.columns ||
+  if (batch.size() != 2 || batch[0].count() != indices.size() * features() ||
       batch[1].count() != indices.size()) {
-    refuse("each sample needs room for {} features and a label", matrix.columns);
+    refuse("each sample needs room for {} features and a label", features());
   }
   const std::span<std::int64_t> targets = batch[1].as<std::int64_t>();
-  for (std::size_t row = 0; row < indices.size(); ++row) {
-    if (indices[row] >= matrix.rows) refuse("there is no sample {} of {}", indices[row], size());
-    targets[row] = labels[indices[row]];
+  read_rows(*samples_, indices, batch[0].as<float>().data());
+  std::ranges::transform(indices, targets.begin(),
+                         [&](std::size_t row) { return samples_->labels[row]; });
+}
+
+void DataSplits::standardize_by(std::span<const std::size_t> rows) {
+  if (rows.empty()) refuse("there are no rows to standardize by");
+  if (test && test->features() != train.features()) {
+    refuse("the test set has {} features, but the training set has {}", test->features(),
+           train.features());
   }
-  constexpr std::size_t kRowsAhead = 3;
-  float* output = batch[0].as<float>().data();
-  for (std::size_t row = 0; row < indices.size(); ++row, output += matrix.columns) {
-    if (row + kRowsAhead < indices.size()) prefetch_row(matrix, indices[row + kRowsAhead]);
-    read_row(matrix, indices[row], output);
-    for (std::size_t column = 0; column < mean.size(); ++column) {
-      output[column] = (output[column] - mean[column]) / deviation[column];
-    }
-  }
+  // Other copies keep their statistics. The features are shared all the same.
+  const auto own = std::make_shared<Samples>(*train.samples_);
+  standardize(*own, rows);
+  train.samples_ = own;
+  if (!test) return;
+  const auto other = std::make_shared<Samples>(*test->samples_);
+  other->schema.mean = train.mean();
+  other->schema.deviation = train.deviation();
+  test->samples_ = other;
 }
 
 }  // namespace tutti

@@ -114,8 +114,8 @@ Matrix features_of(const Array& array, std::optional<std::size_t> left_out) {
   };
 
   if (!(bytes || floats) || array.column_major || left_out) {
-    require_memory(rows.count() * rows.width() * (array.item_size + size_of(matrix.dtype)),
-                   array.path);
+    require_room(rows.count() * rows.width() * (array.item_size + size_of(matrix.dtype)),
+                 array.path);
     matrix = make_matrix(matrix.rows, matrix.columns, matrix.dtype);
     // In blocks of rows, so that the side that is strided stays in the cache.
     constexpr std::size_t kBlock = 64;
@@ -239,6 +239,8 @@ Table pair_arrays(const Array& features, const Array& labels, const std::string&
   return table;
 }
 
+Table unlabelled_array(const Array& array) { return {features_of(array, {})}; }
+
 Table split_array(const Array& matrix, const std::string& label, Notes& notes) {
   if (matrix.shape.size() != 2 || matrix.shape.back() < 2) {
     refuse(
@@ -251,7 +253,9 @@ Table split_array(const Array& matrix, const std::string& label, Notes& notes) {
            matrix.path, label, matrix.shape.back());
   }
   notes.push_back(fmt::format("{}: the labels are in column {}.", matrix.path, *column + 1));
-  return {.features = features_of(matrix, column), .labels = labels_in(matrix, *column)};
+  return {.features = features_of(matrix, column),
+          .labels = labels_in(matrix, *column),
+          .label_position = column};
 }
 
 }  // namespace tutti::detail

@@ -31,6 +31,8 @@ void read_elements(Input& input, Array& array);
 /// The first dimension counts samples; the others are flattened in row-major order.
 Table pair_arrays(const Array& features, const Array& labels, const std::string& encoding,
                   Notes& notes);
+/// All of `array` as features, with no labels.
+Table unlabelled_array(const Array& array);
 /// A matrix whose column `label` holds the labels.
 Table split_array(const Array& matrix, const std::string& label, Notes& notes);
 

@@ -1,13 +1,14 @@
 #include "samplers/formats/input.h"
 
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
 
 #include <zlib.h>
 
 #include "core/base/fail.h"
+#include "core/base/file.h"
+#include "core/base/memory_limit.h"
 #include "samplers/formats/matrix.h"
 
 namespace tutti::detail {
@@ -18,12 +19,11 @@ constexpr std::uint64_t kBestCompression = 1032;
 
 }  // namespace
 
-void require_memory(std::uint64_t bytes, const std::string& path) {
-  const auto memory = static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) * ::getpagesize();
-  if (bytes <= memory) return;
-  fail(ErrorKind::Unavailable,
-       "{} needs {} MiB of memory, but this machine has {}. Stream it through a Dataset instead.",
-       path, bytes >> 20, memory >> 20);
+void require_room(std::uint64_t bytes, const std::string& path) {
+  // Looking up the limit reads several files, which a small one is not worth.
+  constexpr std::uint64_t kAlwaysFits = std::uint64_t{1} << 20;
+  if (bytes <= kAlwaysFits) return;
+  require_memory(static_cast<double>(bytes), path, "Stream it through a Dataset instead.");
 }
 
 Input::Input(std::string path)
@@ -32,9 +32,12 @@ Input::Input(std::string path)
   if (!file_ || ::stat(path_.c_str(), &status) != 0) fail_errno("read " + path_, ErrorKind::Io);
   if (S_ISREG(status.st_mode)) stored_size_ = status.st_size;
   ::gzbuffer(file_.get(), 1 << 17);
-  start_.resize(8);
+  start_.resize(256);
   start_.resize(read_file(start_.data(), start_.size()));
   compressed_ = ::gzdirect(file_.get()) == 0;
+  if (const auto stand_in = describe_stand_in(start_)) {
+    fail(ErrorKind::BadData, "{} holds no data: {}", path_, *stand_in);
+  }
 }
 
 std::size_t Input::read_file(char* output, std::size_t bytes) {
@@ -83,7 +86,7 @@ std::shared_ptr<void> Input::read_rest(std::uint64_t bytes) {
   if (stored_size_ && !compressed_ && bytes > *stored_size_ - position_) {
     reject("cut short", fmt::format("only {} follow", *stored_size_ - position_));
   }
-  require_memory(bytes, path_);
+  require_room(bytes, path_);
   std::shared_ptr<void> memory = allocate_large(bytes);
   if (const std::size_t got = read_some(memory.get(), bytes); got < bytes) {
     reject("cut short", fmt::format("only {} follow", got));
@@ -96,12 +99,12 @@ std::shared_ptr<void> Input::read_rest(std::uint64_t bytes) {
 std::string Input::read_all() {
   constexpr std::size_t kPiece = std::size_t{1} << 16;
   std::string text;
-  require_memory(stored_size_.value_or(0), path_);
+  require_room(stored_size_.value_or(0), path_);
   text.reserve(stored_size_.value_or(0) + kPiece);
   for (std::size_t got = kPiece; got == kPiece;) {
     const std::size_t length = text.size();
     // Growing a string holds the old and the new at once.
-    if (length + kPiece > text.capacity()) require_memory(3 * length, path_);
+    if (length + kPiece > text.capacity()) require_room(3 * length, path_);
     text.resize(length + kPiece);
     got = read_some(text.data() + length, kPiece);
     text.resize(length + got);

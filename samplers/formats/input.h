@@ -23,7 +23,7 @@ class Input {
   /// Throws if the file ends first.
   std::string read(std::size_t bytes);
   /// All that is left, which a header says is `bytes`. The claim is checked against the file's size
-  /// and the machine's memory before anything is allocated.
+  /// and the memory limit before anything is allocated.
   std::shared_ptr<void> read_rest(std::uint64_t bytes);
   std::string read_all();
 
@@ -40,7 +40,7 @@ class Input {
   std::uint64_t position_ = 0;
 };
 
-/// Throws if `bytes` for the data in `path` are more than this machine's memory.
-void require_memory(std::uint64_t bytes, const std::string& path);
+/// Throws if `bytes` for the data in `path` are more than this process may take.
+void require_room(std::uint64_t bytes, const std::string& path);
 
 }  // namespace tutti::detail

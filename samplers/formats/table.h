@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,18 +14,22 @@
 
 namespace tutti::detail {
 
-/// At least one row of at least one finite feature, and a label for each row.
+/// At least one row of at least one finite feature, and unless unlabelled a label for each row.
 struct Table {
   Matrix features = {};
   Labels labels = {};
   /// Both are empty where the file has no header.
   std::vector<std::string> feature_names = {};
   std::string label_name = {};
+  /// As in `DataSchema`.
+  std::optional<std::size_t> label_position = {};
 };
 
-/// CSV, TSV and their kin. `label_hint` names the labels' column if the header has such a name.
-Table read_delimited(Input& input, const ReadOptions& options, const std::string& label_hint,
-                     Notes& notes);
+/// Files for the last two are read with a schema.
+enum class Purpose { Training, Test, Prediction };
+
+/// CSV, TSV and their kin.
+Table read_delimited(Input& input, const ReadOptions& options, Purpose purpose, Notes& notes);
 
 /// The column among [first, last) that the label option picks by number, or by being empty.
 std::optional<std::size_t> column_by_number(const std::string& label, std::size_t first,

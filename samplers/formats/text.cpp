@@ -2,6 +2,11 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstdlib>
+#include <memory>
+
+#include <fmt/core.h>
+#include <utf8proc.h>
 
 namespace tutti::detail {
 namespace {
@@ -9,6 +14,40 @@ namespace {
 using namespace std::string_view_literals;
 
 bool continues(char byte) { return (byte & 0xC0) == 0x80; }
+
+const utf8proc_uint8_t* bytes_of(std::string_view text) {
+  return reinterpret_cast<const utf8proc_uint8_t*>(text.data());
+}
+
+std::string without_colour_codes(std::string_view text) {
+  std::string plain(text);
+  for (std::size_t at = 0; (at = plain.find("\x1B[", at)) != plain.npos;) {
+    const std::size_t last = plain.find_first_not_of("0123456789;:", at + 2);
+    plain.erase(at, last == plain.npos ? last : last + 1 - at);
+  }
+  return plain;
+}
+
+std::string normalized(std::string_view text, int more_options) {
+  std::string plain = without_colour_codes(text);
+  const int options = UTF8PROC_COMPOSE | UTF8PROC_COMPAT | UTF8PROC_IGNORE | UTF8PROC_STRIPCC |
+                      UTF8PROC_LUMP | UTF8PROC_NLF2LF | more_options;
+  utf8proc_uint8_t* mapped = nullptr;
+  const auto size = utf8proc_map(bytes_of(plain), std::ssize(plain), &mapped,
+                                 static_cast<utf8proc_option_t>(options));
+  const std::unique_ptr<void, void (*)(void*)> owner(mapped, std::free);
+  // What is no valid Unicode is compared as it is.
+  if (size >= 0) plain.assign(mapped, mapped + size);
+  std::erase_if(plain, [](char byte) { return byte == ' ' || byte == '\n'; });
+  return plain;
+}
+
+std::string name_first_character(std::string_view text) {
+  if (text.empty()) return "nothing";
+  utf8proc_int32_t code = 0;
+  utf8proc_iterate(bytes_of(text), std::ssize(text), &code);
+  return fmt::format("U+{:04X}", code < 0 ? 0xFFFD : code);
+}
 
 }  // namespace
 
@@ -37,6 +76,19 @@ std::string lower_case(std::string_view text) {
 
 bool is_one_of(std::string_view text, std::initializer_list<std::string_view> choices) {
   return std::ranges::find(choices, text) != choices.end();
+}
+
+std::string appearance(std::string_view text) { return normalized(text, 0); }
+
+std::string caseless_appearance(std::string_view text) {
+  return normalized(text, UTF8PROC_CASEFOLD);
+}
+
+std::string first_difference(std::string_view text, std::string_view other) {
+  std::size_t at = std::ranges::mismatch(text, other).in1 - text.begin();
+  while (at > 0 && at < text.size() && continues(text[at])) --at;
+  return fmt::format("{} against {}", name_first_character(text.substr(at)),
+                     name_first_character(other.substr(at)));
 }
 
 std::string excerpt(std::string_view text) {

@@ -32,6 +32,22 @@ class TUTTI_API Dataset {
   virtual void get_batch(std::span<const std::size_t> indices, std::span<const View> batch) const;
 };
 
+/// The samples of `dataset` at `indices`, in that order. `dataset` must outlive it.
+class TUTTI_API Subset : public Dataset {
+ public:
+  Subset(const Dataset& dataset, std::vector<std::size_t> indices);
+  Subset(const Dataset&& dataset, std::vector<std::size_t> indices) = delete;
+
+  std::size_t size() const override;
+  std::vector<Field> fields() const override;
+  void get(std::size_t index, std::span<const View> sample) const override;
+  void get_batch(std::span<const std::size_t> indices, std::span<const View> batch) const override;
+
+ private:
+  struct State;
+  std::shared_ptr<const State> state_;
+};
+
 /// One field of all samples of a batch. Its shape begins with their number.
 struct BatchField {
   View data = {};
