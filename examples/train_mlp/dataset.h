@@ -1,21 +1,43 @@
 #pragma once
 
+#include <optional>
 #include <string>
+#include <vector>
 
 #include <tutti/comm.h>
 #include <tutti/data.h>
-#include <tutti/nn/module.h>
 
 #include "examples/train_mlp/flags.h"
+#include "examples/train_mlp/model_file.h"
 
-struct NamedData : tutti::DataSplits {
-  std::string name;
+/// The samples of a run: --data; or else Fashion-MNIST, if rank 0 has it; or else generated data.
+class Data {
+ public:
+  /// Collective. Reads them as the model in `start` needs them.
+  Data(const tutti::Communicator& world, const Flags& flags, const std::optional<ModelFile>& start);
+  Data(const Data&) = delete;
+  Data& operator=(const Data&) = delete;
+  ~Data() = default;
+
+  const std::string& name() const { return name_; }
+  const std::vector<std::string>& notes() const { return splits_.notes; }
+  const tutti::DataSchema& schema() const { return splits_.train.schema(); }
+
+  const tutti::Dataset& train() const;
+  // Either may be null.
+  const tutti::Dataset* validation() const { return validation_ ? &*validation_ : nullptr; }
+  const tutti::Dataset* test() const { return splits_.test ? &*splits_.test : nullptr; }
+
+ private:
+  void hold_out(double fraction, bool standardize);
+
+  std::string name_;
+  tutti::DataSplits splits_;
+  // The two parts of `splits_.train`, under --validation.
+  std::optional<tutti::Subset> train_;
+  std::optional<tutti::Subset> validation_;
 };
 
-/// Collective. --data; or else Fashion-MNIST, if rank 0 has it; or else generated data.
-NamedData choose_data(const tutti::Communicator& world, const Flags& flags);
-
-/// Collective. Writes the weights, with what it takes to use them in the file's metadata: the
-/// classes, and the mean and deviation of standardized data, as JSON lists.
-void save_output(const tutti::Communicator& world, const tutti::nn::Module& model,
-                 const tutti::LabelledData& data, const std::string& path);
+/// Collective. The rows of --predict, or none without that flag.
+tutti::UnlabelledData read_rows_to_predict(const tutti::Communicator& world, const Flags& flags,
+                                           const tutti::DataSchema& schema);

@@ -1,13 +1,14 @@
 #include "examples/train_mlp/flags.h"
 
-#include <unistd.h>
-
 #include <charconv>
 #include <filesystem>
+#include <map>
 #include <string_view>
 
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
+
+#include "examples/train_mlp/memory.h"
 
 namespace {
 
@@ -66,27 +67,28 @@ std::vector<std::int64_t> parse_widths(const std::string& text) {
   for (std::string& width : CLI::detail::split(text, ',')) {
     widths.push_back(parse_number<std::int64_t>("--hidden", CLI::detail::trim(width), 1, 1 << 20));
   }
+  try {
+    check_layers_fit(widths);
+  } catch (const std::runtime_error& error) {
+    throw CLI::ValidationError("--hidden", error.what());
+  }
   return widths;
 }
 
-/// Even with full sharding, a rank holds one whole layer at a time.
-void check_fits(const std::vector<std::int64_t>& widths) {
-  const std::int64_t memory = ::sysconf(_SC_PHYS_PAGES) * ::getpagesize();
-  for (std::size_t layer = 1; layer < widths.size(); ++layer) {
-    const auto bytes = widths[layer - 1] * widths[layer] * std::int64_t{sizeof(float)};
-    if (bytes <= memory) continue;
-    throw CLI::ValidationError(
-        "--hidden", fmt::format("one layer would take {} MiB, but this machine has {}", bytes >> 20,
-                                memory >> 20));
-  }
+std::optional<std::size_t> parse_header(const std::string& text) {
+  if (text == "auto") return {};
+  return text == "none" ? 0 : parse_number<std::size_t>("--header", text, 1, kBillion);
 }
 
-bool same_file(const std::string& first, const std::string& second) {
-  std::error_code error;
-  const auto resolve = [&](const std::string& path) {
-    return std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
-  };
-  return !first.empty() && !second.empty() && resolve(first) == resolve(second) && !error;
+std::optional<char> parse_separator(const std::string& text) {
+  const std::map<std::string, char> names = {{"comma", ','}, {"semicolon", ';'}, {"bar", '|'},
+                                             {"space", ' '}, {"tab", '\t'},      {"\\t", '\t'}};
+  if (text == "auto") return {};
+  if (text.size() == 1) return text.front();
+  if (names.contains(text)) return names.at(text);
+  throw CLI::ValidationError(
+      "--separator",
+      fmt::format("\"{}\" is not one ASCII character, comma, semicolon, tab, bar or space", text));
 }
 
 /// Refuses what would quietly lose a file or ignore a flag.
@@ -94,13 +96,43 @@ void check_together(const Flags& flags) {
   if (flags.momentum != 0 && flags.optimizer != "sgd") {
     throw CLI::ValidationError("--momentum needs --optimizer sgd");
   }
+  if (flags.json && !flags.predict.empty() && flags.predictions.empty()) {
+    throw CLI::ValidationError("--json takes standard output, so --predict needs --predictions");
+  }
   if (same_file(flags.output, flags.checkpoint)) {
     throw CLI::ValidationError("--output and --checkpoint must be different files");
   }
-  for (const std::string& input :
-       {flags.data, flags.reading.test_data, flags.reading.label, flags.reading.test_label}) {
-    if (same_file(input, flags.output) || same_file(input, flags.checkpoint)) {
+  for (const std::string& model : {flags.init, flags.output, flags.checkpoint}) {
+    if (same_file(model, flags.predictions)) {
+      throw CLI::ValidationError(model + " holds a model, and would be overwritten");
+    }
+  }
+  for (const std::string& input : {flags.data, flags.reading.test_data, flags.reading.label,
+                                   flags.reading.test_label, flags.predict}) {
+    if (same_file(input, flags.output) || same_file(input, flags.checkpoint) ||
+        same_file(input, flags.predictions)) {
       throw CLI::ValidationError(input + " holds data, and would be overwritten");
+    }
+  }
+}
+
+/// Weighs the flags that were given against each other.
+void settle(Flags& flags, const CLI::App& app) {
+  const auto any_given = [&](std::initializer_list<const char*> names) {
+    return std::ranges::any_of(names, [&](const char* name) { return app.count(name) > 0; });
+  };
+  flags.lr_is_given = any_given({"--lr"});
+  flags.hidden_is_given = any_given({"--hidden"});
+  const bool asks_to_train = any_given({"--epochs"}) && flags.epochs > 0;
+  flags.only_predicts =
+      !flags.init.empty() && !flags.predict.empty() && !asks_to_train &&
+      !any_given({"--data", "--generated-data", "--validation", "--output", "--checkpoint"});
+  if (!flags.predict.empty() && flags.epochs == 0 && flags.init.empty() && !flags.resume) {
+    throw CLI::ValidationError("--predict needs a trained model: give --init, or some --epochs");
+  }
+  for (const char* name : {"--label", "--ignore", "--encoding", "--header", "--separator"}) {
+    if (any_given({name}) && !any_given({"--data", "--predict"})) {
+      throw CLI::RequiresError(name, "--data");
     }
   }
 }
@@ -119,10 +151,32 @@ class ShortHelp : public CLI::Formatter {
 
 }  // namespace
 
+bool same_file(const std::string& first, const std::string& second) {
+  std::error_code error;
+  const auto resolve = [&](const std::string& path) {
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
+  };
+  return !first.empty() && !second.empty() && resolve(first) == resolve(second) && !error;
+}
+
+std::string with_flag_names(std::string text) {
+  text = CLI::detail::find_and_replace(text, "the label or ignore option", "--label or --ignore");
+  for (const std::string name :
+       {"label", "test label", "ignore", "decimal", "encoding", "header", "separator"}) {
+    const std::string flag = "--" + CLI::detail::find_and_replace(name, " ", "-");
+    for (const char* article : {"the", "The"}) {
+      text = CLI::detail::find_and_replace(text, fmt::format("{} {} option", article, name), flag);
+    }
+  }
+  return text;
+}
+
 Flags parse_flags(int argc, char** argv) {
   Flags flags;
   std::string hidden = "256,128";
   std::string decimal = "auto";
+  std::string header = "auto";
+  std::string separator = "auto";
   CLI::App app("Trains a multilayer perceptron to classify, on all ranks of a job.", "train_mlp");
   app.footer("Example: tutti-run -n 4 train_mlp --data iris.csv --standardize --epochs 50");
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
@@ -133,8 +187,7 @@ Flags parse_flags(int argc, char** argv) {
       add_text(app, "--data", flags.data, "PATH",
                "IDX folder, .npy array, or CSV or TSV table. Default: Fashion-MNIST");
   add_text(app, "--label", flags.reading.label, "COLUMN",
-           "Name, number from 1, or .npy file. Default: the last column")
-      ->needs(data);
+           "Name, number from 1, or .npy file. Default: a column named like a label, or the last");
   add_text(app, "--test-data", flags.reading.test_data, "PATH", "Evaluate on this after each epoch")
       ->needs(data);
   add_text(app, "--test-label", flags.reading.test_label, "FILE", "The .npy labels of --test-data")
@@ -143,14 +196,19 @@ Flags parse_flags(int argc, char** argv) {
                  "A table's columns to leave out, such as id,name")
       ->type_name("LIST")
       ->delimiter(',')
-      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-      ->needs(data);
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  add_number(app, "--validation", flags.validation, 0.0, 1.0,
+             "Hold out this share of the training set, and evaluate on it")
+      ->type_name("FRACTION");
   app.add_flag("--standardize", flags.reading.standardize,
                "Give each feature mean 0 and deviation 1");
   add_choice(app, "--decimal", decimal, {"auto", "point", "comma"}, "A table's decimal mark");
   add_text(app, "--encoding", flags.reading.encoding, "NAME",
-           "A table's encoding, as iconv names it. Default: UTF-8, or else a guess")
-      ->needs(data);
+           "A table's encoding, as iconv names it. Default: UTF-8, or else a guess");
+  add_text(app, "--header", header, "LINE", "The line of a table's header, or none")
+      ->default_str(header);
+  add_text(app, "--separator", separator, "CHAR", "Between a table's cells; or tab, or space")
+      ->default_str(separator);
   app.add_flag("--generated-data", flags.generated_data,
                "Train on generated data, as where Fashion-MNIST is missing")
       ->excludes(data);
@@ -161,7 +219,8 @@ Flags parse_flags(int argc, char** argv) {
   app.add_option("--hidden", hidden, "Widths of the hidden layers, or none")
       ->type_name("LIST")
       ->default_str(hidden);
-  add_count(app, "--epochs", flags.epochs, 0, kBillion, "Passes over the data")->default_str("3");
+  add_count(app, "--epochs", flags.epochs, 0, kBillion, "Passes over the data; 0 only evaluates")
+      ->default_str("3");
   add_count(app, "--batch-size", flags.batch_size, 1, kBillion, "Samples in a step, per rank")
       ->default_str("64");
   add_choice(app, "--optimizer", flags.optimizer, {"adamw", "adam", "sgd"},
@@ -186,10 +245,12 @@ Flags parse_flags(int argc, char** argv) {
             "Give the bits of a run on this many ranks");
 
   app.option_defaults()->group("Files and output");
-  add_text(app, "--init", flags.init, "FILE", "Start from these weights (safetensors)");
+  add_text(app, "--init", flags.init, "FILE",
+           "Start from these weights, or a checkpoint's, with their classes and statistics");
   add_text(app, "--output", flags.output, "FILE", "Write the final weights (safetensors)");
-  CLI::Option* checkpoint = add_text(app, "--checkpoint", flags.checkpoint, "FILE",
-                                     "Save the whole run after each epoch, and on SIGTERM");
+  CLI::Option* checkpoint =
+      add_text(app, "--checkpoint", flags.checkpoint, "FILE",
+               "Save the whole run after each epoch, and on SIGTERM or SIGUSR1");
   add_count(app, "--checkpoint-every", flags.checkpoint_every, 0, kBillion * kBillion,
             "Also save every so many steps")
       ->needs(checkpoint);
@@ -197,13 +258,18 @@ Flags parse_flags(int argc, char** argv) {
       ->needs(checkpoint);
   add_count(app, "--max-steps", flags.max_steps, 0, kBillion * kBillion,
             "Save and stop at this step, counted across resumes");
+  CLI::Option* predict = add_text(app, "--predict", flags.predict, "FILE",
+                                  "Classify these rows without labels at the end, and print a CSV");
+  add_text(app, "--predictions", flags.predictions, "FILE", "Write that CSV here instead")
+      ->needs(predict);
   app.add_flag("--json", flags.json, "Print one JSON object per epoch, and all else on stderr");
 
   try {
     app.parse(argc, argv);
     flags.hidden = parse_widths(hidden);
-    flags.lr_is_given = app.count("--lr") > 0;
-    check_fits(flags.hidden);
+    flags.reading.header_line = parse_header(header);
+    flags.reading.separator = parse_separator(separator);
+    settle(flags, app);
     check_together(flags);
   } catch (const CLI::CallForHelp&) {
     throw Usage{app.help(), 0};
@@ -223,6 +289,7 @@ std::string describe_settings(const Flags& flags, int world_size) {
   if (flags.momentum != 0) text += fmt::format(" --momentum {}", flags.momentum);
   if (flags.weight_decay) text += fmt::format(" --weight-decay {}", *flags.weight_decay);
   if (flags.reading.standardize) text += " --standardize";
+  if (flags.validation > 0) text += fmt::format(" --validation {}", flags.validation);
   const int ranks = flags.virtual_ranks > 0 ? flags.virtual_ranks : world_size;
   return text + fmt::format(" on {} rank{}", ranks, ranks == 1 ? "" : "s");
 }

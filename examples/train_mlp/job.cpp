@@ -3,41 +3,45 @@
 #include <atomic>
 #include <csignal>
 #include <cstdio>
+#include <new>
 #include <optional>
 
 #include <fmt/core.h>
 
-#include <tutti/helpers.h>
-
 namespace {
 
-std::atomic<bool> asked_to_stop = false;
+std::atomic<int> received_signal = 0;
 
-void print(const Usage& message) {
+/// Gives the exit status, which is not 0 for a help text that is lost.
+int print(const Usage& message) {
   std::FILE* stream = message.status == 0 ? stdout : stderr;
-  std::fputs(message.text.c_str(), stream);
-  std::fflush(stream);
+  const bool is_written = std::fputs(message.text.c_str(), stream) >= 0 && std::fflush(stream) == 0;
+  if (is_written || message.status != 0) return message.status;
+  std::perror("train_mlp: cannot write to standard output");
+  return 1;
 }
 
 /// Rank 0 speaks for all ranks, if they all get here. If they do not, each speaks for itself.
 int leave(const tutti::Communicator& world, const Usage& message) {
   const tutti::CallOptions leaving = {.tag = 0xE217, .timeout = tutti::Seconds(30)};
-  bool is_told = false;
+  std::optional<int> status;
   try {
     world.barrier(leaving);
-    is_told = true;
-    if (world.is_main()) print(message);
+    status = world.is_main() ? print(message) : message.status;
     // A launcher ends the job when the first rank fails, so none goes before the message is out.
     world.close(leaving);
   } catch (const tutti::Error&) {
-    if (!is_told) print(message);
+    if (!status) status = print(message);
   }
-  return message.status;
+  return *status;
 }
 
 Usage failure(const std::exception& error) {
   const bool is_tuttis = dynamic_cast<const tutti::Error*>(&error) != nullptr;
-  return {fmt::format("{}{}\n", is_tuttis ? "" : "train_mlp: ", error.what()), 1};
+  const bool lacks_memory = dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
+  const std::string cause = lacks_memory ? "out of memory. Lower --hidden or --batch-size."
+                                         : with_flag_names(error.what());
+  return {fmt::format("{}{}\n", is_tuttis ? "" : "train_mlp: ", cause), 1};
 }
 
 /// For a message that comes before there is a job: one is formed just to say it once.
@@ -45,8 +49,7 @@ int leave_early(const Usage& message) {
   try {
     return leave(tutti::init({.backend = "auto", .timeout = tutti::Seconds(10)}), message);
   } catch (const tutti::Error&) {
-    print(message);
-    return message.status;
+    return print(message);
   }
 }
 
@@ -75,13 +78,18 @@ int run_job(int argc, char** argv, int (*body)(const tutti::Communicator&, const
     return leave_early(usage);
   } catch (const std::exception& error) {
     if (world) return leave(*world, failure(error));
-    print(failure(error));
-    return 1;
+    return print(failure(error));
   }
 }
 
-void defer_sigterm() {
-  std::signal(SIGTERM, [](int /*signal*/) { asked_to_stop = true; });
+void defer_stop_signals() {
+  for (const int number : {SIGTERM, SIGUSR1}) {
+    std::signal(number, [](int signal) { received_signal = signal; });
+  }
 }
 
-bool sigterm_arrived(const tutti::Communicator& world) { return tutti::any(world, asked_to_stop); }
+int stop_signal(const tutti::Communicator& world) {
+  int signal = received_signal;
+  world.all_reduce({&signal, 1}, tutti::Op::Max);
+  return signal;
+}

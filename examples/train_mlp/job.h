@@ -8,7 +8,7 @@
 /// Reads the flags, joins the other ranks and runs `body`. Gives the exit status.
 int run_job(int argc, char** argv, int (*body)(const tutti::Communicator&, const Flags&));
 
-/// From now on SIGTERM only asks to stop.
-void defer_sigterm();
-/// Collective. Whether any rank has been asked.
-bool sigterm_arrived(const tutti::Communicator& world);
+/// From now on SIGTERM and SIGUSR1 only ask to stop.
+void defer_stop_signals();
+/// Collective. The signal by which any rank has been asked, or 0.
+int stop_signal(const tutti::Communicator& world);

@@ -5,17 +5,21 @@
 #include <csignal>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 
 #include <fmt/core.h>
 
 #include <tutti/data.h>
-#include <tutti/helpers.h>
 #include <tutti/nn.h>
 
 #include "examples/train_mlp/dataset.h"
+#include "examples/train_mlp/evaluation.h"
 #include "examples/train_mlp/flags.h"
 #include "examples/train_mlp/job.h"
 #include "examples/train_mlp/loss_meter.h"
+#include "examples/train_mlp/memory.h"
+#include "examples/train_mlp/model_file.h"
+#include "examples/train_mlp/predictions.h"
 #include "examples/train_mlp/report.h"
 
 namespace nn = tutti::nn;
@@ -39,16 +43,12 @@ nn::Shard choose_shard(const Communicator& world, const Flags& flags, Device dev
   return shards ? nn::Shard::Optimizer : nn::Shard::None;
 }
 
-std::shared_ptr<nn::Module> make_mlp(const tutti::LabelledData& data, const Flags& flags,
-                                     Device device) {
+std::shared_ptr<nn::Module> make_mlp(const Widths& widths, Device device) {
   auto mlp = std::make_shared<nn::Sequential>();
-  std::int64_t inputs = data.features();
-  for (const std::int64_t width : flags.hidden) {
-    mlp->add<nn::Linear>(inputs, width);
-    mlp->add<nn::ReLU>();
-    inputs = width;
+  for (std::size_t layer = 1; layer < widths.size(); ++layer) {
+    if (layer > 1) mlp->add<nn::ReLU>();
+    mlp->add<nn::Linear>(widths[layer - 1], widths[layer]);
   }
-  mlp->add<nn::Linear>(inputs, data.classes().size());
   mlp->to(device);
   return mlp;
 }
@@ -85,39 +85,36 @@ std::int64_t place_of(const tutti::DistributedSampler& sampler, std::size_t batc
 nn::Tensor inputs_of(const tutti::Batch& batch) { return nn::borrow(batch.fields[0]); }
 nn::Tensor labels_of(const tutti::Batch& batch) { return nn::borrow(batch.fields[1]); }
 
-/// The share of `data` that the model gets right. Each sample counts once, on one of the ranks.
-double evaluate(const Communicator& world, nn::Module& model, const tutti::LabelledData& data,
-                Device device) {
-  const nn::NoGrad no_grad;
-  tutti::DistributedSampler sampler(world, data.size(), {.shuffle = false, .exact = true});
-  tutti::Loader loader(data, sampler, {.batch_size = 256, .device = device});
-  std::int64_t right = 0;
-  for (const tutti::Batch& batch : loader.batches()) {
-    const auto guesses = nn::argmax(model(inputs_of(batch))).to_vector<std::int64_t>();
-    const auto labels = labels_of(batch).to_vector<std::int64_t>();
-    for (std::size_t row = 0; row < batch.size(); ++row) right += guesses[row] == labels[row];
-  }
-  world.all_reduce({&right, 1});
-  return static_cast<double>(right) / static_cast<double>(data.size());
+Scores evaluate(const Evaluator& evaluator, const Data& data) {
+  Scores scores;
+  if (data.validation()) scores.validation = evaluator.score(*data.validation());
+  if (data.test()) scores.test = evaluator.score(*data.test());
+  return scores;
 }
 
 int train(const Communicator& world, const Flags& flags) {
   Report report(world, flags);
   const Device device = choose_device(world, flags);
+  const nn::Shard shard = choose_shard(world, flags, device);
 
-  // The data, dealt to the ranks.
-  const NamedData data = choose_data(world, flags);
-  tutti::DistributedSampler sampler(world, data.train.size(),
+  // The data, read as an earlier run read its own, and dealt to the ranks.
+  const std::optional<ModelFile> start = inspect_start(world, flags);
+  if (device.is_cpu()) check_hidden_layers_fit(world, flags, shard);
+  const Data data(world, flags, start);
+  const tutti::UnlabelledData unlabelled = read_rows_to_predict(world, flags, data.schema());
+  tutti::DistributedSampler sampler(world, data.train().size(),
                                     {.seed = flags.seed, .virtual_ranks = flags.virtual_ranks});
   tutti::Loader loader(
-      data.train, sampler,
+      data.train(), sampler,
       {.batch_size = flags.batch_size, .workers = flags.workers, .device = device});
 
   // The model, equal on all ranks.
+  const Widths widths = choose_widths(data.schema(), flags, start);
+  if (device.is_cpu()) check_run_fits(world, flags, widths, sampler.size(), shard);
   tutti::manual_seed(world, flags.seed);
-  nn::DistributedDataParallel model(
-      make_mlp(data.train, flags, device), world,
-      {.shard = choose_shard(world, flags, device), .virtual_ranks = flags.virtual_ranks});
+  nn::DistributedDataParallel model(make_mlp(widths, device), world,
+                                    {.shard = shard, .virtual_ranks = flags.virtual_ranks});
+  const Evaluator evaluator(world, model, widths, device);
   const std::unique_ptr<nn::Optimizer> optimizer = make_optimizer(model, flags);
   const nn::Schedule schedule = make_schedule(flags, sampler.steps_per_epoch(flags.batch_size));
   const int ranks = std::max(flags.virtual_ranks, world.size());
@@ -141,17 +138,27 @@ int train(const Communicator& world, const Flags& flags) {
     if (saves) checkpoint.save(flags.checkpoint, {.require_finite = true});
   };
 
-  if (saves) checkpoint.check_writable(flags.checkpoint);
-  if (!flags.output.empty()) checkpoint.check_writable(flags.output);
   const bool resumed = flags.resume && checkpoint.load_if_exists(flags.checkpoint);
   if (resumed && flags.lr_is_given) scheduler.set_base_lr(flags.lr);
-  if (!resumed && !flags.init.empty()) nn::load_weights(world, model, flags.init);
-  if (saves) defer_sigterm();
+  if (!resumed && start) load_model(world, model, widths, *start);
+
+  // Both files say how to read data for the model. Older checkpoints do not, so it joins after the
+  // load.
+  tutti::Metadata schema = to_metadata(data.schema());
+  tutti::Checkpoint output(world);
+  output.add("", model);
+  add_texts(output, schema);
+  add_texts(checkpoint, schema);
+  if (saves) checkpoint.check_writable(flags.checkpoint);
+  if (!flags.output.empty()) output.check_writable(flags.output);
+  if (saves) defer_stop_signals();
   report.introduce(data, device);
+  report.notes(unlabelled.notes);
   if (flags.resume) report.resumption(resumed, step, settings);
 
-  bool terminated = false;
+  int signal = 0;
   while (sampler.epoch() < flags.epochs && step < flags.max_steps) {
+    report.check_written();
     if (sampler.state().cursor == 0) losses.reset();
     report.begin_epoch(sampler);
     for (const tutti::Batch& batch : loader.batches()) {
@@ -166,32 +173,69 @@ int train(const Communicator& world, const Flags& flags) {
       ++step;
       report.progress(sampler, losses.mean());
 
-      terminated = saves && sigterm_arrived(world);
+      if (saves) signal = stop_signal(world);
       if (sampler.state().cursor == sampler.size()) continue;  // The epoch's end saves anyway.
-      if (terminated || step == flags.max_steps) break;
+      if (signal != 0 || step == flags.max_steps) break;
       if (flags.checkpoint_every > 0 && step % flags.checkpoint_every == 0) save();
     }
     losses.settle();
     report.end_training();
 
     // The line comes before the file, so that a job which is killed between them repeats it.
-    if (!terminated || sampler.state().cursor == 0) {
-      report.end_epoch(losses.mean(), data.test ? evaluate(world, model, *data.test, device)
-                                                : std::optional<double>());
+    if (signal == 0 || sampler.state().cursor == 0) {
+      report.end_epoch(losses.mean(), evaluate(evaluator, data));
     }
     save();
-    if (terminated) {
-      report.note(fmt::format("Stopped by SIGTERM at step {}. --resume carries on.", step));
-      return 128 + SIGTERM;
+    if (signal != 0) {
+      report.note(fmt::format("Stopped by {} at step {}. --resume carries on.",
+                              signal == SIGTERM ? "SIGTERM" : "SIGUSR1", step));
+      return 128 + signal;
     }
   }
 
+  if (flags.epochs == 0) {
+    // With nothing held out, the data is there to test a model that was trained earlier.
+    const bool is_test_set = start && !data.validation() && !data.test();
+    report.evaluation(is_test_set ? Scores{.test = evaluator.score(data.train())}
+                                  : evaluate(evaluator, data));
+  }
   if (step == 0) save();
   model.check_replicas();
-  if (!flags.output.empty()) save_output(world, model, data.train, flags.output);
+  if (!flags.output.empty()) output.save(flags.output, {.require_finite = true});
+  if (unlabelled.rows) {
+    write_predictions(world, evaluator.predict(*unlabelled.rows), data.schema().classes,
+                      flags.predictions);
+  }
+  report.check_written();
+  return 0;
+}
+
+/// Classifies with a model from a file, which needs no training set.
+int predict(const Communicator& world, const Flags& flags) {
+  Report report(world, flags);
+  const Device device = choose_device(world, flags);
+  const std::optional<ModelFile> file = inspect_start(world, flags);
+  if (!file->schema) {
+    throw std::runtime_error(
+        file->path + " names no classes. Give its training set as --data, with --epochs 0.");
+  }
+  const tutti::UnlabelledData unlabelled = read_rows_to_predict(world, flags, *file->schema);
+  report.notes(unlabelled.notes);
+
+  const Widths widths = choose_widths(*file->schema, flags, file);
+  if (device.is_cpu()) check_run_fits(world, flags, widths, 0, nn::Shard::None);
+  const std::shared_ptr<nn::Module> model = make_mlp(widths, device);
+  load_model(world, *model, widths, *file);
+  write_predictions(world, Evaluator(world, *model, widths, device).predict(*unlabelled.rows),
+                    file->schema->classes, flags.predictions);
+  report.check_written();
   return 0;
 }
 
 }  // namespace
 
-int main(int argc, char** argv) { return run_job(argc, argv, train); }
+int main(int argc, char** argv) {
+  return run_job(argc, argv, [](const Communicator& world, const Flags& flags) {
+    return flags.only_predicts ? predict(world, flags) : train(world, flags);
+  });
+}

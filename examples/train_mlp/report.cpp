@@ -5,15 +5,16 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <cstdlib>
+#include <cstring>
 #include <fstream>
+#include <stdexcept>
 #include <string_view>
 
 #include <fmt/core.h>
 
 #include <tutti/helpers.h>
-
-#include "examples/train_mlp/json.h"
 
 namespace {
 
@@ -56,9 +57,14 @@ std::string clock_time(double seconds) {
   return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
-void put(std::FILE* stream, const std::string& text) {
-  std::fputs(text.c_str(), stream);
-  std::fflush(stream);
+std::string describe_score(const char* set, const std::optional<Score>& score) {
+  if (!score) return "";
+  return fmt::format("  {0} accuracy {1:.2f}%  {0} loss {2:.4f}", set, 100 * score->accuracy,
+                     score->loss);
+}
+
+std::string describe_scores(const Scores& scores) {
+  return describe_score("validation", scores.validation) + describe_score("test", scores.test);
 }
 
 }  // namespace
@@ -66,7 +72,7 @@ void put(std::FILE* stream, const std::string& text) {
 Report::Report(const tutti::Communicator& world, const Flags& flags)
     : world_(world),
       flags_(flags),
-      text_(flags.json ? stderr : stdout),
+      text_(flags.json || (!flags.predict.empty() && flags.predictions.empty()) ? stderr : stdout),
       has_bar_(world.is_main() && is_terminal(text_, world)) {}
 
 Report::~Report() { draw(""); }
@@ -76,11 +82,19 @@ void Report::note(const std::string& text) {
   if (world_.is_main()) put(text_, text + '\n');
 }
 
-void Report::introduce(const NamedData& data, tutti::Device device) {
-  note(fmt::format("Training on {}: {} samples, {} to test, {} features, {} classes.", data.name,
-                   data.train.size(), data.test ? std::to_string(data.test->size()) : "none",
-                   data.train.features(), data.train.classes().size()));
-  for (const std::string& text : data.notes) note(text);
+void Report::notes(const std::vector<std::string>& texts) {
+  for (const std::string& text : texts) note(with_flag_names(text));
+}
+
+void Report::introduce(const Data& data, tutti::Device device) {
+  note(fmt::format(
+      "{} on {}: {} samples, {}{} to test, {} features, {} classes.",
+      flags_.epochs == 0 && !flags_.init.empty() ? "Evaluating" : "Training", data.name(),
+      data.train().size(),
+      data.validation() ? fmt::format("{} to validate, ", data.validation()->size()) : "",
+      data.test() ? std::to_string(data.test()->size()) : "none", data.schema().features,
+      data.schema().classes.size()));
+  notes(data.notes());
   note(fmt::format("{}; computing on {}.", tutti::describe(world_),
                    device.is_cpu() ? "cpu" : "cuda"));
 }
@@ -120,18 +134,43 @@ void Report::progress(const tutti::DistributedSampler& sampler, double loss) {
 
 void Report::end_training() { rate_ = rate_so_far(); }
 
-void Report::end_epoch(double loss, std::optional<double> test_accuracy) {
+void Report::end_epoch(double loss, const Scores& scores) {
   if (flags_.json) {
-    draw("");
-    if (!world_.is_main()) return;
-    const EpochRow row{epoch_, loss, test_accuracy, rate_, world_.size(), world_.backend()};
-    put(stdout, to_json(row) + '\n');
+    put_row({epoch_, loss, rate_, scores, world_.size(), world_.backend()});
     return;
   }
-  note(fmt::format(
-      "epoch {}/{}{}  loss {:.4f}{}  {:.0f} samples/s", epoch_ + 1, flags_.epochs,
-      cursor_ < size_ ? fmt::format(" ({}%)", 100 * cursor_ / size_) : "", loss,
-      test_accuracy ? fmt::format("  test accuracy {:.2f}%", 100 * *test_accuracy) : "", rate_));
+  note(fmt::format("epoch {}/{}{}  loss {:.4f}{}  {:.0f} samples/s", epoch_ + 1, flags_.epochs,
+                   cursor_ < size_ ? fmt::format(" ({}%)", 100 * cursor_ / size_) : "", loss,
+                   describe_scores(scores), rate_));
+}
+
+void Report::evaluation(const Scores& scores) {
+  if (!scores.validation && !scores.test) return;
+  if (flags_.json) {
+    put_row({.scores = scores, .world_size = world_.size(), .backend = world_.backend()});
+  } else {
+    note(describe_scores(scores).substr(2));
+  }
+}
+
+void Report::check_written() const {
+  tutti::on_main(world_, [&] {
+    if (!write_error_.empty()) throw std::runtime_error(write_error_);
+  });
+}
+
+void Report::put(std::FILE* stream, const std::string& text) {
+  if (std::fputs(text.c_str(), stream) >= 0 && std::fflush(stream) == 0) return;
+  const int cause = errno;
+  // Whoever closes the stream of notes does not want them.
+  if (!write_error_.empty() || (cause == EBADF && stream == text_)) return;
+  write_error_ = fmt::format("cannot write to standard {}: {}",
+                             stream == stdout ? "output" : "error", std::strerror(cause));
+}
+
+void Report::put_row(const EpochRow& row) {
+  draw("");
+  if (world_.is_main()) put(stdout, to_json(row) + '\n');
 }
 
 double Report::rate_so_far() const {

@@ -82,6 +82,9 @@ TEST_F(TrainMlp, AccuracyCountsEachSampleOnceInEveryMode) {
 TEST_F(TrainMlp, AMistakeGivesOneMessage) {
   scratch.write("bad.csv", "1,2,0\n3,four,1\n");
   scratch.write("junk", "junk");
+  std::string tall;
+  for (int row = 0; row < 250'000; ++row) tall += "1,0\n2,1\n";
+  scratch.write("tall.csv", tall);
   const std::vector<std::pair<std::string, std::string>> mistakes = {
       {"--no-such-flag", "--no-such-flag"},
       {"--lr nan", "--lr: \"nan\""},
@@ -91,6 +94,13 @@ TEST_F(TrainMlp, AMistakeGivesOneMessage) {
       {"--backend mpi", "Choose the backend auto"},
       {"--hidden 1000000,1000000", "one layer would take"},
       {"--resume", "--checkpoint"},
+      {"--hidden 1000000 --batch-size 1000000 --data @tall.csv", "Lower --batch-size"},
+      {"--separator ::", "--separator"},
+      {"--header 99", "Set --header to"},
+      {"--validation 1", "leaves none of 50 samples"},
+      {"--predict @table.csv --json", "needs --predictions"},
+      {"--predict @bad.csv --predictions @bad.csv", "would be overwritten"},
+      {"--predict @table.csv --epochs 0", "needs a trained model"},
       {"--output @table.csv", "would be overwritten"},
       {"--data @none.csv", "No such file"},
       {"--data @bad.csv", "bad.csv, line 2, column 2"},
@@ -110,6 +120,55 @@ TEST_F(TrainMlp, AMistakeGivesOneMessage) {
   EXPECT_EQ(count_of(help.out, "Usage:"), 1U);
   EXPECT_EQ(count_of(run(command(mpirun(3), "--lr x")).err, "--lr: \"x\""), 1U);
 }
+
+TEST_F(TrainMlp, FlagsStateTheHeaderAndTheSeparator) {
+  scratch.write("colons.txt", "1:2:0\n10:20:30\n1:0.5:0\n2:1.5:1\n3:0.5:1\n");
+  const std::string out = train(1, "--data @colons.txt --separator : --header 2 --label 30").out;
+  EXPECT_EQ(count_of(out, "3 samples, none to test, 2 features, 2 classes"), 1U) << out;
+  EXPECT_EQ(count_of(out, "counts the rows, is used as a feature. --ignore leaves it out."), 1U);
+}
+
+TEST_F(TrainMlp, OutputThatIsLostFailsTheRunAndKeepsItsWork) {
+  const auto redirected = [&](const Words& launcher, const std::string& flags,
+                              const std::string& redirection) {
+    Words shell = launcher;
+    shell.insert(shell.end(), {"sh", "-c", R"(exec "$0" "$@" )" + redirection});
+    return run(command(shell, flags));
+  };
+  for (const char* flags : {"--json --epochs 1 --output @out", "--json --epochs 1000000000",
+                            "--epochs 1", "--predict @table.csv", "--help"}) {
+    const Finished finished = redirected(tutti_run(2), flags, ">/dev/full");
+    EXPECT_EQ(finished.status, 1) << flags;
+    EXPECT_EQ(count_of(finished.err, "standard output: No space left"), 1U) << finished.err;
+  }
+  EXPECT_EQ(SafetensorsFile(scratch.path("out")).tensors().size(), 6U);
+  EXPECT_EQ(redirected({}, "--json", "2>/dev/full").status, 1);
+  EXPECT_EQ(redirected({}, "--json", ">&-").status, 1);
+  EXPECT_EQ(redirected({}, "--json", "2>&-").status, 0);
+}
+
+TEST_F(TrainMlp, AModelThatCannotFitIsRefusedByItsCause) {
+  // No layer has over 400 MB, but the model has 2 TB.
+  std::string widths = "10000";
+  for (int layer = 0; layer < 5000; ++layer) widths += ",10000";
+  const Finished deep = run(command(tutti_run(2), "--hidden " + widths));
+  EXPECT_EQ(deep.status, 1);
+  EXPECT_EQ(count_of(deep.err, "GiB of memory on each of 2 ranks, but"), 1U) << deep.err;
+}
+
+// A sanitizer needs more address space than any such limit leaves.
+#ifndef TUTTI_TEST_SANITIZED
+TEST_F(TrainMlp, RespectsUlimitAndRunsWhatFitsUnderIt) {
+  const auto capped = [&](const std::string& flags) {
+    return run(command({"sh", "-c", R"(ulimit -v 1000000; exec "$0" "$@")"}, flags));
+  };
+  EXPECT_EQ(count_of(capped("--hidden 70000,70000").err, "`ulimit -v` allows 976 MiB"), 1U);
+  const Finished adam = capped("--hidden 9000,9000");
+  EXPECT_EQ(count_of(adam.err, "needs 1.2 GiB of memory, but `ulimit -v`"), 1U) << adam.err;
+  const Finished short_data = capped("--hidden 1000 --batch-size 1000000000 --epochs 1");
+  EXPECT_EQ(short_data.status, 0) << short_data.err;
+}
+#endif
 
 TEST_F(TrainMlp, DrawsABarOnlyOnATerminal) {
   for (const Words& launcher : {tutti_run(2), mpirun(2)}) {

@@ -126,6 +126,19 @@ TEST_F(Interrupted, SigtermSavesAndExits) {
   }
 }
 
+TEST_F(Interrupted, Sigusr1SavesAndExitsAlsoThroughMpirun) {
+  for (const Words& launcher : {tutti_run(2), mpirun(2)}) {
+    ::unlink(scratch.path("saved").c_str());
+    Process job(endless_job(launcher));
+    ASSERT_TRUE(has_saved());
+    ::kill(job.id(), SIGUSR1);
+    const Finished finished = job.wait();
+    EXPECT_EQ(finished.status, 128 + SIGUSR1) << finished.err;
+    EXPECT_EQ(count_of(finished.out, fmt::format("SIGUSR1 at step {}.", step_in("saved"))), 1U)
+        << finished.out;
+  }
+}
+
 TEST_F(Interrupted, AJobWhoseRankIsKilledEndsWithTheSameBits) {
   Words launcher = tutti_run(3);
   launcher.insert(launcher.end(), {"--max-restarts", "1"});
