@@ -259,7 +259,8 @@ class Rendezvous {
   std::optional<Bootstrap> join(std::vector<Address> addresses, const Key& key) {
     if (addresses.empty()) return std::nullopt;
     tried_ = list_addresses(addresses);
-    Dialer::Result result = dialer_.call(addresses, key, {launch_.rank, launch_.size}, deadline_);
+    Dialer::Result result =
+        dialer_.call(std::move(addresses), key, {launch_.rank, launch_.size}, deadline_);
     if (result.link) return join_bootstrap(std::move(result.link), launch_.size, settings_.timeout);
     was_refused_ |= result.refused > 0;
     has_met_stranger_ |= result.not_tutti > 0;

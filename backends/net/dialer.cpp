@@ -17,57 +17,81 @@ Seconds time_to_greet(std::size_t silences) {
 
 }  // namespace
 
-Dialer::Result Dialer::call(std::vector<Address>& addresses, const Key& key, Claim claim,
-                            Deadline& deadline) {
-  Result result;
-  std::vector<Address> untried = addresses;
-  while (std::optional<Winner> winner = race(untried, deadline)) {
-    const Admission answer =
-        introduce(winner->link, key, claim, deadline, time_to_greet(silences_));
+Dialer::Attempt::Attempt(Dialer& dialer, std::vector<Address> addresses, Key key, Claim claim)
+    : dialer_(dialer), untried_(std::move(addresses)), key_(std::move(key)), claim_(claim) {}
+
+std::optional<Dialer::Result> Dialer::Attempt::advance() {
+  while (true) {
+    if (!introduction_) race();
+    if (!introduction_) return sockets_.empty() ? std::optional(give_up()) : std::nullopt;
+
+    std::optional<Admission> answer = introduction_->advance(link_);
+    if (introduction_->was_greeted()) limit_ = kForever;
+    if (!answer && !is_due()) return std::nullopt;
     if (answer == Admission::Granted) {
-      const auto worked =
-          std::ranges::find(addresses, untried[winner->index].text(), &Address::text);
-      std::rotate(addresses.begin(), worked, worked + 1);
-      failures_ = 0;
-      silences_ = 0;
-      return {std::move(winner->link)};
+      dialer_.failures_ = 0;
+      dialer_.silences_ = 0;
+      return Result{std::move(link_)};
     }
-    result.refused += answer == Admission::Refused;
-    result.not_tutti += answer == Admission::NotTutti;
-    result.silent += answer == Admission::NoAnswer;
-    untried.erase(untried.begin() + static_cast<std::ptrdiff_t>(winner->index));
+    result_.refused += answer == Admission::Refused;
+    result_.not_tutti += answer == Admission::NotTutti;
+    result_.silent += answer.value_or(Admission::NoAnswer) == Admission::NoAnswer;
+    introduction_.reset();
+    link_ = {};
   }
-  ++failures_;
-  silences_ += result.silent;
-  return result;
 }
 
-std::optional<Dialer::Winner> Dialer::race(const std::vector<Address>& addresses,
-                                           Deadline& deadline) {
-  const Seconds head_start = has_met_firewall_ ? kHeadStartBehindFirewall : kHeadStart;
-  std::vector<Descriptor> sockets;  // Those that have failed are empty.
+/// Ends with an introduction if an address has won, and with no sockets if all have lost.
+void Dialer::Attempt::race() {
   while (true) {
-    if (sockets.size() < addresses.size())
-      sockets.push_back(begin_connecting(addresses[sockets.size()]));
-    const bool have_all_begun = sockets.size() == addresses.size();
     std::vector<pollfd> watched;
-    watched.reserve(sockets.size());
-    for (const Descriptor& socket : sockets) watched.push_back({socket.get(), POLLOUT, 0});
-
-    const bool is_any_left =
-        std::ranges::any_of(watched, [](const pollfd& entry) { return entry.fd >= 0; });
-    Deadline step = deadline.at_most(have_all_begun ? time_to_connect(failures_) : head_start);
-    if (!is_any_left || !step.await(watched)) {
-      if (have_all_begun) return std::nullopt;
-      continue;
-    }
-    for (std::size_t index = 0; index < sockets.size(); ++index) {
+    watch(watched);
+    poll(watched.data(), watched.size(), 0);
+    for (std::size_t index = 0; index < sockets_.size(); ++index) {
       if (watched[index].revents == 0) continue;
-      if (Link link = finish_connecting(std::move(sockets[index]), addresses[index])) {
-        has_met_firewall_ |= static_cast<bool>(sockets.front());
-        return Winner{std::move(link), index};
-      }
+      link_ = finish_connecting(std::move(sockets_[index]), untried_[index]);
+      if (!link_) continue;
+      dialer_.has_met_firewall_ |= static_cast<bool>(sockets_.front());
+      untried_.erase(untried_.begin() + static_cast<std::ptrdiff_t>(index));
+      sockets_.clear();
+      introduction_.emplace(key_, claim_);
+      return begin_step(time_to_greet(dialer_.silences_));
     }
+    if (std::ranges::any_of(sockets_, &Descriptor::operator bool) && !is_due()) return;
+    if (sockets_.size() == untried_.size()) return sockets_.clear();
+
+    sockets_.push_back(begin_connecting(untried_[sockets_.size()]));
+    const Seconds head_start = dialer_.has_met_firewall_ ? kHeadStartBehindFirewall : kHeadStart;
+    begin_step(sockets_.size() < untried_.size() ? head_start : time_to_connect(dialer_.failures_));
+  }
+}
+
+void Dialer::Attempt::begin_step(Seconds limit) {
+  step_ = Stopwatch();
+  limit_ = limit;
+}
+
+void Dialer::Attempt::watch(std::vector<pollfd>& watched) const {
+  if (link_) watched.push_back(link_.watch(POLLIN));
+  for (const Descriptor& socket : sockets_) watched.push_back({socket.get(), POLLOUT, 0});
+}
+
+Dialer::Result Dialer::Attempt::give_up() {
+  result_.silent += introduction_.has_value();
+  ++dialer_.failures_;
+  dialer_.silences_ += result_.silent;
+  return std::move(result_);
+}
+
+Dialer::Result Dialer::call(std::vector<Address> addresses, const Key& key, Claim claim,
+                            Deadline& deadline) {
+  Attempt attempt(*this, std::move(addresses), key, claim);
+  while (true) {
+    if (std::optional<Result> result = attempt.advance()) return std::move(*result);
+    std::vector<pollfd> watched;
+    attempt.watch(watched);
+    if (!deadline.at_most(attempt.time_left()).await(watched) && deadline.has_expired())
+      return attempt.give_up();
   }
 }
 

@@ -21,20 +21,46 @@ class Dialer {
     std::size_t silent = 0;
   };
 
-  /// Tries each address once, preferring the earlier ones, and moves the one that worked to the
-  /// front. A call that follows a failed one waits longer.
-  Result call(std::vector<Address>& addresses, const Key& key, Claim claim, Deadline& deadline);
+  /// Tries each address once, preferring the earlier ones. An attempt that follows a failed one
+  /// waits longer. It never blocks.
+  ///
+  /// Each address has a head start before the next one joins the race, as in RFC 8305. The first
+  /// to connect gets the handshake, and if that fails the others race again.
+  class Attempt {
+   public:
+    /// `dialer` must outlive it.
+    Attempt(Dialer& dialer, std::vector<Address> addresses, Key key, Claim claim);
 
- private:
-  struct Winner {
-    Link link;
-    std::size_t index;
+    /// Call it at first, and again after an event or once it `is_due`, until it gives a result.
+    std::optional<Result> advance();
+    /// Appends entries for `poll`.
+    void watch(std::vector<pollfd>& watched) const;
+    Seconds time_left() { return limit_ - step_.elapsed(); }
+    bool is_due() { return time_left() <= Seconds(0); }
+    Result give_up();
+
+   private:
+    void race();
+    void begin_step(Seconds limit);
+
+    Dialer& dialer_;
+    std::vector<Address> untried_;
+    Key key_;
+    Claim claim_;
+    /// For the first of the untried addresses. Those that have failed are empty.
+    std::vector<Descriptor> sockets_;
+    /// Set while the winner of a race is in its handshake.
+    std::optional<Introduction> introduction_;
+    Link link_;
+    Result result_;
+    Stopwatch step_;
+    Seconds limit_{0};
   };
 
-  /// The first connection that is made. Each address has a head start before the next one joins
-  /// the race, as in RFC 8305.
-  std::optional<Winner> race(const std::vector<Address>& addresses, Deadline& deadline);
+  /// One attempt, for a caller that can wait.
+  Result call(std::vector<Address> addresses, const Key& key, Claim claim, Deadline& deadline);
 
+ private:
   /// Since the last call that worked.
   int failures_ = 0;
   std::size_t silences_ = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 #include <vector>
 
 #include "core/base/fail.h"
@@ -36,13 +37,17 @@ void send_short(const Link& link, std::string_view message) {
   link.send(std::as_bytes(std::span(message)));
 }
 
-/// Nothing if it has succeeded.
-std::optional<Admission> start_tls(Link& link, const Key& key, Deadline& deadline) {
-  TlsSession& tls = link.encrypt(TlsSession::Role::Client, psk_of(key));
-  std::optional<bool> is_complete = tls.shake_hands();
-  while (is_complete == false && deadline.await(link.watch(POLLIN)))
-    is_complete = tls.shake_hands();
-  if (is_complete == true) return std::nullopt;
+/// Whether `transcript` has grown to `size`, or nothing if the connection has ended.
+std::optional<bool> extend(std::string& transcript, std::size_t size, const Link& link) {
+  std::array<char, std::max({kStatementSize, kGreetingSize, kProofSize})> bytes{};
+  const std::span<char> due = std::span(bytes).first(size - transcript.size());
+  const std::optional<std::size_t> received = link.receive(std::as_writable_bytes(due));
+  if (!received) return std::nullopt;
+  transcript.append(due.data(), *received);
+  return transcript.size() == size;
+}
+
+Admission failure_of(TlsSession& tls) {
   if (tls.fault() == TlsSession::Fault::None) return Admission::NoAnswer;
   return tls.fault() == TlsSession::Fault::OtherKey ? Admission::Refused : Admission::NotTutti;
 }
@@ -65,42 +70,67 @@ Error disagreement_on_encryption(int caller, bool caller_encrypts) {
 
 }  // namespace
 
-Admission introduce(Link& link, const Key& key, Claim claim, Deadline& deadline,
-                    Seconds time_to_greet) {
-  Deadline briefly = deadline.at_most(time_to_greet);
-  if (needs_tls(link, key)) {
-    if (const std::optional<Admission> failure = start_tls(link, key, briefly)) return *failure;
+std::optional<Admission> Introduction::advance(Link& link) {
+  if (transcript_.empty()) {
+    if (link.tls() == nullptr && needs_tls(link, key_))
+      link.encrypt(TlsSession::Role::Client, psk_of(key_));
+    if (TlsSession* const tls = link.tls()) {
+      const std::optional<bool> is_complete = tls->shake_hands();
+      if (!is_complete) return failure_of(*tls);
+      if (!*is_complete) return std::nullopt;
+    }
+    transcript_ = std::string(kMagic) + pack(claim_.rank, claim_.detail) + random_bytes(kNonceSize);
+    send_short(link, transcript_);
   }
-  const std::string statement =
-      std::string(kMagic) + pack(claim.rank, claim.detail) + random_bytes(kNonceSize);
-  send_short(link, statement);
-  const std::optional<std::string> greeting = receive_exactly(link, kGreetingSize, briefly);
-  if (!greeting) return lack_of_answer(link, claim.rank);
-  if (!greeting->starts_with(kMagic)) return Admission::NotTutti;
-  const std::string transcript = statement + *greeting;
-  send_short(link, proof(key, "caller", transcript));
-  const std::optional<std::string> reply = receive_exactly(link, kProofSize, deadline);
-  if (!reply) return lack_of_answer(link, claim.rank);
-  if (macs_match(proof(key, "listener", transcript), *reply)) return Admission::Granted;
-  if (macs_match(proof(key, "disagreement", transcript), *reply))
-    throw disagreement_on_encryption(claim.rank, key.encrypts);
+  while (true) {
+    const bool awaits_proof = was_greeted();
+    const std::optional<bool> is_whole =
+        extend(transcript_, kSignedSize + (awaits_proof ? kProofSize : 0), link);
+    if (!is_whole) return lack_of_answer(link, claim_.rank);
+    if (!*is_whole) return std::nullopt;
+    if (awaits_proof) break;
+    if (transcript_.compare(kStatementSize, kMagic.size(), kMagic) != 0) return Admission::NotTutti;
+    send_short(link, proof(key_, "caller", transcript_));
+  }
+  const std::string_view reply = std::string_view(transcript_).substr(kSignedSize);
+  if (macs_match(proof(key_, "listener", transcript_), reply)) return Admission::Granted;
+  if (macs_match(proof(key_, "disagreement", transcript_), reply))
+    throw disagreement_on_encryption(claim_.rank, key_.encrypts);
   return Admission::Refused;
+}
+
+bool Introduction::was_greeted() const { return transcript_.size() >= kSignedSize; }
+
+Admission introduce(Link& link, const Key& key, Claim claim, Deadline& deadline) {
+  Introduction introduction(key, claim);
+  do {
+    if (const std::optional<Admission> answer = introduction.advance(link)) return *answer;
+  } while (deadline.await(link.watch(POLLIN)));
+  return Admission::NoAnswer;
 }
 
 std::optional<Acceptor::Accepted> Acceptor::accept(Deadline& deadline) {
   do {
-    std::erase_if(callers_, [](const Caller& caller) { return !caller.link; });
     std::vector<pollfd> watched;
-    watched.reserve(callers_.size() + 1);
-    for (const Caller& caller : callers_) watched.push_back(caller.link.watch(POLLIN));
-    watched.push_back({listener_.get(), POLLIN, 0});
+    watch(watched);
     if (!deadline.await(watched)) break;
-    for (std::size_t index = 0; index < callers_.size(); ++index) {
-      if (watched[index].revents == 0) continue;
-      if (std::optional<Accepted> accepted = hear(callers_[index])) return accepted;
-    }
-    if (watched.back().revents != 0) take_call();
+    if (std::optional<Accepted> accepted = serve(watched)) return accepted;
   } while (!deadline.has_expired());
+  return std::nullopt;
+}
+
+void Acceptor::watch(std::vector<pollfd>& watched) {
+  std::erase_if(callers_, [](const Caller& caller) { return !caller.link; });
+  for (const Caller& caller : callers_) watched.push_back(caller.link.watch(POLLIN));
+  watched.push_back({listener_.get(), POLLIN, 0});
+}
+
+std::optional<Acceptor::Accepted> Acceptor::serve(std::span<pollfd> watched, const Admits& admits) {
+  for (std::size_t index = 0; index + 1 < watched.size(); ++index) {
+    if (std::exchange(watched[index].revents, 0) == 0) continue;
+    if (std::optional<Accepted> accepted = hear(callers_[index], admits)) return accepted;
+  }
+  if (watched.back().revents != 0) take_call();
   return std::nullopt;
 }
 
@@ -109,13 +139,13 @@ void Acceptor::take_call() {
   if (!link) return;
   if (callers_.size() >= kMostCallers) callers_.pop_front();
   callers_.push_back({std::move(link), {}});
-  hear(callers_.back());  // It has usually spoken already, but can have no proof yet.
+  hear(callers_.back(), {});  // It has usually spoken already, but can have no proof yet.
 }
 
-std::optional<Acceptor::Accepted> Acceptor::hear(Caller& caller) {
+std::optional<Acceptor::Accepted> Acceptor::hear(Caller& caller, const Admits& admits) {
   std::string& transcript = caller.transcript;
   if (transcript.size() >= kSignedSize)
-    return receive_until(caller, kSignedSize + kProofSize) ? judge(caller) : std::nullopt;
+    return receive_until(caller, kSignedSize + kProofSize) ? judge(caller, admits) : std::nullopt;
 
   if (transcript.empty() && caller.link.tls() == nullptr) {
     std::byte first{};
@@ -130,20 +160,15 @@ std::optional<Acceptor::Accepted> Acceptor::hear(Caller& caller) {
 }
 
 bool Acceptor::receive_until(Caller& caller, std::size_t size) {
-  std::array<char, std::max(kStatementSize, kProofSize)> bytes{};
-  const std::span<char> due = std::span(bytes).first(size - caller.transcript.size());
-  const std::optional<std::size_t> received = caller.link.receive(std::as_writable_bytes(due));
-  if (!received) {
-    TlsSession* const tls = caller.link.tls();
-    refusals_ += tls != nullptr && tls->fault() == TlsSession::Fault::OtherKey;
-    caller.link = {};
-    return false;
-  }
-  caller.transcript.append(due.data(), *received);
-  return caller.transcript.size() == size;
+  if (const std::optional<bool> is_whole = extend(caller.transcript, size, caller.link))
+    return *is_whole;
+  TlsSession* const tls = caller.link.tls();
+  refusals_ += tls != nullptr && tls->fault() == TlsSession::Fault::OtherKey;
+  caller.link = {};
+  return false;
 }
 
-std::optional<Acceptor::Accepted> Acceptor::judge(Caller& caller) {
+std::optional<Acceptor::Accepted> Acceptor::judge(Caller& caller, const Admits& admits) {
   const std::string_view transcript = caller.transcript;
   Accepted accepted{std::move(caller.link), {}};
   if (!macs_match(proof(key_, "caller", transcript), transcript.substr(kSignedSize))) {
@@ -156,6 +181,10 @@ std::optional<Acceptor::Accepted> Acceptor::judge(Caller& caller) {
   if (caller_encrypts != needs_tls(accepted.link, key_)) {
     send_short(accepted.link, proof(key_, "disagreement", transcript));
     throw disagreement_on_encryption(accepted.claim.rank, caller_encrypts);
+  }
+  if (admits && !admits(accepted.claim)) {
+    send_short(accepted.link, std::string(kProofSize, '\0'));
+    return std::nullopt;
   }
   send_short(accepted.link, proof(key_, "listener", transcript));
   return accepted;

@@ -17,9 +17,12 @@
 
 #include <cstddef>
 #include <deque>
+#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "backends/net/crypto.h"
 #include "backends/net/socket.h"
@@ -29,17 +32,32 @@ namespace tutti::detail {
 /// Who a caller says it is.
 struct Claim {
   int rank = 0;
-  /// The job's size at the rendezvous; later, which of a pair's connections this is.
+  /// The job's size at the rendezvous; later, the listener's number for this link.
   int detail = 0;
 };
 
 enum class Admission { Granted, Refused, NotTutti, NoAnswer };
 
-/// The caller's side. Until the listener has spoken, it is safe to hang up and call again; later,
-/// that would look like this rank's death. So only the first wait has a shorter limit.
-/// Throws if the listener disagrees on encryption, or if TLS finds bytes altered.
-Admission introduce(Link& link, const Key& key, Claim claim, Deadline& deadline,
-                    Seconds time_to_greet = kForever);
+/// The caller's side. It never blocks.
+class Introduction {
+ public:
+  Introduction(Key key, Claim claim) : key_(std::move(key)), claim_(claim) {}
+
+  /// Call it again once the link has something to read, until it gives an answer. Throws if the
+  /// listener disagrees on encryption, or if TLS finds bytes altered.
+  std::optional<Admission> advance(Link& link);
+  /// Until the listener has spoken, it is safe to hang up and call again. Later, that would look
+  /// like this rank's death.
+  bool was_greeted() const;
+
+ private:
+  Key key_;
+  Claim claim_;
+  std::string transcript_;
+};
+
+/// The same for a caller that can wait.
+Admission introduce(Link& link, const Key& key, Claim claim, Deadline& deadline);
 
 /// The listener's side. Handshakes run side by side, so a silent stranger holds nobody up.
 class Acceptor {
@@ -57,6 +75,13 @@ class Acceptor {
   /// How many callers have had another key.
   int refusals() const { return refusals_; }
 
+  /// For a caller that does the waiting. `watch` appends entries for `poll`. `serve` takes those
+  /// entries, and is to be called until it returns nothing. A claim that `admits` rejects is
+  /// refused.
+  using Admits = std::function<bool(Claim)>;
+  void watch(std::vector<pollfd>& watched);
+  std::optional<Accepted> serve(std::span<pollfd> watched, const Admits& admits = {});
+
  private:
   struct Caller {
     Link link;
@@ -64,10 +89,10 @@ class Acceptor {
   };
 
   void take_call();
-  std::optional<Accepted> hear(Caller& caller);
+  std::optional<Accepted> hear(Caller& caller, const Admits& admits);
   /// Whether the transcript has grown to `size`. Drops a caller whose connection has ended.
   bool receive_until(Caller& caller, std::size_t size);
-  std::optional<Accepted> judge(Caller& caller);
+  std::optional<Accepted> judge(Caller& caller, const Admits& admits);
 
   Descriptor listener_;
   Key key_;

@@ -1,27 +1,18 @@
 #include "backends/net/mesh.h"
 
 #include <algorithm>
-#include <map>
 #include <set>
 
-#include "backends/net/dialer.h"
 #include "backends/net/open_files.h"
+#include "backends/net/switchboard.h"
 #include "core/base/fail.h"
+#include "core/base/log.h"
 #include "core/base/ranks.h"
-#include "core/base/wire.h"
 
 namespace tutti::detail {
 namespace {
 
-constexpr std::string_view kNetworkAdvice =
-    "Ranks call each other on ports other than the master's. Let the range in TUTTI_PORTS through "
-    "any firewall, Service or port forwarding, or name the network between the hosts in "
-    "TUTTI_INTERFACE.";
-constexpr std::string_view kTlsAdvice =
-    "TLS's handshake failed: bytes are altered on their way, or another program answers there.";
-
-/// Each rank calls the lower ranks and then accepts the higher ones, so no two wait for each other.
-/// While a call stalls it accepts too, so that its listen queue does not stay full.
+/// Each rank calls the lower ranks while it accepts the higher ones.
 class MeshBuilder {
  public:
   MeshBuilder(const SetUp& set_up, const MeshShape& shape)
@@ -29,148 +20,92 @@ class MeshBuilder {
         shape_(shape),
         rank_map_(set_up.rank_map),
         own_rank_(rank_map_.members[rank_map_.rank]),
-        deadline_(set_up.timeout, [this] { while_waiting(); }),
         reached_hosts_{set_up.host_of(rank_map_.rank)},
-        links_(rank_map_.size() * shape.connections_per_pair) {}
-
-  std::vector<Link> build() {
-    std::vector<int> callees;
-    std::size_t sockets = 0;
+        links_(rank_map_.size() * shape.connections_per_pair) {
     for (int peer = 0; peer < rank_map_.size(); ++peer) {
-      if (peer == rank_map_.rank || !includes(peer)) continue;
-      (peer < rank_map_.rank ? callees : callers_[uses_unix(peer)]).push_back(peer);
-      sockets += shape_.connections_per_pair;
+      if (peer == rank_map_.rank || (shape.includes && !shape.includes(peer))) continue;
+      for (int index = 0; index < shape.connections_per_pair; ++index)
+        missing_.insert({peer, index});
     }
-    if (sockets > 0)
-      make_room_for_files(sockets + callers_.size(), fmt::format("rank {}", own_rank_));
+    if (!missing_.empty())
+      make_room_for_files(missing_.size() + 2, fmt::format("rank {}", own_rank_));
+  }
 
-    const std::vector<std::string> endpoints = listen();
-    is_calling_ = true;
-    for (const int peer : callees) call(peer, addresses_of(peer, endpoints[peer]));
-    is_calling_ = false;
-    // Callers go through the lower ranks in order, so either listener may be served first.
-    for (const auto& [is_unix, peers] : callers_) accept_all(acceptors_.at(is_unix), peers);
+  /// What it takes to accept this mesh's callers.
+  Switchboard::Options listeners() const {
+    Switchboard::Options options{.unix_lines =
+                                     shape_.prefers_unix ? shape_.connections_per_pair : 0};
+    for (const Line line : missing_) {
+      if (line.peer < rank_map_.rank) continue;
+      const bool uses_unix = shape_.prefers_unix && set_up_.is_on_my_host(line.peer);
+      (uses_unix ? options.listens_on_unix : options.listens_on_tcp) = true;
+    }
+    return options;
+  }
+
+  std::vector<Link> build(Switchboard& switchboard) {
+    for (const Line line : missing_) {
+      if (line.peer < rank_map_.rank) switchboard.call(line, line.number);
+    }
+    const LinkSource::Handler handler{[this, lines = missing_](Line line) {
+                                        return line.peer > rank_map_.rank && lines.contains(line);
+                                      },
+                                      [this](Line line, Link link) { add(line, std::move(link)); },
+                                      [this](const LinkSource::Setback& setback) {
+                                        check(setback);
+                                        return true;
+                                      },
+                                      [](const Error& error) { throw Error(error); }};
+
+    Deadline deadline(set_up_.timeout, set_up_.check);
+    while (!missing_.empty()) {
+      if (deadline.has_expired()) give_up(switchboard.oldest_call());
+      std::vector<pollfd> watched;
+      if (const Seconds limit = switchboard.watch(watched); limit > Seconds(0))
+        deadline.at_most(limit).await(watched);
+      switchboard.advance(watched, handler);
+    }
     return std::move(links_);
   }
 
  private:
-  bool includes(int peer) const { return !shape_.includes || shape_.includes(peer); }
-  bool uses_unix(int peer) const { return shape_.prefers_unix && set_up_.is_on_my_host(peer); }
-  Link& link(int peer, int index) { return links_[peer * shape_.connections_per_pair + index]; }
-  /// One for each listener: a wrong address may lead to another rank that has the same port.
-  Key key_of(int listener) const { return key_.derive(pack(listener)); }
-
-  /// Collective. Returns where each rank listens.
-  std::vector<std::string> listen() {
-    const std::string unix_name = "tutti-" + random_token(16);
-    std::map<bool, Descriptor> listeners;
-    int port = 0;
-    if (callers_.contains(true)) {
-      listeners[true] = listen_on(Address::unix_socket(unix_name));
-      if (!listeners[true]) fail_errno("listen on a Unix socket", ErrorKind::Startup);
-    }
-    if (callers_.contains(false)) {
-      const std::string& host = set_up_.network.listen_address;
-      listeners[false] =
-          listen_in_range(host.empty() ? Address::any(0) : Address::numeric(host, 0).value(),
-                          set_up_.network.ports, own_rank_);
-      port = Address::local_end(listeners[false].get()).port();
-    }
-    std::vector<std::string> endpoints = set_up_.all_gather(pack(unix_name, port));
-    key_ = set_up_.network.key.derive(pack(endpoints));  // Good for this mesh alone.
-    for (auto& [is_unix, listener] : listeners)
-      acceptors_.try_emplace(is_unix, std::move(listener), key_of(rank_map_.rank));
-    return endpoints;
+  void add(Line line, Link link) {
+    links_[line.peer * shape_.connections_per_pair + line.number] = std::move(link);
+    reached_hosts_.insert(set_up_.host_of(line.peer));
+    missing_.erase(line);
   }
 
-  std::vector<Address> addresses_of(int peer, const std::string& endpoint) const {
-    std::string unix_name;
-    int port = 0;
-    WireReader(endpoint).unpack(unix_name, port);
-    if (uses_unix(peer)) return {Address::unix_socket(unix_name)};
-    std::vector<Address> addresses;
-    for (const std::string& host : set_up_.network.addresses[rank_map_.members[peer]]) {
-      if (const auto address = Address::numeric(host, port)) addresses.push_back(*address);
-    }
-    return addresses;
-  }
-
-  void call(int peer, std::vector<Address> addresses) {
-    const int callee = rank_map_.members[peer];
-    bool has_tls_failed = false;
-    const auto complaint = [&] {
-      return fmt::format("rank {} cannot reach rank {} at {}. {}", own_rank_, callee,
-                         addresses.empty() ? "any address" : list_addresses(addresses),
-                         has_tls_failed ? kTlsAdvice : kNetworkAdvice);
-    };
-    Deadline deadline = deadline_.at_most(kForever);
-    Deadline first_contact = deadline_.at_most(shape_.is_first ? kSlowStart : kForever);
-    if (!shape_.is_first) deadline.warn_if_slow(complaint);
-
-    for (int index = 0; index < shape_.connections_per_pair;) {
-      Dialer::Result result =
-          dialer_.call(addresses, key_of(peer), {rank_map_.rank, index}, deadline);
-      if (result.link || result.silent > 0) reached_hosts_.insert(set_up_.host_of(peer));
-      if (result.link) {
-        link(peer, index++) = std::move(result.link);
-        continue;
-      }
-      // Ranks that encrypt have proved their token at the rendezvous.
-      has_tls_failed |= key_.encrypts && result.refused + result.not_tutti > 0;
-      if (!key_.encrypts && result.refused > 0 && result.refused == addresses.size()) {
-        throw Error(ErrorKind::Startup,
-                    fmt::format("rank {} has another secret than rank {}. Give all ranks the same "
-                                "TUTTI_TOKEN.",
-                                own_rank_, callee),
-                    {own_rank_, callee});
-      }
-      const bool is_cut_off =
-          !reached_hosts_.contains(set_up_.host_of(peer)) && first_contact.has_expired();
-      if (addresses.empty() || is_cut_off || deadline.has_expired())
-        throw Error(ErrorKind::Startup, complaint(), {callee});
-      deadline.pause();
-    }
-  }
-
-  void while_waiting() {
+  /// Throws if it is no use to call again.
+  void check(const LinkSource::Setback& setback) {
     if (set_up_.check) set_up_.check();
-    if (!is_calling_) return;
-    for (auto& [is_unix, acceptor] : acceptors_) {
-      Deadline moment(Seconds(0.002));
-      while (accept(acceptor, callers_[is_unix], moment)) moment = Deadline(moment.limit());
+    const int callee = rank_map_.members[setback.line.peer];
+    if (setback.is_refused) {
+      throw Error(ErrorKind::Startup,
+                  fmt::format("rank {} has another secret than rank {}. Give all ranks the same "
+                              "TUTTI_TOKEN.",
+                              own_rank_, callee),
+                  {own_rank_, callee});
     }
+    const int host = set_up_.host_of(setback.line.peer);
+    if (setback.has_connected) reached_hosts_.insert(host);
+    if (setback.waited < kSlowStart) return;
+    // In a job's first mesh, a host that takes no connection is behind a firewall, and not worth
+    // the whole timeout.
+    if (set_up_.control == nullptr && !reached_hosts_.contains(host))
+      throw Error(ErrorKind::Startup, setback.complaint, {callee});
+    if (!std::exchange(has_warned_, true)) log(LogLevel::Warning, setback.complaint);
   }
 
-  /// False once the time is up.
-  bool accept(Acceptor& acceptor, const std::vector<int>& peers, Deadline& deadline) {
-    std::optional<Acceptor::Accepted> accepted = acceptor.accept(deadline);
-    if (!accepted) return false;
-    const auto [peer, index] = accepted->claim;
-    if (std::binary_search(peers.begin(), peers.end(), peer) && index >= 0 &&
-        index < shape_.connections_per_pair) {
-      link(peer, index) = std::move(accepted->link);
-    }
-    return true;
-  }
-
-  void accept_all(Acceptor& acceptor, const std::vector<int>& peers) {
-    // A caller makes its connections in order, so its last one completes it.
-    const auto is_in = [&](int peer) {
-      return static_cast<bool>(link(peer, shape_.connections_per_pair - 1));
-    };
-    while (!std::all_of(peers.begin(), peers.end(), is_in)) {
-      if (accept(acceptor, peers, deadline_)) continue;
-      std::vector<int> missing;
-      for (const int peer : peers) {
-        if (!is_in(peer)) missing.push_back(rank_map_.members[peer]);
-      }
-      std::sort(missing.begin(), missing.end());
-      throw Error(
-          ErrorKind::Startup,
-          fmt::format("{} did not connect to rank {} within {:g} s. {}", name_ranks(missing),
-                      own_rank_, deadline_.limit().count(), kNetworkAdvice),
-          missing);
-    }
+  [[noreturn]] void give_up(const std::optional<LinkSource::Setback>& call) const {
+    if (call)
+      throw Error(ErrorKind::Startup, call->complaint, {rank_map_.members[call->line.peer]});
+    std::set<int> callers;
+    for (const Line line : missing_) callers.insert(rank_map_.members[line.peer]);
+    const std::vector<int> ranks(callers.begin(), callers.end());
+    throw Error(ErrorKind::Startup,
+                fmt::format("{} did not connect to rank {} within {:g} s. {}", name_ranks(ranks),
+                            own_rank_, set_up_.timeout.count(), Switchboard::kNetworkAdvice),
+                ranks);
   }
 
   const SetUp& set_up_;
@@ -178,21 +113,35 @@ class MeshBuilder {
   const RankMap& rank_map_;
   /// In the job, for messages.
   int own_rank_;
-  Deadline deadline_;
-  Key key_;
-  /// Both by whether the callers come through the Unix socket.
-  std::map<bool, std::vector<int>> callers_;
-  std::map<bool, Acceptor> acceptors_;
-  Dialer dialer_;
-  bool is_calling_ = false;
+  std::set<Line> missing_;
   std::set<int> reached_hosts_;
+  bool has_warned_ = false;
   std::vector<Link> links_;
 };
 
 }  // namespace
 
 std::vector<Link> connect_mesh(const SetUp& set_up, const MeshShape& shape) {
-  return MeshBuilder(set_up, shape).build();
+  MeshBuilder builder(set_up, shape);
+  Switchboard switchboard(set_up, builder.listeners());
+  return builder.build(switchboard);
+}
+
+Wiring connect_control_links(const SetUp& set_up, bool wants_tcp) {
+  const std::vector<int>& hosts = set_up.network.hosts;
+  const Ring ring(set_up.rank_map.rank, hosts);
+  const MeshShape shape{.prefers_unix = true,
+                        .includes = [&](int peer) { return ring.is_neighbour(peer); }};
+  if (ring.is_complete()) return {ring, connect_mesh(set_up, shape)};
+
+  MeshBuilder builder(set_up, shape);
+  const auto local_size = std::ranges::count(hosts, hosts[ring.rank()]);
+  auto switchboard = std::make_unique<Switchboard>(
+      set_up, Switchboard::Options{.listens_on_unix = local_size > 1,
+                                   .listens_on_tcp = wants_tcp || local_size < ring.size(),
+                                   .unix_lines = Line::kControl + 1});
+  std::vector<Link> links = builder.build(*switchboard);
+  return {ring, std::move(links), std::move(switchboard)};
 }
 
 }  // namespace tutti::detail

@@ -24,11 +24,24 @@ rlim_t count_open_files(rlim_t limit) {
   return count - 1;  // Less the folder's own.
 }
 
+rlimit limit_on_files() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) fail_errno("read the limit on open files");
+  return limit;
+}
+
+void raise_soft_limit(rlimit limit, rlim_t needed) {
+  const rlim_t wanted = std::min(needed + kSpareFiles, limit.rlim_max);
+  if (wanted <= limit.rlim_cur) return;
+  limit.rlim_cur = wanted;
+  // If a sandbox forbids it, the spare ones may be all that is missing.
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 }  // namespace
 
 void make_room_for_files(std::size_t count, std::string_view who) {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) fail_errno("read the limit on open files");
+  const rlimit limit = limit_on_files();
   const rlim_t needed = count_open_files(limit.rlim_cur) + count;
   if (needed > limit.rlim_max) {
     fail(ErrorKind::System,
@@ -36,11 +49,12 @@ void make_room_for_files(std::size_t count, std::string_view who) {
          "root or in the container's or scheduler's settings, or use fewer ranks.",
          who, needed, limit.rlim_max);
   }
-  const rlim_t wanted = std::min(needed + kSpareFiles, limit.rlim_max);
-  if (wanted <= limit.rlim_cur) return;
-  limit.rlim_cur = wanted;
-  // If a sandbox forbids it, the spare ones may be all that is missing.
-  setrlimit(RLIMIT_NOFILE, &limit);
+  raise_soft_limit(limit, needed);
+}
+
+void allow_more_files(std::size_t count) {
+  const rlimit limit = limit_on_files();
+  raise_soft_limit(limit, count_open_files(limit.rlim_cur) + count);
 }
 
 }  // namespace tutti::detail

@@ -11,4 +11,7 @@ namespace tutti::detail {
 /// "<who> needs N open files ..." if the hard limit is too low.
 TUTTI_INTERNAL void make_room_for_files(std::size_t count, std::string_view who);
 
+/// The same for descriptors that may never be needed: it goes as far as the hard limit allows.
+void allow_more_files(std::size_t count);
+
 }  // namespace tutti::detail

@@ -9,7 +9,7 @@
 namespace tutti::detail {
 namespace {
 
-/// Other jobs hold the ports only while they start.
+/// Small jobs hold their ports only while they start.
 constexpr Seconds kTimeToFreeAPort(3);
 
 /// 0 if `text` is no port.

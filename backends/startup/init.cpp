@@ -23,9 +23,12 @@ void make_room_for_sockets(const Launch& launch, const Settings& settings) {
   if (launch.size == 1) return;
   const bool has_server =
       settings.encrypt || (launch.meeting != Meeting::Mpi && launch.meeting != Meeting::Callback);
-  // A control link, and beside it first the bootstrap server's link and then the data links.
-  const std::size_t per_peer = 1 + (settings.backend == "tcp" ? kLanes : has_server ? 1 : 0);
-  make_room_for_files(per_peer * (launch.size - 1) + 1,
+  // The control links and the listeners, and beside them first the bootstrap server's links and
+  // then the data links. A large job opens those only as it needs them.
+  const bool has_all_data_links =
+      settings.backend == "tcp" && launch.size <= Ring::kLargestComplete;
+  const std::size_t per_peer = has_all_data_links ? kLanes : has_server ? 1 : 0;
+  make_room_for_files(Ring::most_neighbours(launch.size) + 2 + per_peer * (launch.size - 1),
                       fmt::format("each process in a job of {} ranks", launch.size));
 }
 
@@ -63,9 +66,9 @@ Communicator start_job(const Launch& launch, const InitOptions& options,
   Topology topology = discover_topology(launch, settings, bootstrap);
   const GpuPlan gpus(settings, options, launch.rank, topology.info, bootstrap.all_gather);
   const Connector connector(launch, options, settings, topology, gpus, std::move(mpi));
-  std::vector<Link> links = connect_mesh(
+  Wiring wiring = connect_control_links(
       {topology.network, rank_map, bootstrap.all_gather, bootstrap.check, settings.timeout},
-      {.prefers_unix = true, .is_first = true});
+      settings.backend == "tcp");
   // Until all are connected, only the bootstrap can tell that one has died.
   bootstrap.all_gather({});
   bootstrap = {};
@@ -74,7 +77,7 @@ Communicator start_job(const Launch& launch, const InitOptions& options,
   set_noise_rank(launch.rank);
   auto job = std::make_shared<Job>(
       JobSettings{topology.info, settings.timeout, topology.core_share == 0, connector},
-      launch.rank, std::move(links), topology.heartbeat_timeout);
+      std::move(wiring), topology.heartbeat_timeout);
   Communicator world = Access::communicator(Group::create(std::move(job), std::move(rank_map)));
   if (world.is_main()) {
     log(LogLevel::Info, fmt::format("{} ranks on {} hosts, backend {}, launcher {}", launch.size,

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <optional>
 
+#include "backends/net/open_files.h"
 #include "core/base/fail.h"
 #include "core/base/stopwatch.h"
 #include "core/control/control_plane.h"
@@ -23,12 +24,19 @@ constexpr Seconds kTimeForLastBytes = Linger::kLimit + Seconds(2);
 
 class TcpBackend : public Backend {
  public:
-  TcpBackend(RankMap rank_map, std::vector<Link> links, ControlPlane& control)
-      : rank_map_(std::move(rank_map)), membership_(control.membership()), streams_(links.size()) {
+  /// Collective.
+  TcpBackend(const SetUp& set_up, std::function<bool(int)> includes)
+      : rank_map_(set_up.rank_map), control_(*set_up.control), streams_(kLanes * rank_map_.size()) {
+    for (std::size_t index = 0; index < streams_.size(); ++index)
+      streams_[index].peer = rank_map_.members[index / kLanes];
+    if (control_.data_links().is_available()) {
+      prepare_lines(set_up);
+      return;
+    }
+    std::vector<Link> links =
+        connect_mesh(set_up, {.connections_per_pair = kLanes, .includes = std::move(includes)});
     for (std::size_t index = 0; index < links.size(); ++index) {
-      Stream& stream = streams_[index];
-      stream.peer = rank_map_.members[index / kLanes];
-      if (links[index]) stream.link = control.linger().share(stream.peer, std::move(links[index]));
+      if (links[index]) attach(streams_[index], std::move(links[index]));
     }
   }
 
@@ -36,11 +44,18 @@ class TcpBackend : public Backend {
 
   std::size_t send(int peer, Lane lane, std::span<const std::byte> bytes) override {
     Stream& stream = stream_to(peer, lane);
+    if (!stream.link && !find_link(stream, POLLOUT)) {
+      const int index = static_cast<int>(lane);
+      if (!std::exchange(stream.is_requested, true))
+        lines_->open({stream.peer, lines_->first_number() + index}, first_numbers_[peer] + index);
+      return 0;
+    }
     return account(stream, POLLOUT, stream.link->send(bytes));
   }
 
   std::size_t receive(int peer, Lane lane, std::span<std::byte> bytes) override {
     Stream& stream = stream_to(peer, lane);
+    if (!stream.link && !find_link(stream, POLLIN)) return 0;  // The sender opens it.
     if (stream.unread.empty()) {
       if (bytes.size() >= kReadAheadBytes) return read(stream, bytes);
       stream.read_ahead.resize(kReadAheadBytes);
@@ -54,10 +69,12 @@ class TcpBackend : public Backend {
 
   void wait(std::chrono::nanoseconds limit) override {
     watched_.clear();
+    if (lines_ && take_new_links()) return;
+    if (lines_) watched_.push_back(lines_->watch());
     for (Stream& stream : streams_) {
       if (stream.awaited == 0) continue;
       check_peer_is_there(stream);
-      watched_.push_back(stream.link->watch(stream.awaited));
+      if (stream.link) watched_.push_back(stream.link->watch(stream.awaited));
     }
     const timespec timeout{limit.count() / 1'000'000'000, limit.count() % 1'000'000'000};
     ppoll(watched_.data(), watched_.size(), &timeout, nullptr);
@@ -65,8 +82,9 @@ class TcpBackend : public Backend {
 
  private:
   struct Stream {
-    int peer = 0;  ///< As a rank of the job.
-    std::shared_ptr<const Link> link;
+    int peer = 0;                      ///< As a rank of the job.
+    std::shared_ptr<const Link> link;  ///< In a large job, null until it is needed.
+    bool is_requested = false;
     short awaited = 0;  ///< The directions that have stalled, as events of `poll`.
     std::optional<Stopwatch> broken_for;
     std::optional<Stopwatch> stalled_after_goodbye;
@@ -75,6 +93,34 @@ class TcpBackend : public Backend {
   };
 
   Stream& stream_to(int peer, Lane lane) { return streams_[stream_index(peer, lane)]; }
+
+  void prepare_lines(const SetUp& set_up) {
+    allow_more_files(streams_.size());
+    lines_.emplace(control_.data_links(), kLanes);
+    for (const std::string& number : set_up.all_gather(pack(lines_->first_number())))
+      first_numbers_.push_back(unpack<int>(number));
+  }
+
+  void attach(Stream& stream, Link link) {
+    stream.link = control_.linger().share(stream.peer, std::move(link));
+  }
+
+  bool take_new_links() {
+    if (!lines_->has_news()) return false;
+    for (auto& [line, link] : lines_->take()) {
+      const auto first = std::ranges::find(streams_, line.peer, &Stream::peer);
+      if (first != streams_.end())
+        attach(first[line.number - lines_->first_number()], std::move(link));
+    }
+    return true;
+  }
+
+  /// For a stream that has had no link so far: whether it has one now.
+  bool find_link(Stream& stream, short direction) {
+    take_new_links();
+    if (!stream.link) stream.awaited |= direction;
+    return stream.link != nullptr;
+  }
 
   std::size_t read(Stream& stream, std::span<std::byte> bytes) {
     return account(stream, POLLIN, stream.link->receive(bytes));
@@ -106,7 +152,7 @@ class TcpBackend : public Backend {
 
   /// If a peer's network has gone with it, nothing tells that its connections have ended.
   void check_peer_is_there(Stream& stream) const {
-    if (!membership_.has_said_goodbye(stream.peer)) return;
+    if (!control_.membership().has_said_goodbye(stream.peer)) return;
     if (!stream.stalled_after_goodbye) stream.stalled_after_goodbye.emplace();
     if (stream.stalled_after_goodbye->elapsed() < kTimeForLastBytes) return;
     throw Error(ErrorKind::RankLost,
@@ -117,18 +163,18 @@ class TcpBackend : public Backend {
   }
 
   RankMap rank_map_;
-  const Membership& membership_;
+  ControlPlane& control_;
   std::vector<Stream> streams_;
+  /// In a large job: this rank's lines, and the number of each peer's first.
+  std::optional<DataLinks::Bundle> lines_;
+  std::vector<int> first_numbers_;
   std::vector<pollfd> watched_;
 };
 
 }  // namespace
 
 std::unique_ptr<Backend> make_tcp_backend(const SetUp& set_up, std::function<bool(int)> includes) {
-  return std::make_unique<TcpBackend>(
-      set_up.rank_map,
-      connect_mesh(set_up, {.connections_per_pair = kLanes, .includes = std::move(includes)}),
-      *set_up.control);
+  return std::make_unique<TcpBackend>(set_up, std::move(includes));
 }
 
 }  // namespace tutti::detail

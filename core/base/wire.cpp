@@ -1,5 +1,7 @@
 #include "core/base/wire.h"
 
+#include <utility>
+
 #include "core/base/fail.h"
 
 namespace tutti::detail {
@@ -25,15 +27,19 @@ Error WireReader::next_error() {
   return {kind, next<std::string>(), std::move(ranks)};
 }
 
-std::optional<std::string> FrameBuffer::next() {
+void FrameBuffer::append(std::string_view bytes) {
+  bytes_.erase(0, std::exchange(taken_, 0)).append(bytes);
+}
+
+std::optional<std::string_view> FrameBuffer::next() {
+  const std::string_view pending = std::string_view(bytes_).substr(taken_);
   std::uint64_t size = 0;
-  if (pending_.size() < sizeof size) return std::nullopt;
-  WireReader(pending_).get(size);
+  if (pending.size() < sizeof size) return std::nullopt;
+  WireReader(pending).get(size);
   if (size > kLargestFrame) malformed(fmt::format("claims {} bytes", size));
-  if (pending_.size() < sizeof size + size) return std::nullopt;
-  std::string frame = pending_.substr(sizeof size, size);
-  pending_.erase(0, sizeof size + size);
-  return frame;
+  if (pending.size() < sizeof size + size) return std::nullopt;
+  taken_ += sizeof size + size;
+  return pending.substr(sizeof size, size);
 }
 
 }  // namespace tutti::detail

@@ -76,6 +76,8 @@ class WireReader {
     return value;
   }
   Error next_error();
+  /// What has not been read yet.
+  std::string_view rest() const { return rest_; }
 
   template <class... Values>
   void unpack(Values&... values) {
@@ -99,12 +101,14 @@ class FrameBuffer {
  public:
   static constexpr std::size_t kLargestFrame = std::size_t{64} << 20;
 
-  void append(std::string_view bytes) { pending_ += bytes; }
-  /// The next whole message, if there is one. Throws on a length above `kLargestFrame`.
-  std::optional<std::string> next();
+  void append(std::string_view bytes);
+  /// The next whole message, if there is one. It is valid until the next `append`. Throws on a
+  /// length above `kLargestFrame`.
+  std::optional<std::string_view> next();
 
  private:
-  std::string pending_;
+  std::string bytes_;
+  std::size_t taken_ = 0;
 };
 
 }  // namespace tutti::detail

@@ -49,8 +49,8 @@ struct JobSettings {
 /// Only the world's set-up changes it, by giving it a tracer; any thread may use it afterwards.
 class Job {
  public:
-  Job(JobSettings settings, int rank, std::vector<Link> links, Seconds heartbeat_timeout)
-      : settings_(std::move(settings)), control_(rank, std::move(links), heartbeat_timeout) {}
+  Job(JobSettings settings, Wiring wiring, Seconds heartbeat_timeout)
+      : settings_(std::move(settings)), control_(std::move(wiring), heartbeat_timeout) {}
 
   const JobSettings& settings() const { return settings_; }
   ControlPlane& control() { return control_; }

@@ -22,6 +22,8 @@ struct Stall {
   Seconds since{0};
   Seconds checked_at{0};
   bool has_warned = false;
+  /// Whether the rank before this one waits in the call too.
+  bool has_company = false;
 };
 
 /// A call in a group's queue. It lives on a blocking caller's stack, or in a `Work`.

@@ -12,6 +12,10 @@ namespace {
 
 constexpr Seconds kCheckEvery(0.2);
 constexpr Seconds kWarnAfter(60);
+/// If all ranks of a large group asked all, the answers would come too late. So at a timeout, one
+/// that has company gives the first that waits this long to ask and to fail the job.
+constexpr Seconds kTimeForFirstToWait(5);
+constexpr int kLargestGroupThatAllAsk = 16;
 
 struct Holdup {
   std::vector<int> ranks;
@@ -21,7 +25,7 @@ struct Holdup {
 };
 
 Holdup find_holdup(StallProbe& probe, const RankMap& rank_map, const Call& call) {
-  const std::vector<std::optional<StallProbe::Answer>> answers = probe.ask(rank_map);
+  const std::vector<std::optional<StallProbe::Answer>> answers = probe.ask_all(rank_map);
   Holdup holdup{
       {}, fmt::format("  rank {} waits in {}\n", rank_map.members[rank_map.rank], describe(call))};
   const auto blame = [&](auto is_to_blame) {
@@ -53,13 +57,21 @@ Holdup find_holdup(StallProbe& probe, const RankMap& rank_map, const Call& call)
   return holdup;
 }
 
+bool does_previous_rank_wait(StallProbe& probe, const RankMap& rank_map, const Call& call) {
+  if (call.is_message() || rank_map.rank == 0 || rank_map.size() <= kLargestGroupThatAllAsk)
+    return false;
+  const std::optional<StallProbe::Answer> answer =
+      probe.ask(rank_map.id, rank_map.members[rank_map.rank - 1], Seconds(2));
+  return answer && answer->collectives_made > call.sequence && !answer->stuck_in.empty();
+}
+
 /// A receive takes no part in the collectives' exchange, so it asks its sender whether that waits
 /// for this rank in turn. One thread uses a group at a time, so neither could ever go on.
 void check_sender(ControlPlane& control, const CallCounters& counters, const Call& receive) {
   const RankMap& rank_map = counters.rank_map;
   const std::vector<int> pair = {rank_map.members[rank_map.rank], rank_map.members[receive.root]};
   const std::optional<StallProbe::Answer> sender =
-      control.stall_probe().ask({rank_map.id, 0, pair})[1];
+      control.stall_probe().ask(rank_map.id, pair[1], kCheckEvery);
   if (!sender || sender->sends_made > receive.sequence) return;
   const bool also_receives =
       sender->needed_sends > counters.made[CallCounters::sends_to(receive.root)];
@@ -94,7 +106,7 @@ void watch_stall(Job& job, const CallCounters& counters, Pending& pending, std::
     if (call.purpose == Purpose::Receive && is_blocked) check_sender(control, counters, call);
   }
 
-  if (waited > timeout) {
+  if (waited > timeout + (stall.has_company ? kTimeForFirstToWait : Seconds(0))) {
     const Holdup holdup = find_holdup(control.stall_probe(), rank_map, call);
     control.failure().report(
         {ErrorKind::Timeout,
@@ -104,6 +116,8 @@ void watch_stall(Job& job, const CallCounters& counters, Pending& pending, std::
          holdup.ranks});
   } else if (waited > std::min(kWarnAfter, timeout / 2) && std::isfinite(timeout.count()) &&
              !std::exchange(stall.has_warned, true)) {
+    stall.has_company = does_previous_rank_wait(control.stall_probe(), rank_map, call);
+    if (stall.has_company) return;
     const Holdup holdup = find_holdup(control.stall_probe(), rank_map, call);
     if (!holdup.is_first_to_wait) return;
     log(LogLevel::Warning,

@@ -3,8 +3,7 @@
 #include <sys/eventfd.h>
 
 #include <algorithm>
-#include <array>
-#include <new>
+#include <cmath>
 
 #include "core/base/fail.h"
 #include "core/base/threads.h"
@@ -13,32 +12,28 @@ namespace tutti::detail {
 
 namespace {
 
-/// A message goes behind its length, as `FrameBuffer` expects.
-using FrameLength = std::uint64_t;
-constexpr std::size_t kReservedFrame = sizeof(FrameLength) + ControlChannel::kReserveBytes;
-
 /// The thread wakes at least this often, so a gap twice as long means that it was suspended.
 constexpr Seconds kLongestWait(0.5);
+constexpr Seconds kWaitWhileMending(0.05);
+/// A frozen rank is named at most two beats later than the timeout says.
+constexpr int kBeatsPerTimeout = 16;
 
 }  // namespace
 
-ControlChannel::ControlChannel(int rank, std::vector<Link> links, Seconds heartbeat_timeout)
-    : rank_(rank),
-      peers_(links.size()),
-      watched_(links.size() + 1),
-      heartbeat_timeout_(heartbeat_timeout),
-      beat_interval_(std::min(Seconds(1), heartbeat_timeout / 8)),
-      awake_(links.size() > 1 ? 2 * kLongestWait : kForever) {  // A lone rank has no thread.
-  for (std::size_t peer = 0; peer < links.size(); ++peer) {
-    peers_[peer].is_lost = !links[peer];
-    peers_[peer].link = std::move(links[peer]);
-    peers_[peer].unsent.reserve(2 * kReservedFrame);
-  }
-}
+ControlChannel::ControlChannel(Wiring wiring, Seconds heartbeat_timeout)
+    : heartbeat_timeout_(heartbeat_timeout),
+      beat_interval_(heartbeat_timeout / kBeatsPerTimeout),
+      patience_(heartbeat_timeout + 2 * beat_interval_ + Seconds(10)),
+      source_(std::move(wiring.source)),
+      overlay_(std::move(wiring.ring), std::move(wiring.links), patience_),
+      is_lost_(size()),
+      awake_(size() > 1 ? 2 * kLongestWait : kForever) {}  // A lone rank has no thread.
 
 void ControlChannel::start(Listener listener) {
   listener_ = std::move(listener);
-  if (peers_.size() < 2) return;
+  if (size() < 2) return;
+  handler_ = make_handler();
+  watched_.reserve(overlay_.neighbours().size() + 1);
   wake_up_ = Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   if (!wake_up_) fail_errno("create an event descriptor");
   thread_ = start_thread("tutti-heartbeat", [this] { run(); });
@@ -54,34 +49,76 @@ void ControlChannel::stop() {
   thread_.join();
 }
 
-void ControlChannel::send(int peer, std::string_view message) {
+// Any thread.
+
+template <class Change>
+void ControlChannel::send(Change change) {
   const std::lock_guard lock(mutex_);
-  std::string& unsent = peers_[peer].unsent;
-  unsent.reserve(unsent.size() + sizeof(FrameLength) + message.size() + kReservedFrame);
-  queue(peers_[peer], message);
+  change();
+  if (!flush()) eventfd_write(wake_up_.get(), 1);
 }
 
-void ControlChannel::send(std::span<const int> peers, std::string_view message) {
-  for (const int peer : peers) send(peer, message);
+bool ControlChannel::flush() {
+  bool is_done = true;
+  for (Neighbour& neighbour : overlay_.neighbours()) {
+    neighbour.link.flush();
+    is_done &= !neighbour.link.has_unsent();
+  }
+  return is_done;
 }
 
-void ControlChannel::send_to_all(std::string_view message) {
-  for (int peer = 0; peer < size(); ++peer) send(peer, message);
+void ControlChannel::announce(std::string_view message) {
+  send([&] { overlay_.announce(message); });
 }
 
-void ControlChannel::send_to_all_from_reserve(std::string_view message) noexcept {
+void ControlChannel::announce_to(int peer, std::string_view message) {
+  send([&] { overlay_.announce_to(peer, message); });
+}
+
+void ControlChannel::route(int peer, std::string_view message) {
+  send([&] { overlay_.route(peer, message); });
+}
+
+void ControlChannel::raise_alarm(std::string_view message) {
+  send([&] { overlay_.raise_alarm(message); });
+}
+
+void ControlChannel::leave() {
+  send([&] { overlay_.leave(); });
+  if (!is_complete()) eventfd_write(wake_up_.get(), 1);
+}
+
+void ControlChannel::note_goodbye(int peer) {
   const std::lock_guard lock(mutex_);
-  for (Peer& peer : peers_) queue(peer, message);
+  overlay_.note_goodbye(peer);
+}
+
+bool ControlChannel::has_handed_over() {
+  const std::lock_guard lock(mutex_);
+  return overlay_.has_handed_over();
+}
+
+bool ControlChannel::has_anyone_left() {
+  const std::lock_guard lock(mutex_);
+  return overlay_.has_anyone_left();
+}
+
+void ControlChannel::call(Line line, int peers_number) {
+  const std::lock_guard lock(mutex_);
+  calls_to_make_.emplace_back(line, peers_number);
+  eventfd_write(wake_up_.get(), 1);
 }
 
 bool ControlChannel::is_lost(int peer) {
   const std::lock_guard lock(mutex_);
-  return peers_[peer].is_lost;
+  return is_lost_[peer];
 }
 
-bool ControlChannel::has_undelivered(int peer) {
+bool ControlChannel::has_undelivered() {
   const std::lock_guard lock(mutex_);
-  return !peers_[peer].unsent.empty() || peers_[peer].link.unacknowledged() > 0;
+  return std::ranges::any_of(overlay_.neighbours(), [&](const Neighbour& one) {
+    return !one.is_lost && !overlay_.is_gone(one.rank) && one.link.has_undelivered();
+  });
 }
 
 Seconds ControlChannel::time_awake() {
@@ -89,23 +126,25 @@ Seconds ControlChannel::time_awake() {
   return awake_.elapsed();
 }
 
-void ControlChannel::queue(Peer& peer, std::string_view message) {
-  if (peer.is_lost) return;
-  const FrameLength length = message.size();
-  peer.unsent.append(reinterpret_cast<const char*>(&length), sizeof length).append(message);
-  flush(peer);
-  if (!peer.unsent.empty()) eventfd_write(wake_up_.get(), 1);
-}
+// The thread.
 
-void ControlChannel::flush(Peer& peer) {
-  if (peer.unsent.empty()) return;
-  // A broken link takes everything. Reading finds the break, after whatever the peer said last.
-  const std::optional<std::size_t> sent = peer.link.send(std::as_bytes(std::span(peer.unsent)));
-  peer.unsent.erase(0, sent.value_or(peer.unsent.size()));
+LinkSource::Handler ControlChannel::make_handler() {
+  const LinkSource::Handler& data = listener_.data_lines;
+  return {[&data](Line line) { return line.number == Line::kControl || data.admits(line); },
+          [this, &data](Line line, Link link) {
+            if (line.number != Line::kControl) return data.on_link(line, std::move(link));
+            send([&] { overlay_.add(line.peer, std::move(link)); });
+          },
+          [this, &data](const LinkSource::Setback& setback) {
+            if (setback.line.number != Line::kControl) return data.should_retry(setback);
+            const std::lock_guard lock(mutex_);
+            return overlay_.note_setback(setback.line.peer, setback.has_connected);
+          },
+          data.on_cannot_accept};
 }
 
 void ControlChannel::run() {
-  Stopwatch clock(2 * beat_interval_);
+  Stopwatch clock(2 * std::min(beat_interval_, kLongestWait));
   Seconds now(0);
   Seconds last_beat(0);
   while (true) {
@@ -115,79 +154,104 @@ void ControlChannel::run() {
       const bool beats = now - last_beat >= beat_interval_;
       if (beats) last_beat = now;
       check_pulses(now - before, beats);
-    } catch (const std::bad_alloc&) {
-      listener_.on_out_of_memory();
+    } catch (...) {
+      listener_.on_exception();
     }
     const std::lock_guard lock(mutex_);
+    flush();  // Once for all that this round has relayed.
     awake_.elapsed();
     if (is_stopping_) return;
   }
 }
 
 void ControlChannel::await_traffic(Seconds limit) {
+  std::list<Neighbour>& neighbours = overlay_.neighbours();
+  watched_.assign(1, {wake_up_.get(), POLLIN, 0});
   {
     const std::lock_guard lock(mutex_);
-    std::ranges::transform(peers_, watched_.begin(), [](const Peer& peer) {
-      const short events = peer.unsent.empty() ? POLLIN : POLLIN | POLLOUT;
-      return peer.is_lost ? pollfd{-1, 0, 0} : peer.link.watch(events);
-    });
+    for (const Neighbour& one : neighbours)
+      watched_.push_back(one.is_lost ? pollfd{-1, 0, 0} : one.link.watch());
+    for (const auto& [line, number] : std::exchange(calls_to_make_, {}))
+      source_->call(line, number);
+    while (const std::optional<int> peer = overlay_.next_to_call())
+      source_->call({*peer, Line::kControl}, Line::kControl);
+    if (overlay_.is_mending()) limit = std::min(limit, kWaitWhileMending);
   }
-  watched_.back() = {wake_up_.get(), POLLIN, 0};
-  poll(watched_.data(), watched_.size(), static_cast<int>(limit.count() * 1000) + 1);
-  eventfd_t ignored = 0;
-  if (watched_.back().revents != 0) eventfd_read(wake_up_.get(), &ignored);
+  if (source_) limit = std::min(limit, source_->watch(watched_));
+  poll(watched_.data(), watched_.size(), static_cast<int>(std::ceil(limit.count() * 1000)));
 
-  for (int rank = 0; rank < size(); ++rank) {
-    if ((watched_[rank].revents & POLLOUT) != 0) {
-      const std::lock_guard lock(mutex_);
-      flush(peers_[rank]);
-    }
-    if ((watched_[rank].revents & ~POLLOUT) != 0) read(rank);
+  eventfd_t ignored = 0;
+  if (watched_.front().revents != 0) eventfd_read(wake_up_.get(), &ignored);
+  std::size_t index = 1;
+  for (auto next = neighbours.begin(); next != neighbours.end(); ++index) {
+    const auto neighbour = next++;
+    if ((watched_[index].revents & ~POLLOUT) == 0 || read(*neighbour)) continue;
+    const std::lock_guard lock(mutex_);
+    neighbours.erase(neighbour);
   }
+  if (source_) source_->advance(std::span(watched_).subspan(index), handler_);
+}
+
+bool ControlChannel::read(Neighbour& sender) {
+  const std::optional<std::size_t> size = sender.link.receive();
+  if (!size) {
+    if (const std::optional<std::string> tampering = sender.link.tampering()) {
+      lose(sender, fmt::format("is cut off: its connection to rank {} {}", rank(), *tampering));
+    } else if (sender.has_spoken) {
+      lose(sender,
+           "died: its connection closed without a goodbye. Its own output, or the system's log, "
+           "may say why.");
+    }
+    return false;
+  }
+  if (*size > 0) sender.silence = Seconds(0);
+  try {
+    while (const std::optional<std::string_view> frame = sender.link.next_frame()) {
+      std::unique_lock lock(mutex_);
+      const std::optional<Overlay::Message> message = overlay_.receive(sender, *frame);
+      lock.unlock();
+      if (message) listener_.on_message(message->origin, message->bytes);
+    }
+  } catch (const Error& error) {
+    lose(sender, "cannot be understood: " + cause_of(error));
+  }
+  return true;
 }
 
 void ControlChannel::check_pulses(Seconds passed, bool beats) {
-  for (int rank = 0; rank < size(); ++rank) {
-    Peer& peer = peers_[rank];
-    if (peer.is_lost) continue;
-    peer.silence += passed;
-    if (beats) send(rank, {});
-    if (peer.silence <= heartbeat_timeout_ + beat_interval_) continue;
-    lose(rank, fmt::format("has been silent for {:g} s: it is frozen, or its network link is "
-                           "down. To allow longer pauses, raise TUTTI_HEARTBEAT_TIMEOUT.",
-                           heartbeat_timeout_.count()));
+  const auto silence = [&] {
+    return fmt::format(
+        "has been silent for {:g} s: it is frozen, or its network link is down. To allow longer "
+        "pauses, raise TUTTI_HEARTBEAT_TIMEOUT.",
+        heartbeat_timeout_.count());
+  };
+  for (Neighbour& neighbour : overlay_.neighbours()) {
+    if (neighbour.is_lost) continue;
+    neighbour.silence += passed;
+    if (neighbour.silence > heartbeat_timeout_ + beat_interval_) lose(neighbour, silence());
   }
+  std::unique_lock lock(mutex_);
+  for (Neighbour& neighbour : overlay_.neighbours()) {
+    if (beats && !neighbour.is_lost) neighbour.link.post({});
+  }
+  const std::optional<int> unreachable = overlay_.tick(passed);
+  lock.unlock();
+  if (!unreachable) return;
+  listener_.on_loss(*unreachable,
+                    fmt::format("has not answered rank {}'s calls for {:.3g} s: it has died or is "
+                                "frozen, or the network between them is down.",
+                                rank(), patience_.count()));
 }
 
-void ControlChannel::read(int peer) {
-  Peer& sender = peers_[peer];
-  std::array<char, kTlsRecordBytes> bytes;
-  const std::optional<std::size_t> size =
-      sender.link.receive(std::as_writable_bytes(std::span(bytes)));
-  if (size == 0U) return;
-  if (!size) {
-    if (const std::optional<std::string> tampering = sender.link.tampering())
-      return lose(peer, fmt::format("is cut off: its connection to rank {} {}", rank_, *tampering));
-    return lose(peer,
-                "died: its connection closed without a goodbye. Its own output, or the "
-                "system's log, may say why.");
-  }
-  sender.silence = Seconds(0);
-  sender.received.append({bytes.data(), *size});
-  try {
-    while (const std::optional<std::string> message = sender.received.next()) {
-      if (!message->empty()) listener_.on_message(peer, *message);
-    }
-  } catch (const Error& error) {
-    lose(peer, "cannot be understood: " + cause_of(error));
-  }
-}
-
-void ControlChannel::lose(int peer, std::string_view cause) {
-  listener_.on_loss(peer, cause);  // First, so that a frozen peer finds the verdict when it wakes.
-  const std::lock_guard lock(mutex_);
-  peers_[peer].is_lost = true;
-  peers_[peer].unsent.clear();
+/// The link stays open, and is told first, so that a frozen peer finds the verdict when it wakes.
+void ControlChannel::lose(Neighbour& neighbour, std::string_view cause) {
+  std::unique_lock lock(mutex_);
+  const bool was_expected = overlay_.is_gone(neighbour.rank);
+  lock.unlock();
+  if (!was_expected) listener_.on_loss(neighbour.rank, cause);
+  lock.lock();
+  neighbour.is_lost = true;
+  is_lost_[neighbour.rank] = true;
 }
 
 }  // namespace tutti::detail

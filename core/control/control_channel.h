@@ -4,91 +4,117 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <mutex>
-#include <span>
-#include <string>
 #include <string_view>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include <tutti/options.h>
 
-#include "core/base/link.h"
 #include "core/base/stopwatch.h"
-#include "core/base/wire.h"
+#include "core/control/overlay.h"
+#include "core/control/wiring.h"
 
 namespace tutti::detail {
 
 /// The first byte of a control message, which says who on the other side reads the rest.
-enum class Topic : std::uint8_t { Failure, Departure, Goodbye, SetUp, Question, Answer };
+enum class Topic : std::uint8_t {
+  Failure,
+  Departure,
+  Goodbye,
+  Contribution,
+  Question,
+  Answer,
+  Gathered,
+};
 
-/// A link to each other rank of the job, apart from the data's path. Its thread delivers messages,
-/// in each sender's order, and sends heartbeats, so that it can tell a frozen rank from a busy one.
+/// A way to every other rank of the job, apart from the data's path. Its one thread runs the
+/// `Overlay`, opens links, and sends heartbeats, so that it can tell a frozen neighbour from a busy
+/// one.
 ///
 /// Any thread may send, holding any lock: the channel calls its listener with no lock held.
 class ControlChannel {
  public:
   /// Called on the channel's thread.
   struct Listener {
-    std::function<void(int peer, std::string_view message)> on_message;
-    /// At most once for each peer. `cause` completes the sentence "rank 3 ...".
+    std::function<void(int origin, std::string_view message)> on_message;
+    /// `cause` completes the sentence "rank 3 ...".
     std::function<void(int peer, std::string_view cause)> on_loss;
-    /// Messages may have been lost. It must not throw.
-    std::function<void()> on_out_of_memory;
+    /// In a `catch` block. Messages may have been lost. It must not throw.
+    std::function<void()> on_exception;
+    /// For every line but `Line::kControl`.
+    LinkSource::Handler data_lines;
   };
 
-  /// `links` has an entry for each rank, an empty one for this rank.
-  ControlChannel(int rank, std::vector<Link> links, Seconds heartbeat_timeout);
+  ControlChannel(Wiring wiring, Seconds heartbeat_timeout);
 
   void start(Listener listener);
   /// Drops what is still queued. The listener is not called afterwards.
   void stop();
 
-  int rank() const { return rank_; }
-  int size() const { return static_cast<int>(peers_.size()); }
+  int rank() const { return overlay_.ring().rank(); }
+  int size() const { return overlay_.ring().size(); }
+  /// Whether messages go straight to their ranks, and no links are opened any more.
+  bool is_complete() const { return overlay_.ring().is_complete(); }
+  /// How long a rank may fail to take a call. By then, a frozen one has been named as such.
+  Seconds patience() const { return patience_; }
 
-  /// These never block. A message to a lost peer, or to this rank itself, is dropped.
-  void send(int peer, std::string_view message);
-  void send(std::span<const int> peers, std::string_view message);
-  void send_to_all(std::string_view message);
-  /// For one message of up to `kReserveBytes` in the channel's life. It needs no memory.
-  void send_to_all_from_reserve(std::string_view message) noexcept;
-  static constexpr std::size_t kReserveBytes = 256;
+  // These are as in `Overlay`, and never block.
+  void announce(std::string_view message);
+  void announce_to(int peer, std::string_view message);
+  void route(int peer, std::string_view message);
+  void raise_alarm(std::string_view message);
+  void leave();
+  void note_goodbye(int peer);
+  bool has_handed_over();
+  bool has_anyone_left();
 
-  /// Whether the peer has closed its link, or has been silent for too long.
+  /// As in `LinkSource`. Not if the channel is complete.
+  void call(Line line, int peers_number);
+
+  /// Whether the peer is a neighbour that has closed its link, or has been silent for too long.
   bool is_lost(int peer);
-  /// Whether a message has yet to reach the peer's host.
-  bool has_undelivered(int peer);
+  /// Whether a message has yet to reach the host of a neighbour that still listens.
+  bool has_undelivered();
 
   /// How long the channel has run, less the time for which this process was suspended. The thread
   /// keeps this clock going, so unlike a `Stopwatch` it may be read rarely.
   Seconds time_awake();
 
  private:
-  struct Peer {
-    Link link;
-    bool is_lost = false;
-    std::string unsent;
-    FrameBuffer received;
-    Seconds silence{0};
-  };
+  using Neighbour = Overlay::Neighbour;
 
   void run();
   void await_traffic(Seconds limit);
+  /// False once the link has ended.
+  bool read(Neighbour& sender);
   void check_pulses(Seconds passed, bool beats);
-  void read(int peer);
-  void lose(int peer, std::string_view cause);
-  void queue(Peer& peer, std::string_view message);
-  static void flush(Peer& peer);
+  void lose(Neighbour& neighbour, std::string_view cause);
+  LinkSource::Handler make_handler();
+  /// Lets `change` queue frames under the lock, and sends them.
+  template <class Change>
+  void send(Change change);
+  /// Needs `mutex_` held. True if the sockets have taken everything.
+  bool flush();
 
-  const int rank_;
-  std::vector<Peer> peers_;
-  std::vector<pollfd> watched_;
   const Seconds heartbeat_timeout_;
   const Seconds beat_interval_;
+  const Seconds patience_;
   Listener listener_;
   Descriptor wake_up_;
-  std::mutex mutex_;  ///< Guards the next two, and each peer's `unsent` and `is_lost`.
+
+  // The thread's.
+  std::unique_ptr<LinkSource> source_;
+  LinkSource::Handler handler_;
+  std::vector<pollfd> watched_;
+
+  /// Guards what follows. Only the thread adds and removes neighbours, and receives from them.
+  std::mutex mutex_;
+  Overlay overlay_;
+  std::vector<bool> is_lost_;
+  std::vector<std::pair<Line, int>> calls_to_make_;
   Stopwatch awake_;
   bool is_stopping_ = false;
   std::thread thread_;

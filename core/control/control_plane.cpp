@@ -33,13 +33,14 @@ void forget(ControlPlane& plane) {
 
 }  // namespace
 
-ControlPlane::ControlPlane(int rank, std::vector<Link> links, Seconds heartbeat_timeout)
-    : channel_(rank, std::move(links), heartbeat_timeout) {
+ControlPlane::ControlPlane(Wiring wiring, Seconds heartbeat_timeout)
+    : channel_(std::move(wiring), heartbeat_timeout) {
   try {
     remember(*this);
     channel_.start({[this](int peer, std::string_view message) { dispatch(peer, message); },
                     [this](int peer, std::string_view cause) { membership_.on_loss(peer, cause); },
-                    [this] { failure_.report_out_of_memory(); }});
+                    [this] { failure_.report_current_exception("keeping up its links"); },
+                    data_links_.handler()});
   } catch (...) {
     failure_.report_current_exception("starting");
     forget(*this);
@@ -76,8 +77,11 @@ void ControlPlane::dispatch(int peer, std::string_view message) {
     case Topic::Goodbye:
       membership_.on_goodbye(peer);
       break;
-    case Topic::SetUp:
+    case Topic::Contribution:
       set_up_.on_contribution(peer, reader);
+      break;
+    case Topic::Gathered:
+      set_up_.on_gathered(reader);
       break;
     case Topic::Question:
       stall_probe_.on_question(peer, reader);

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <string_view>
-#include <vector>
 
 #include "core/control/control_channel.h"
+#include "core/control/data_links.h"
 #include "core/control/job_failure.h"
 #include "core/control/linger.h"
 #include "core/control/membership.h"
@@ -18,7 +18,7 @@ namespace tutti::detail {
 /// declared before it, so locks are always taken in one order.
 class ControlPlane {
  public:
-  ControlPlane(int rank, std::vector<Link> links, Seconds heartbeat_timeout);
+  ControlPlane(Wiring wiring, Seconds heartbeat_timeout);
   /// Says goodbye, and lingers.
   ~ControlPlane();
 
@@ -26,6 +26,7 @@ class ControlPlane {
   Membership& membership() { return membership_; }
   SetUpExchange& set_up() { return set_up_; }
   StallProbe& stall_probe() { return stall_probe_; }
+  DataLinks& data_links() { return data_links_; }
   Linger& linger() { return linger_; }
   Seconds time_awake() { return channel_.time_awake(); }
 
@@ -44,6 +45,7 @@ class ControlPlane {
   Membership membership_{channel_, failure_};
   SetUpExchange set_up_{channel_, events_, failure_, membership_};
   StallProbe stall_probe_{channel_, events_, failure_, membership_};
+  DataLinks data_links_{channel_, failure_, membership_};
   Linger linger_{channel_, failure_, membership_};
 };
 

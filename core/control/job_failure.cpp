@@ -22,14 +22,14 @@ JobFailure::JobFailure(ControlChannel& channel, EventCount& events)
           std::vector{channel.rank()})),
       out_of_memory_message_(pack(Topic::Failure, *out_of_memory_)) {}
 
-/// The cause is passed on before any thread here can act on it. So it reaches each peer ahead of
-/// this rank's departure, and nobody blames this rank for leaving.
+/// Each rank passes the cause on before any of its threads can act on it. So it reaches every peer
+/// ahead of this rank's goodbye, and nobody blames this rank for leaving.
 void JobFailure::report(const Error& error) noexcept {
   try {
     const std::lock_guard lock(mutex_);
     if (error_) return;
     auto copy = std::make_shared<Error>(error);
-    channel_.send_to_all(pack(Topic::Failure, error));
+    channel_.raise_alarm(pack(Topic::Failure, error));
     publish(std::move(copy));
   } catch (const std::bad_alloc&) {
     report_out_of_memory();
@@ -39,7 +39,7 @@ void JobFailure::report(const Error& error) noexcept {
 void JobFailure::report_out_of_memory() noexcept {
   const std::lock_guard lock(mutex_);
   if (error_) return;
-  channel_.send_to_all_from_reserve(out_of_memory_message_);
+  channel_.raise_alarm(out_of_memory_message_);
   publish(out_of_memory_);
 }
 

@@ -11,8 +11,10 @@ namespace {
 
 /// No event tells of an acknowledgement, so it is polled for.
 constexpr std::chrono::microseconds kLingerPoll(500);
+constexpr Seconds kLongestLingerPoll(0.05);
 /// Long enough for one that TCP has delayed.
 constexpr Seconds kTimeToAcknowledge(0.1);
+constexpr Seconds kTimeToHandOverFailure(0.3);
 
 }  // namespace
 
@@ -30,8 +32,11 @@ void Linger::close_unused() {
 void Linger::wait() {
   if (has_waited_.exchange(true)) return;
   std::size_t due = all_bytes_due();
-  for (Stopwatch stalled; (due > 0 || are_messages_due()) && stalled.elapsed() < kLimit;) {
-    std::this_thread::sleep_for(kLingerPoll);
+  Stopwatch stopwatch;
+  for (Stopwatch stalled; stalled.elapsed() < kLimit;) {
+    const Seconds waited = stopwatch.elapsed();
+    if (due == 0 && !are_messages_due(waited)) break;
+    std::this_thread::sleep_for(std::clamp<Seconds>(waited / 4, kLingerPoll, kLongestLingerPoll));
     const std::size_t before = std::exchange(due, all_bytes_due());
     if (due < before) stalled = Stopwatch();
   }
@@ -67,11 +72,10 @@ std::size_t Linger::all_bytes_due() {
   return bytes;
 }
 
-bool Linger::are_messages_due() const {
-  for (int peer = 0; peer < channel_.size(); ++peer) {
-    if (is_listening(peer) && channel_.has_undelivered(peer)) return true;
-  }
-  return false;
+/// After a failure all ranks leave, and a search for one that stays would only hold the error up.
+bool Linger::are_messages_due(Seconds waited) const {
+  const bool is_worth_handing_over = !failure_.has_happened() || waited < kTimeToHandOverFailure;
+  return channel_.has_undelivered() || (is_worth_handing_over && !channel_.has_handed_over());
 }
 
 }  // namespace tutti::detail

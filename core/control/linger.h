@@ -31,7 +31,8 @@ class Linger {
   /// After a backend's end: closes its links. One whose peer is slow to read stays open, so that
   /// the end of a group does not wait for that peer.
   void close_unused();
-  /// After the goodbye: waits until it and all data have arrived. Only the first call does.
+  /// After the goodbye: waits until it and all data have arrived, and the overlay has handed over.
+  /// Only the first call does.
   void wait();
 
  private:
@@ -46,7 +47,7 @@ class Linger {
   std::size_t bytes_due(const DataLink& data) const;
   bool try_close_unused();
   std::size_t all_bytes_due();
-  bool are_messages_due() const;
+  bool are_messages_due(Seconds waited) const;
 
   ControlChannel& channel_;
   const JobFailure& failure_;

@@ -33,7 +33,8 @@ void Membership::leave_job() noexcept {
     for (const auto& [id, counters] : std::exchange(groups_, {})) {
       announce_departure(*counters, "exited");
     }
-    channel_.send_to_all(pack(Topic::Goodbye));
+    channel_.announce(pack(Topic::Goodbye));
+    channel_.leave();
   } catch (...) {
     failure_.report_current_exception("leaving the job");
   }
@@ -50,9 +51,13 @@ bool Membership::has_said_goodbye(int peer) const {
   return has_said_goodbye_[peer];
 }
 
-bool Membership::has_departed(std::uint64_t group, int peer) const {
+std::optional<int> Membership::first_departed(std::uint64_t group,
+                                              const std::vector<int>& peers) const {
   const std::lock_guard lock(mutex_);
-  return has_said_goodbye_[peer] || departures_.contains({group, peer});
+  for (const int peer : peers) {
+    if (has_said_goodbye_[peer] || departures_.contains({group, peer})) return peer;
+  }
+  return std::nullopt;
 }
 
 /// Of two ranks, the one that leaves last can tell.
@@ -72,15 +77,18 @@ void Membership::warn_of_lost_messages(const CallCounters& counters) const {
   }
 }
 
+/// It lists only the peers with which this rank has exchanged messages.
 void Membership::announce_departure(const CallCounters& counters, std::string_view how) {
+  if (failure_.has_happened() || counters.rank_map.size() == 1) return;  // Nobody needs it.
   const auto completed = [&](int queue) { return counters.completed[queue].load(); };
+  std::string message =
+      pack(Topic::Departure, counters.rank_map.id, completed(CallCounters::kCollectives), how);
   for (int peer = 0; peer < counters.rank_map.size(); ++peer) {
-    channel_.send(
-        counters.rank_map.members[peer],
-        pack(Topic::Departure, counters.rank_map.id, completed(CallCounters::kCollectives),
-             completed(CallCounters::sends_to(peer)), completed(CallCounters::receives_from(peer)),
-             how));
+    const std::uint64_t sends = completed(CallCounters::sends_to(peer));
+    const std::uint64_t receives = completed(CallCounters::receives_from(peer));
+    if (sends + receives > 0) message += pack(counters.rank_map.members[peer], sends, receives);
   }
+  channel_.announce(message);
 }
 
 void Membership::check_departures(const RankMap& rank_map, const Call& call) {
@@ -115,13 +123,22 @@ void Membership::on_departure(int peer, WireReader& message) {
   const std::lock_guard lock(mutex_);
   if (!groups_.contains(group)) return;
   Departure& left = departures_[{group, peer}];
-  message.unpack(left.collectives, left.sends, left.receives, left.how);
+  message.unpack(left.collectives, left.how);
+  while (!message.rest().empty()) {
+    int partner = 0;
+    Departure counts;
+    message.unpack(partner, counts.sends, counts.receives);
+    if (partner != channel_.rank()) continue;
+    left.sends = counts.sends;
+    left.receives = counts.receives;
+  }
   has_departures_ = true;
 }
 
 void Membership::on_goodbye(int peer) {
   const std::lock_guard lock(mutex_);
   has_said_goodbye_[peer] = true;
+  channel_.note_goodbye(peer);
 }
 
 /// A rank that has left judges nobody: peers that have heard its goodbye need not return it.

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,7 +18,7 @@ namespace tutti::detail {
 /// A group's id, and a rank of the job.
 using GroupMember = std::pair<std::uint64_t, int>;
 
-/// Who is still there. A rank that leaves a group sends a *departure*, with the number of calls
+/// Who is still there. A rank that leaves a group announces a *departure*, with the number of calls
 /// that it has completed, so that a waiting peer knows whether it waits in vain. A rank that leaves
 /// the job also says *goodbye*; a link that closes without one means death.
 ///
@@ -39,8 +40,8 @@ class Membership {
 
   // Its peers, as ranks of the job.
   bool has_said_goodbye(int peer) const;
-  /// Whether the peer has left that group, or the job.
-  bool has_departed(std::uint64_t group, int peer) const;
+  /// The first of `peers` that has left that group, or the job.
+  std::optional<int> first_departed(std::uint64_t group, const std::vector<int>& peers) const;
   /// Fails the job if a rank has left without doing its part of `call`.
   void check_departures(const RankMap& rank_map, const Call& call);
 

@@ -7,68 +7,123 @@
 #include "core/base/stopwatch.h"
 
 namespace tutti::detail {
+namespace {
+
+constexpr Seconds kSetUpPoll(0.25);
+/// The others outwait the first rank, which knows who is missing.
+constexpr Seconds kCollectorsMargin(2);
+
+}  // namespace
 
 std::vector<std::string> SetUpExchange::all_gather(const RankMap& rank_map, const std::string& mine,
                                                    Seconds timeout) {
-  channel_.send(rank_map.members, pack(Topic::SetUp, rank_map.id, mine));
-  add({rank_map.id, channel_.rank()}, mine);
+  if (rank_map.size() == 1) return {mine};
+  return rank_map.rank == 0 ? collect(rank_map, mine, timeout)
+                            : contribute(rank_map, mine, timeout);
+}
+
+std::vector<std::string> SetUpExchange::collect(const RankMap& rank_map, const std::string& mine,
+                                                Seconds timeout) {
+  std::vector<int> missing(rank_map.members.begin() + 1, rank_map.members.end());
   for (Stopwatch waited;;) {
     const std::uint64_t seen = events_.count();
     // Read first: if all contributions came before the failure, this exchange succeeds.
     const bool had_failed = failure_.has_happened();
-    const std::vector<int> missing = find_missing(rank_map);
-    if (missing.empty()) break;
-    if (had_failed) throw Error(failure_.error());
-    if (waited.elapsed() > timeout) {
-      failure_.report({ErrorKind::Timeout,
-                       fmt::format("{} did not finish set-up within {:g} s. To wait longer, raise "
-                                   "TUTTI_TIMEOUT.",
-                                   name_ranks(missing), timeout.count()),
-                       missing});
+    std::unique_lock lock(mutex_);
+    Round& round = rounds_[rank_map.id];
+    std::erase_if(missing, [&](int peer) { return round.contributions.contains(peer); });
+    if (missing.empty()) {
+      round.contributions[channel_.rank()] = mine;
+      std::vector<std::string> all;
+      all.reserve(rank_map.size());
+      for (const int peer : rank_map.members) all.push_back(std::move(round.contributions[peer]));
+      round = {round.number + 1};
+      channel_.announce(pack(Topic::Gathered, rank_map.id, all));
+      return all;
     }
-    events_.wait(seen, Seconds(0.1));
+    if (had_failed) throw Error(failure_.error());
+    check(rank_map.id, missing, round.is_overdue || waited.elapsed() > timeout, timeout);
+    lock.unlock();
+    events_.wait(seen, std::min(kSetUpPoll, timeout));
   }
-
-  const std::lock_guard lock(mutex_);
-  std::vector<std::string> all;
-  for (const int peer : rank_map.members) {
-    std::deque<std::string>& queue = contributions_[{rank_map.id, peer}];
-    all.push_back(std::move(queue.front()));
-    queue.pop_front();
-  }
-  return all;
 }
 
-/// A peer contributes before it departs, and no contribution can arrive while the lock is held. So
-/// one that is missing from a peer that has departed was never sent.
-std::vector<int> SetUpExchange::find_missing(const RankMap& rank_map) {
-  const std::lock_guard lock(mutex_);
-  std::vector<int> missing;
-  for (const int peer : rank_map.members) {
-    if (!contributions_[{rank_map.id, peer}].empty()) continue;
-    missing.push_back(peer);
-    if (!membership_.has_departed(rank_map.id, peer)) continue;
-    failure_.report({ErrorKind::RankLost,
-                     fmt::format("rank {} left during set-up. See its own output.", peer),
-                     {peer}});
+std::vector<std::string> SetUpExchange::contribute(const RankMap& rank_map, const std::string& mine,
+                                                   Seconds timeout) {
+  const int collector = rank_map.members.front();
+  std::unique_lock lock(mutex_);
+  const std::uint64_t number = rounds_[rank_map.id].number;
+  lock.unlock();
+  const auto message = [&](bool is_overdue) {
+    return pack(Topic::Contribution, rank_map.id, number, is_overdue, mine);
+  };
+  channel_.route(collector, message(false));
+
+  bool may_be_lost = !channel_.is_complete();
+  bool has_complained = false;
+  for (Stopwatch stopwatch;;) {
+    const std::uint64_t seen = events_.count();
+    const bool had_failed = failure_.has_happened();
+    const Seconds waited = stopwatch.elapsed();
+    lock.lock();
+    if (Round& round = rounds_[rank_map.id]; round.result)
+      return *std::exchange(round, {number + 1}).result;
+    if (had_failed) throw Error(failure_.error());
+    check(rank_map.id, {collector}, waited > timeout + kCollectorsMargin, timeout);
+    lock.unlock();
+
+    // A rank on the way may have left, or be frozen. An announcement gets past it, at a price.
+    if (may_be_lost &&
+        (waited > timeout / 2 || (waited > kSetUpPoll && channel_.has_anyone_left()))) {
+      channel_.announce_to(collector, message(false));
+      may_be_lost = false;
+    }
+    if (waited > timeout && !std::exchange(has_complained, true))
+      channel_.route(collector, message(true));
+    events_.wait(seen, std::min(kSetUpPoll, timeout / 4));
   }
-  std::ranges::sort(missing);
-  return missing;
+}
+
+/// The collector announces the result before it departs, and the others cannot get past this call
+/// without it. No message can arrive while the caller holds the lock. So what is missing from a
+/// rank that has departed will never come.
+void SetUpExchange::check(std::uint64_t group, std::vector<int> awaited, bool is_late,
+                          Seconds timeout) {
+  if (const std::optional<int> peer = membership_.first_departed(group, awaited)) {
+    failure_.report({ErrorKind::RankLost,
+                     fmt::format("rank {} left during set-up. See its own output.", *peer),
+                     {*peer}});
+  }
+  if (!is_late) return;
+  std::ranges::sort(awaited);
+  failure_.report({ErrorKind::Timeout,
+                   fmt::format("{} did not finish set-up within {:g} s. To wait longer, raise "
+                               "TUTTI_TIMEOUT.",
+                               name_ranks(awaited), timeout.count()),
+                   awaited});
 }
 
 void SetUpExchange::forget(std::uint64_t group) {
   const std::lock_guard lock(mutex_);
-  std::erase_if(contributions_, [&](const auto& entry) { return entry.first.first == group; });
+  rounds_.erase(group);
 }
 
 void SetUpExchange::on_contribution(int peer, WireReader& message) {
   const auto group = message.next<std::uint64_t>();
-  add({group, peer}, message.next<std::string>());
+  const auto number = message.next<std::uint64_t>();
+  const std::lock_guard lock(mutex_);
+  if (number > 0 && !rounds_.contains(group)) return;
+  Round& round = rounds_[group];
+  if (number != round.number) return;  // It came twice.
+  round.is_overdue |= message.next<bool>();
+  message.get(round.contributions[peer]);
 }
 
-void SetUpExchange::add(GroupMember from, std::string contribution) {
+void SetUpExchange::on_gathered(WireReader& message) {
+  const auto group = message.next<std::uint64_t>();
   const std::lock_guard lock(mutex_);
-  contributions_[from].push_back(std::move(contribution));
+  if (const auto entry = rounds_.find(group); entry != rounds_.end())
+    entry->second.result = message.next<std::vector<std::string>>();
 }
 
 }  // namespace tutti::detail

@@ -42,14 +42,21 @@ class StallProbe {
       : channel_(channel), events_(events), failure_(failure), membership_(membership) {}
 
   /// Asks each member, and gives it a moment to answer. This rank's entry is empty.
-  std::vector<std::optional<Answer>> ask(const RankMap& rank_map);
+  std::vector<std::optional<Answer>> ask_all(const RankMap& rank_map);
+  /// Asks one rank of the job, and waits for up to `limit`. The question may get lost, and the
+  /// answer may be one that came too late for an earlier question.
+  std::optional<Answer> ask(std::uint64_t group, int peer, Seconds limit);
   void set_stuck(Stuck stuck);
 
   void on_question(int peer, WireReader& message);
   void on_answer(int peer, WireReader& message);
 
  private:
-  bool have_all_answered(const RankMap& rank_map);
+  /// A question that is announced names its `addressees`, and they answer in the same way.
+  static std::string question(std::uint64_t group, const std::vector<int>& addressees = {});
+  /// Removes ranks from `silent` as they answer or leave, until none has for `limit`.
+  void await(std::uint64_t group, std::vector<int>& silent, Seconds limit);
+  std::optional<Answer> take_answer(std::uint64_t group, int peer);
   Answer answer_to(int asker, std::uint64_t group);
 
   ControlChannel& channel_;

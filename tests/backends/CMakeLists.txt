@@ -22,6 +22,11 @@ tutti_add_test(clusters_test
   LIBRARIES tutti_test_bare_job PkgConfig::tutti_openssl
   INTERNALS comm)
 
+tutti_add_test(scale_test
+  SOURCES chaos_test.cpp large_jobs_test.cpp
+  LIBRARIES tutti_test_bare_job tutti_test_trial
+  INTERNALS comm)
+
 foreach(program exiting huge_counts probe)
   add_executable(${program} ${program}.cpp)
   tutti_set_defaults(${program})

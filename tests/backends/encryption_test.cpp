@@ -96,6 +96,22 @@ TEST_F(Relayed, NeitherDataNorMessagesCanBeRead) {
   }
 }
 
+TEST_F(Relayed, LinksThatALargeJobOpensLaterAreEncryptedToo) {
+  const Relay relay(*network);
+  BareJob job(10, {.encrypt = true});
+  start(job, [](Communicator& world) {
+    const std::string sent = "private data";
+    std::string received(sent.size(), ' ');
+    world.send(sent, (world.rank() + 5) % 10);
+    world.receive(received, (world.rank() + 5) % 10);
+    EXPECT_EQ(received, sent);
+  });
+  job.expect_success();
+  const std::vector<std::string> seen = relay.recordings();
+  EXPECT_FALSE(seen.empty());
+  EXPECT_TRUE(std::ranges::all_of(seen, is_all_tls));
+}
+
 TEST_F(Relayed, TheLaunchersLinksCannotBeRead) {
   for (const bool encrypt : {false, true}) {
     const Relay relay(*network);

@@ -308,7 +308,7 @@ TEST(OpenFiles, AJobThatCannotFitIsRefusedBeforeAnyWait) {
   const FreePort port;
   for (const int rank : {0, 1}) {
     expect_refusal(run(limited({probe_path()}),
-                       rank_variables(rank, 40, "localhost",
+                       rank_variables(rank, 60, "localhost",
                                       {{"MASTER_PORT", std::to_string(port.number())}})),
                    "open files, but the hard limit is 64");
   }
