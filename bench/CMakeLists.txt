@@ -31,6 +31,7 @@ if(NOT benchmark_FOUND)
   message(STATUS "Tutti: Google Benchmark was not found, so its suites are left out")
 endif()
 
+tutti_add_executable(bench_scale experiments/scale.cpp tutti::comm fmt::fmt)
 tutti_add_executable(bench_traffic experiments/traffic.cpp tutti::comm fmt::fmt)
 tutti_link_internals(bench_traffic comm)
 tutti_add_executable(bench_link_bytes experiments/link_bytes.cpp tutti::comm

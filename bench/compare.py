@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from comparison import cluster, collectives, encryption, network, reading, training
+from comparison import cluster, collectives, encryption, network, reading, scale, training
 from comparison.common import ROOT, Missing, Section, Setup, describe_machine, table
 
 SECTIONS: dict[str, Callable[[Setup], Section]] = {
@@ -35,6 +35,7 @@ SECTIONS: dict[str, Callable[[Setup], Section]] = {
     "link": cluster.share_of_link,
     "cluster": cluster.against_peers,
     "traffic": network.traffic,
+    "scale": scale.large_jobs,
     "encryption": encryption.cost,
 }
 
