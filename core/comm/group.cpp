@@ -96,8 +96,19 @@ void Group::check_all_received(const CallOptions& options) {
   const int size = rank_map().size();
   std::vector<std::uint64_t> sent(size);
   std::vector<std::uint64_t> due(size);
-  for (int peer = 0; peer < size; ++peer)
+  std::int64_t unmatched = 0;
+  for (int peer = 0; peer < size; ++peer) {
     sent[peer] = counters_->made[CallCounters::sends_to(peer)];
+    unmatched +=
+        static_cast<std::int64_t>(sent[peer] - counters_->made[CallCounters::receives_from(peer)]);
+  }
+  // No rank has received more than was sent to it, so the total tells. That spares a large group the
+  // all-to-all, which would open a link between every pair.
+  Call total = CallMaker(rank_map(), options).all_reduce({&unmatched, 1}, Op::Sum);
+  total.purpose = Purpose::Close;
+  run(total);
+  if (unmatched == 0) return;
+
   Call swap = CallMaker(rank_map(), options).all_to_all(sent, due);
   swap.purpose = Purpose::Close;
   run(swap);
