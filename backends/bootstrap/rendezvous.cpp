@@ -247,7 +247,7 @@ class Rendezvous {
   }
 
   Bootstrap keep_trying(const std::function<std::optional<Bootstrap>()>& attempt) {
-    for (; !deadline_.has_expired(); deadline_.pause()) {
+    for (; !deadline_.has_expired(); deadline_.pause(launch_.size)) {
       if (std::optional<Bootstrap> joined = attempt()) return std::move(*joined);
     }
     throw Error(ErrorKind::Startup,

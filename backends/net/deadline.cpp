@@ -27,7 +27,7 @@ void Deadline::warn_if_slow(std::function<std::string()> warning) {
 
 bool Deadline::await(std::span<pollfd> watched) {
   const auto milliseconds = [this] {
-    return static_cast<int>(std::clamp(std::ceil(left().count() * 1e3), 1.0, 50.0));
+    return static_cast<int>(std::clamp(std::ceil(left().count() * 1e3), 1.0, 200.0));
   };
   while (poll(watched.data(), watched.size(), milliseconds()) <= 0) {
     if (check_) check_();
@@ -36,10 +36,11 @@ bool Deadline::await(std::span<pollfd> watched) {
   return true;
 }
 
-void Deadline::pause() {
+void Deadline::pause(int crowd) {
   if (check_) check_();
   pauses_ = std::min(pauses_ + 1, 200);
-  std::this_thread::sleep_for(std::chrono::microseconds(250 * pauses_));
+  const Seconds step = Seconds(250e-6) * std::max(1, crowd / 16);
+  std::this_thread::sleep_for(std::min(step * pauses_, Seconds(0.5)));
 }
 
 void Deadline::spend_on(const std::function<void()>& call) {

@@ -31,8 +31,9 @@ class Deadline {
   /// True once one of the events has happened, false once the time is up.
   bool await(std::span<pollfd> watched);
   bool await(pollfd watched) { return await({&watched, 1}); }
-  /// Sleeps before another try, a little longer each time.
-  void pause();
+  /// Sleeps before another try, a little longer each time. If a large `crowd` of processes tries
+  /// the same, it sleeps longer, or they would take the processor from the one that they wait for.
+  void pause(int crowd = 1);
   /// Runs a call that blocks. Otherwise its time would pass for a suspension.
   void spend_on(const std::function<void()>& call);
 

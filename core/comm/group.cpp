@@ -102,8 +102,8 @@ void Group::check_all_received(const CallOptions& options) {
     unmatched +=
         static_cast<std::int64_t>(sent[peer] - counters_->made[CallCounters::receives_from(peer)]);
   }
-  // No rank has received more than was sent to it, so the total tells. That spares a large group the
-  // all-to-all, which would open a link between every pair.
+  // No rank has received more than was sent to it, so the total tells. That spares a large group
+  // the all-to-all, which would open a link between every pair.
   Call total = CallMaker(rank_map(), options).all_reduce({&unmatched, 1}, Op::Sum);
   total.purpose = Purpose::Close;
   run(total);
