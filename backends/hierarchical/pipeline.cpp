@@ -29,6 +29,8 @@ namespace {
 constexpr std::size_t kPipelineScratchBytes = std::size_t{8} << 20;
 /// Below this, a further message costs more than a further carrier saves.
 constexpr std::size_t kSmallestSlice = 64 << 10;
+/// With hundreds of hosts the scratch grows instead, or messages would shrink to a few packets.
+constexpr std::size_t kShortestMessage = 32 << 10;
 
 /// Each host gets an equal share of `bytes`, however many ranks it has, so that all links carry as
 /// much. A host that already has the data gets none.
@@ -140,6 +142,7 @@ Pipeline::Pipeline(TwoLevels& levels, const Call& call)
 void Pipeline::lay_out_scratch() {
   std::size_t inbox_parts = 0;
   std::size_t most_outbox_parts = 0;
+  std::size_t most_growth = 1;
   for (int host = 0; host < hosts_.count(); ++host) {
     // A host's first rank carries the most.
     std::size_t load = 0;
@@ -147,11 +150,12 @@ void Pipeline::lay_out_scratch() {
       load += divide_up(hosts_.size_of(other), hosts_.size_of(host));
     }
     inbox_parts += summation_->growth(host);
+    most_growth = std::max(most_growth, summation_->growth(host));
     most_outbox_parts = std::max(most_outbox_parts, 2 * load * summation_->growth(host));
   }
   const std::size_t parts = 1 + inbox_parts + most_outbox_parts;
-  part_bytes_ =
-      round_up(std::min({part_bytes_, longest_slice(), kPipelineScratchBytes / parts}), kCacheLine);
+  const std::size_t room = std::max(kPipelineScratchBytes / parts, kShortestMessage / most_growth);
+  part_bytes_ = round_up(std::min({part_bytes_, longest_slice(), room}), kCacheLine);
   if (levels_.scratch.size() < parts * part_bytes_) levels_.scratch.resize(parts * part_bytes_);
 
   std::byte* next = levels_.scratch.data() + part_bytes_;
