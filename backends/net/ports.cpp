@@ -15,8 +15,8 @@ constexpr Seconds kTimeToFreeAPort(3);
 /// 0 if `text` is no port.
 int parse_port(std::string_view text) {
   std::uint16_t port = 0;
-  const char* end = text.data() + text.size();
-  return std::from_chars(text.data(), end, port).ptr == end ? port : 0;
+  const char* end = std::from_chars(text.data(), text.data() + text.size(), port).ptr;
+  return end == text.data() + text.size() ? port : 0;
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "core/control/overlay.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/base/fail.h"
 

@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include <tutti/options.h>
+
 #include "core/control/control_link.h"
 #include "core/control/ring.h"
 

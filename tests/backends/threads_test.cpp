@@ -24,9 +24,8 @@ class Threads : public testing::TestWithParam<const char*> {
       int never = 0;
       if (world.rank() == 0) return world.split(0).receive({&never, 1}, 0);
       const Communicator twin = world.split(0);
-      auto other = std::async(std::launch::async, [&] {
-        expect_error(ErrorKind::InvalidState, words, [&] { first(world); });
-      });
+      const std::jthread other(
+          [&] { expect_error(ErrorKind::InvalidState, words, [&] { first(world); }); });
       // A call that does not block must be repeated until the first is under way.
       while (true) second(world);
     });

@@ -114,7 +114,7 @@ TEST_F(TwoHostsOfFour, SendEachByteOnce) {
       expect_sent(world, 1.5, "bfloat16", [&] { world.all_reduce(halves); });
       expect_sent(world, 0.5, "reduce_scatter", [&] { world.reduce_scatter(whole, block); });
       expect_sent(world, 0.5, "all_gather", [&] { world.all_gather(block, whole); });
-      expect_sent(world, world.rank() / 4, "broadcast", [&] { world.broadcast(whole, 6); });
+      expect_sent(world, world.rank() < 4 ? 0 : 1, "broadcast", [&] { world.broadcast(whole, 6); });
 
       GradientReducer reducer(world, {{"a", whole.size()}}, {.compression = DType::BFloat16});
       expect_sent(world, reproducible ? 0.75 : 0.5, "compression", [&] {
