@@ -4,6 +4,8 @@
 #include <fstream>
 #include <string>
 
+#include <fmt/core.h>
+
 namespace tutti::detail {
 
 std::vector<std::filesystem::path> cgroup_folders(std::string_view controller) {
@@ -16,8 +18,8 @@ std::vector<std::filesystem::path> cgroup_folders(std::string_view controller) {
          std::getline(lines, path)) {
     std::filesystem::path root = "/sys/fs/cgroup";
     if (!controllers.empty()) {  // Version 1 mounts each controller apart.
-      const std::string wanted = "," + std::string(controller) + ",";
-      if (("," + controllers + ",").find(wanted) == std::string::npos) continue;
+      const std::string wanted = fmt::format(",{},", controller);
+      if (fmt::format(",{},", controllers).find(wanted) == std::string::npos) continue;
       root /= controller;
     }
     // A container may see its own group at the root, under the path that it has on the host.
