@@ -32,16 +32,15 @@ constexpr std::size_t kSmallestSlice = 64 << 10;
 /// With hundreds of hosts the scratch grows instead, or messages would shrink to a few packets.
 constexpr std::size_t kShortestMessage = 32 << 10;
 
-/// Each host gets an equal share of `bytes`, however many ranks it has, so that all links carry as
+/// Each host gets an equal share of the data, however many ranks it has, so that all links carry as
 /// much. A host that already has the data gets none.
-std::vector<Extent> deal_to_hosts(const TwoLevels& levels, std::size_t bytes,
-                                  std::optional<int> source) {
+std::vector<Extent> deal_to_hosts(const TwoLevels& levels, const Call& call) {
   const Hosts& hosts = levels.hosts;
   const std::size_t smallest = std::min(kSmallestSlice, levels.chunk_bytes);
   std::vector<Extent> slices(hosts.rank_count());
-  const Slices shares(bytes, hosts.count() - (source ? 1 : 0));
+  const Slices shares(call.output.size_bytes(), hosts.count() - (call.fans_out() ? 1 : 0));
   for (int host = 0, dealt = 0; host < hosts.count(); ++host) {
-    if (host == source) continue;
+    if (call.fans_out() && host == hosts.host_of(call.root)) continue;
     const Extent share = shares[dealt++];
     const auto owners =
         static_cast<int>(std::clamp<std::size_t>(share.size / smallest, 1, hosts.size_of(host)));
@@ -61,8 +60,7 @@ std::vector<Extent> slices_of(const TwoLevels& levels, const Call& call) {
   if (call.kind == AllGather || call.kind == AllGatherUneven) {
     return blocks_of(call.output, call.output_counts, hosts.rank_count());
   }
-  const auto source = call.fans_out() ? std::optional(hosts.host_of(call.root)) : std::nullopt;
-  return deal_to_hosts(levels, call.output.size_bytes(), source);
+  return deal_to_hosts(levels, call);
 }
 
 /// One rank's part in one call.
