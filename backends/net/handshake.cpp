@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "backends/net/open_files.h"
 #include "core/base/fail.h"
 #include "core/base/wire.h"
 
@@ -18,8 +19,10 @@ constexpr std::size_t kStatementSize = kMagic.size() + sizeof(Claim) + kNonceSiz
 constexpr std::size_t kGreetingSize = kMagic.size() + kNonceSize;
 /// The part of a transcript that the proofs cover.
 constexpr std::size_t kSignedSize = kStatementSize + kGreetingSize;
-/// Beyond this the oldest unproven caller is dropped. If it was a rank, it calls again.
-constexpr std::size_t kMostCallers = 128;
+
+/// Beyond this the oldest unproven caller is dropped. If it was a rank, it calls again. Strangers
+/// must leave most of the descriptors to the job.
+std::size_t most_callers() { return std::clamp<std::size_t>(most_open_files() / 8, 4, 128); }
 
 std::string proof(const Key& key, std::string_view role, std::string_view transcript) {
   return mac_of(pack(role, transcript.substr(0, kSignedSize)), key.bytes);
@@ -137,7 +140,7 @@ std::optional<Acceptor::Accepted> Acceptor::serve(std::span<pollfd> watched, con
 void Acceptor::take_call() {
   Link link = accept_from(listener_.get());
   if (!link) return;
-  if (callers_.size() >= kMostCallers) callers_.pop_front();
+  if (callers_.size() >= most_callers()) callers_.pop_front();
   callers_.push_back({std::move(link), {}});
   hear(callers_.back(), {});  // It has usually spoken already, but can have no proof yet.
 }
@@ -150,7 +153,11 @@ std::optional<Acceptor::Accepted> Acceptor::hear(Caller& caller, const Admits& a
   if (transcript.empty() && caller.link.tls() == nullptr) {
     std::byte first{};
     if (caller.link.peek({&first, 1}) == 0U) return std::nullopt;
-    if (first == kTlsHandshakeByte) caller.link.encrypt(TlsSession::Role::Server, psk_of(key_));
+    if (first == kTlsHandshakeByte) {
+      Link link = std::move(caller.link);  // If this throws, the caller must not be heard again.
+      link.encrypt(TlsSession::Role::Server, psk_of(key_));
+      caller.link = std::move(link);
+    }
   }
   if (!receive_until(caller, kStatementSize)) return std::nullopt;
   const std::string greeting = std::string(kMagic) + random_bytes(kNonceSize);

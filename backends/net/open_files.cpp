@@ -52,9 +52,11 @@ void make_room_for_files(std::size_t count, std::string_view who) {
   raise_soft_limit(limit, needed);
 }
 
-void allow_more_files(std::size_t count) {
-  const rlimit limit = limit_on_files();
-  raise_soft_limit(limit, count_open_files(limit.rlim_cur) + count);
+/// A new descriptor has the lowest free number, so all below it are in use.
+void keep_room_above(const Descriptor& opened) {
+  if (opened) raise_soft_limit(limit_on_files(), opened.get() + 1);
 }
+
+std::size_t most_open_files() { return limit_on_files().rlim_max; }
 
 }  // namespace tutti::detail

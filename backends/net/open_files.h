@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <string_view>
 
+#include "core/base/descriptor.h"
 #include "core/base/internal.h"
 
 namespace tutti::detail {
@@ -11,7 +12,11 @@ namespace tutti::detail {
 /// "<who> needs N open files ..." if the hard limit is too low.
 TUTTI_INTERNAL void make_room_for_files(std::size_t count, std::string_view who);
 
-/// The same for descriptors that may never be needed: it goes as far as the hard limit allows.
-void allow_more_files(std::size_t count);
+/// For sockets that nobody could count in advance: keeps the soft limit clear of one that was just
+/// opened, as far as the hard limit allows.
+void keep_room_above(const Descriptor& opened);
+
+/// How many descriptors the hard limit allows.
+std::size_t most_open_files();
 
 }  // namespace tutti::detail

@@ -5,6 +5,7 @@
 
 #include "backends/net/socket.h"
 #include "core/base/fail.h"
+#include "core/control/ring.h"
 
 namespace tutti::detail {
 namespace {
@@ -47,8 +48,8 @@ Descriptor listen_in_range(const Address& host, PortRange ports, int rank) {
   fail(
       ErrorKind::Startup,
       "rank {} cannot listen: the ports {}-{} are all taken. Give TUTTI_PORTS a free port for each "
-      "rank of a host.",
-      rank, ports.first, ports.last);
+      "rank of a host. Count those of other jobs there: one of over {} ranks keeps its ports.",
+      rank, ports.first, ports.last, Ring::kLargestComplete);
 }
 
 }  // namespace tutti::detail

@@ -6,6 +6,7 @@
 
 #include <cerrno>
 
+#include "backends/net/open_files.h"
 #include "core/base/fail.h"
 #include "core/base/wire.h"
 
@@ -19,6 +20,7 @@ void set_option(int socket, int level, int name, int value) {
 Descriptor open_socket(int family) {
   Descriptor opened(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (!opened && errno != EAFNOSUPPORT) fail_errno("open a socket");
+  keep_room_above(opened);
   if (opened && family != AF_UNIX) {
     set_option(opened.get(), SOL_SOCKET, SO_REUSEADDR, 1);
     set_option(opened.get(), IPPROTO_TCP, TCP_NODELAY, 1);  // Accepted sockets inherit it.
@@ -65,6 +67,7 @@ Link accept_from(int listener) {
   Descriptor accepted(accept4(listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
   if (!accepted && (errno == EMFILE || errno == ENFILE)) fail_errno("accept a connection");
   if (accepted && is_another_user(accepted.get())) return {};
+  keep_room_above(accepted);
   return Link(std::move(accepted));
 }
 

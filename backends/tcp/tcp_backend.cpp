@@ -95,7 +95,7 @@ class TcpBackend : public Backend {
   Stream& stream_to(int peer, Lane lane) { return streams_[stream_index(peer, lane)]; }
 
   void prepare_lines(const SetUp& set_up) {
-    allow_more_files(streams_.size());
+    make_room_for_files(1, fmt::format("rank {}", rank_map_.members[rank_map_.rank]));
     lines_.emplace(control_.data_links(), kLanes);
     for (const std::string& number : set_up.all_gather(pack(lines_->first_number())))
       first_numbers_.push_back(unpack<int>(number));

@@ -6,6 +6,14 @@
 #include "core/base/fail.h"
 
 namespace tutti::detail {
+namespace {
+
+/// Whoever starts OpenSSL decides whether `exit` shuts it down, so this gets ahead of the program.
+[[gnu::constructor(101)]] void keep_openssl_through_exit() {
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+}
+
+}  // namespace
 
 OSSL_LIB_CTX* openssl_library() {
   static OSSL_LIB_CTX* const library = [] {

@@ -8,8 +8,9 @@ struct ossl_lib_ctx_st;
 
 namespace tutti::detail {
 
-/// It shares no providers with the program's own use of OpenSSL. Ranks still talk while the process
-/// exits, so it is never freed, and OpenSSL shuts down only if the program started it first.
+/// It shares no providers with the program's own use of OpenSSL. Ranks still talk and open links
+/// while the process exits, so it is never freed, and OpenSSL shuts down only if it was started
+/// before Tutti was loaded.
 ossl_lib_ctx_st* openssl_library();
 
 /// OpenSSL's words for one of its error codes.

@@ -98,6 +98,11 @@ bool ControlChannel::has_handed_over() {
   return overlay_.has_handed_over();
 }
 
+bool ControlChannel::awaits_heir() {
+  const std::lock_guard lock(mutex_);
+  return overlay_.awaits_heir();
+}
+
 bool ControlChannel::has_anyone_left() {
   const std::lock_guard lock(mutex_);
   return overlay_.has_anyone_left();

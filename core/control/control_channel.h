@@ -69,6 +69,7 @@ class ControlChannel {
   void leave();
   void note_goodbye(int peer);
   bool has_handed_over();
+  bool awaits_heir();
   bool has_anyone_left();
 
   /// As in `LinkSource`. Not if the channel is complete.

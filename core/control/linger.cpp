@@ -38,7 +38,7 @@ void Linger::wait() {
     if (due == 0 && !are_messages_due(waited)) break;
     std::this_thread::sleep_for(std::clamp<Seconds>(waited / 4, kLingerPoll, kLongestLingerPoll));
     const std::size_t before = std::exchange(due, all_bytes_due());
-    if (due < before) stalled = Stopwatch();
+    if (due < before || may_heir_be_paused(waited)) stalled = Stopwatch();
   }
   if (due == 0) return;
   log(LogLevel::Warning,
@@ -70,6 +70,11 @@ std::size_t Linger::all_bytes_due() {
   std::size_t bytes = 0;
   for (const DataLink& data : links_) bytes += bytes_due(data);
   return bytes;
+}
+
+/// A paused rank that never heard this one's goodbye would later take it for dead.
+bool Linger::may_heir_be_paused(Seconds waited) const {
+  return !failure_.has_happened() && waited < channel_.patience() && channel_.awaits_heir();
 }
 
 /// After a failure all ranks leave, and a search for one that stays would only hold the error up.

@@ -20,7 +20,7 @@ namespace tutti::detail {
 /// Any thread may call it.
 class Linger {
  public:
-  /// A rank that leaves gives up after this long without progress.
+  /// A rank that leaves gives up after this long without progress, unless it awaits a paused rank.
   static constexpr Seconds kLimit{5};
 
   Linger(ControlChannel& channel, const JobFailure& failure, const Membership& membership)
@@ -47,6 +47,7 @@ class Linger {
   std::size_t bytes_due(const DataLink& data) const;
   bool try_close_unused();
   std::size_t all_bytes_due();
+  bool may_heir_be_paused(Seconds waited) const;
   bool are_messages_due(Seconds waited) const;
 
   ControlChannel& channel_;

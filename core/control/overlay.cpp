@@ -41,6 +41,10 @@ bool Overlay::is_alive(const Neighbour& neighbour) const {
   return !neighbour.is_lost && !is_gone_[neighbour.rank];
 }
 
+bool Overlay::is_cut_off() const {
+  return std::ranges::none_of(neighbours_, [&](auto& one) { return is_alive(one); });
+}
+
 // Sending.
 
 void Overlay::announce(std::string_view message) { announce_to(kEverybody, message); }
@@ -153,6 +157,12 @@ void Overlay::leave() {
   }
 }
 
+bool Overlay::awaits_heir() const {
+  if (has_handed_over_) return false;
+  return !is_cut_off() ||
+         std::ranges::any_of(sought_, [](auto& entry) { return entry.second.is_silent; });
+}
+
 void Overlay::on_leaving(Neighbour& sender, bool has_told_all) {
   note_goodbye(sender.rank);
   if (!has_told_all || has_left_) return;
@@ -185,9 +195,7 @@ std::optional<int> Overlay::tick(Seconds passed) {
 std::optional<int> Overlay::next_to_call() {
   const std::optional<Seconds> gap = std::exchange(gap_, std::nullopt);
   if (ring_.is_complete() || has_handed_over_) return std::nullopt;
-  const bool is_cut_off =
-      std::ranges::none_of(neighbours_, [&](auto& one) { return is_alive(one); });
-  if (has_left_ && !is_cut_off) return std::nullopt;  // A neighbour will take over, or leave too.
+  if (has_left_ && !is_cut_off()) return std::nullopt;  // A neighbour will take over, or leave too.
 
   bool may_anyone_stay = false;
   for (int places = 1; places < ring_.size(); ++places) {
@@ -198,7 +206,7 @@ std::optional<int> Overlay::next_to_call() {
     if (link != neighbours_.end()) continue;
 
     gap_ = gap.value_or(now_);
-    if (!is_cut_off && now_ - *gap_ < kTimeBeforeMending) return std::nullopt;
+    if (!is_cut_off() && now_ - *gap_ < kTimeBeforeMending) return std::nullopt;
     const auto [entry, is_new] = sought_.try_emplace(peer, Sought{now_});
     if (is_new) return peer;
     if (entry->second.is_absent) continue;
@@ -213,6 +221,7 @@ bool Overlay::note_setback(int peer, bool has_connected) {
   const auto entry = sought_.find(peer);
   if (entry == sought_.end()) return false;
   entry->second.is_absent = !has_connected;
+  entry->second.is_silent = has_connected;
   return !has_handed_over_;
 }
 

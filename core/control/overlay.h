@@ -80,6 +80,8 @@ class Overlay {
   /// After this rank's last announcement.
   void leave();
   bool has_handed_over() const { return has_handed_over_; }
+  /// Whether a rank that could take over is there, and has yet to answer.
+  bool awaits_heir() const;
   void note_goodbye(int peer);
   bool is_gone(int peer) const { return is_gone_[peer]; }
   bool has_anyone_left() const { return has_anyone_left_; }
@@ -106,7 +108,9 @@ class Overlay {
   /// A rank that this one is calling.
   struct Sought {
     Seconds since;
+    /// What the latest attempt has found, if one has ended.
     bool is_absent = false;
+    bool is_silent = false;
   };
 
   void spread(int origin, std::string_view frame, const Neighbour* sender);
@@ -114,6 +118,7 @@ class Overlay {
   void replay(Neighbour& neighbour, const std::vector<std::uint64_t>& heard);
   void on_leaving(Neighbour& sender, bool has_told_all);
   bool is_alive(const Neighbour& neighbour) const;
+  bool is_cut_off() const;
   int next_rank(WireReader& reader) const;
 
   const Ring ring_;

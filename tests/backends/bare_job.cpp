@@ -59,6 +59,18 @@ Fork::~Fork() {
   close(log_);
 }
 
+bool Fork::is_running() const {
+  siginfo_t ended{};
+  waitid(P_PID, id_, &ended, WEXITED | WNOHANG | WNOWAIT);
+  return ended.si_pid == 0;
+}
+
+void Fork::freeze() const {
+  kill(id_, SIGSTOP);
+  siginfo_t stopped{};
+  EXPECT_EQ(waitid(P_PID, id_, &stopped, WSTOPPED), 0);
+}
+
 Outcome Fork::wait() {
   int status = 0;
   EXPECT_EQ(waitpid(id_, &status, 0), id_);

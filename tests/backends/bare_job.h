@@ -49,6 +49,9 @@ class Fork {
   ~Fork();
 
   pid_t id() const { return id_; }
+  bool is_running() const;
+  /// Returns once all its threads have stopped.
+  void freeze() const;
   Outcome wait();
   void expect_success();
   /// Expects it to end by throwing an error of this kind, which blames `ranks` and holds all

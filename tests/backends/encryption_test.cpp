@@ -339,11 +339,35 @@ TEST(Encryption, AListenerThatHangsUpMayBeCalledAgain) {
   EXPECT_EQ(session.fault(), TlsSession::Fault::None);
 }
 
+// A large job opens links even to say goodbye.
+TEST(Encryption, LinksOpenDuringExitThoughTheProgramUsedOpenSslFirst) {
+  constexpr int kSize = 9;
+  static std::optional<Communicator> kept;
+  const auto last_words = [] {
+    const int rank = kept->rank();
+    int heard = -1;
+    kept->send({&rank, 1}, (rank + 1) % kSize);
+    kept->receive({&heard, 1}, (rank + kSize - 1) % kSize);
+    if (heard != (rank + kSize - 1) % kSize) std::abort();
+  };
+  BareJob job(kSize, {.backend = "tcp", .token = kLongToken, .encrypt = true});
+  job.start_all(
+      [](Communicator& world) {
+        kept = world;
+        std::exit(0);
+      },
+      [&](InitOptions&) {
+        EXPECT_EQ(std::atexit(last_words), 0);  // So it runs after any handler of OpenSSL's.
+        SSL_CTX_free(SSL_CTX_new(TLS_method()));
+      });
+  job.expect_success();
+}
+
 TEST(Encryption, ANewLinkAfterOpenSslsEndIsAnError) {
   Fork([] {
     auto [before, after] = link_pair();
     before.encrypt(TlsSession::Role::Client, kLongToken).shake_hands();
-    OPENSSL_cleanup();  // As `exit` does, if the program has used OpenSSL before Tutti.
+    OPENSSL_cleanup();  // As `exit` does, if OpenSSL was started before Tutti was loaded.
     after.encrypt(TlsSession::Role::Server, kLongToken).shake_hands();
   }).expect_error(ErrorKind::System, {}, {"OpenSSL has shut down"});
 }

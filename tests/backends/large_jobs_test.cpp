@@ -1,14 +1,17 @@
 // Jobs in which a rank has control links to only a few others, and opens data links as it needs
 // them.
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
 #include <filesystem>
+#include <thread>
 
 #include <gmock/gmock.h>
 
 #include "backends/net/handshake.h"
+#include "core/control/linger.h"
 #include "core/control/ring.h"
 #include "tests/backends/bare_job.h"
 #include "tests/backends/test_network.h"
@@ -161,6 +164,50 @@ TEST_P(ManyRanks, ThoseThatStayFindEachOther) {
   }
 }
 
+// The only rank that stays must hear each goodbye, also of those that are not its neighbours.
+TEST(LargeJob, RanksThatLeaveOutwaitAPause) {
+  constexpr int kSize = 12;
+  const Shared<int> stage;
+  BareJob job(kSize, {.backend = "shm"});
+  job.start_all([&](Communicator& world) {
+    ++*stage;
+    await_value(stage, kSize + 1);
+    std::vector<int> nothing(1);
+    if (world.is_main()) world.receive(nothing, 6);
+  });
+  await_value(stage, kSize);
+  job[0].freeze();
+  ++*stage;
+  std::this_thread::sleep_for(detail::Linger::kLimit + 500ms);
+  int waiting = 0;
+  for (int rank = 1; rank < kSize; ++rank) waiting += job[rank].is_running();
+  EXPECT_GT(waiting, 0);
+  kill(job[0].id(), SIGCONT);
+  job[0].expect_error(ErrorKind::RankLost, {6}, {"left"});
+  for (int rank = 1; rank < kSize; ++rank) job[rank].expect_success();
+}
+
+TEST(LargeJob, TheSoftLimitGrowsWithTheLinksOfAllGroups) {
+  constexpr int kSize = 9;
+  BareJob job(kSize, {.backend = "tcp"});
+  job.start_all(
+      [&](Communicator& world) {
+        std::vector<Communicator> groups;
+        std::generate_n(std::back_inserter(groups), 25, [&] { return world.split(0); });
+        for (const Communicator& group : groups) {
+          check_sums(group);
+          for (int distance = 1; distance <= kSize / 2; ++distance) pass_on(group, distance);
+        }
+      },
+      [](InitOptions&) {
+        rlimit limit{};
+        getrlimit(RLIMIT_NOFILE, &limit);
+        limit.rlim_cur = 100;
+        setrlimit(RLIMIT_NOFILE, &limit);
+      });
+  job.expect_success();
+}
+
 TEST(LargeJob, ATimeoutNamesOnlyTheLateRankEvenIfItIsFrozen) {
   constexpr int kSize = 18;
   for (const bool is_frozen : {false, true}) {
@@ -194,7 +241,7 @@ TEST(LargeJob, ALinkThatWaitsForAFrozenRankHoldsNothingUp) {
     stuck.wait();
   });
   await_value(stage, kSize);
-  kill(job[1].id(), SIGSTOP);
+  job[1].freeze();
   ++*stage;
   for (const int rank : {0, 2, 3, 4, 5, 6, 8, 9})
     job[rank].expect_error(ErrorKind::RankLost, {7}, {"died"});
@@ -232,8 +279,12 @@ TEST_F(LargeCluster, AllNameAHostThatIsCutOff) {
 
 TEST_F(LargeCluster, ListenersKeepToTheirPortsAndRefuseStrangers) {
   constexpr int kSize = 10;
-  BareJob job(kSize, {.backend = "tcp", .token = "secret", .ports = "7001-7010"},
-              {[&](int) { network->enter(0); }, "tcp"});
+  const auto place = [&](int) {
+    network->enter(0);
+    const rlimit fewer_than_the_strangers{120, 120};
+    setrlimit(RLIMIT_NOFILE, &fewer_than_the_strangers);
+  };
+  BareJob job(kSize, {.backend = "tcp", .token = "secret", .ports = "7001-7010"}, {place, "tcp"});
   job.start_all([&](Communicator& world) {
     ++*stage;
     await_value(stage, kSize + 1);

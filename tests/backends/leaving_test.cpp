@@ -1,6 +1,4 @@
 // Ranks that leave while the network is slow to take their last bytes.
-#include <sys/wait.h>
-
 #include <cstdlib>
 #include <fstream>
 #include <optional>
@@ -43,12 +41,6 @@ class Leaving : public testing::Test {
   Shared<int> stage;
 };
 
-bool is_running(const Fork& process) {
-  siginfo_t ended{};
-  waitid(P_PID, process.id(), &ended, WEXITED | WNOHANG | WNOWAIT);
-  return ended.si_pid == 0;
-}
-
 TEST_F(Leaving, OutlastsLostPackets) {
   for (const bool exits : {false, true}) {
     for (const bool sends : {false, true}) {
@@ -75,7 +67,7 @@ TEST_F(Leaving, OutlastsLostPackets) {
       *stage = 3;
       await_stage(4);
       std::this_thread::sleep_for(std::chrono::milliseconds(300));
-      EXPECT_TRUE(is_running(job[1]));
+      EXPECT_TRUE(job[1].is_running());
       network->mend_link(1);
       job[1].expect_success();
       network->cut_link(1);  // As a container's network goes with its process.
@@ -104,7 +96,7 @@ TEST_F(Leaving, AGroupsLastDataOutlivesIt) {
   });
   await_stage(1);
   std::this_thread::sleep_for(std::chrono::milliseconds(300));
-  EXPECT_TRUE(is_running(job[1]));
+  EXPECT_TRUE(job[1].is_running());
   *stage = 2;
   job.expect_success();
 }
