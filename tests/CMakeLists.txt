@@ -10,6 +10,9 @@ target_compile_options(tutti_test_support PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-O0>)
 target_compile_definitions(tutti_test_support PRIVATE
   TUTTI_TEST_DATA_DIR="${CMAKE_CURRENT_SOURCE_DIR}/data"
   TUTTI_PROGRAM_DIR="${PROJECT_BINARY_DIR}")
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
+  target_compile_definitions(tutti_test_support PUBLIC TUTTI_TEST_SANITIZED)
+endif()
 
 # How tests start the linked MPI library's launcher: also as root, and on few cores.
 if(TARGET tutti::mpi)

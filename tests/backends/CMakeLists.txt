@@ -13,9 +13,6 @@ tutti_add_test(hazards_test
   SOURCES aftermath_test.cpp descriptors_test.cpp leaving_test.cpp shortage_test.cpp threads_test.cpp
   LIBRARIES tutti_test_bare_job
   INTERNALS comm)
-if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
-  target_compile_definitions(hazards_test PRIVATE TUTTI_TEST_SANITIZED)
-endif()
 
 tutti_add_test(clusters_test
   SOURCES cluster.cpp encryption_test.cpp networks_test.cpp relay.cpp schedulers_test.cpp

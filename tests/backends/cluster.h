@@ -9,11 +9,9 @@
 #include <gmock/gmock.h>
 
 #include "tests/backends/test_network.h"
-#include "tests/support/process.h"
+#include "tests/support/launch.h"
 
 namespace tutti::test {
-
-using Words = std::vector<std::string>;
 
 std::string probe_path();
 /// `changes` win.

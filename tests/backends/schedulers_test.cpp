@@ -1,6 +1,9 @@
 // Schedulers and launchers, played by their variables.
 #include <unistd.h>
 
+#include <cstdlib>
+
+#include "backends/bootstrap/launcher.h"
 #include "backends/bootstrap/slurm.h"
 #include "backends/mpi/mpi_world.h"
 #include "backends/net/socket.h"
@@ -122,6 +125,22 @@ TEST(Slurm, TasksThatInheritALoneMpiRankSaySo) {
 TEST(Slurm, Rank0OnALaterNodeAsksForTheMaster) {
   expect_refusal(run({probe_path()}, slurm_task_of_job(7, 0, {{"SLURM_NODEID", "1"}})),
                  "Set MASTER_ADDR");
+}
+
+TEST(Slurm, AllowsMpiOnlyWhereSrunServesIt) {
+  const auto expect_mpi = [](bool is_allowed, const char* library, const Variables& plugin) {
+    Fork([&] {
+      for (const auto& [name, value] : slurm_task_of_job(7, 1, plugin))
+        setenv(name.c_str(), value.c_str(), 1);
+      const detail::Launch launch = detail::detect_launch({}, library);
+      EXPECT_EQ(launch.can_use_mpi, is_allowed) << library;
+      EXPECT_EQ(launch.meeting, detail::Meeting::Master);  // So `auto` keeps off MPI.
+    }).expect_success();
+  };
+  expect_mpi(true, "open-mpi", {{"PMIX_RANK", "1"}});
+  expect_mpi(false, "open-mpi", {});
+  expect_mpi(true, "mpich", {{"PMI_FD", "5"}});
+  expect_mpi(false, "open-mpi", {{"PMI_FD", "5"}});
 }
 
 TEST_F(Cluster, ArrayTasksNeedNoMasterAndKeepApart) {

@@ -5,6 +5,7 @@
 
 #include "tests/gpu/gpus.h"
 #include "tests/support/errors.h"
+#include "tests/support/launch.h"
 #include "tests/support/paths.h"
 #include "tests/support/process.h"
 #include "tests/support/ranks.h"
@@ -17,8 +18,7 @@ using testing::HasSubstr;
 using testing::Not;
 
 Finished train(int ranks, const std::vector<std::string>& flags, const Variables& variables = {}) {
-  std::vector<std::string> command;
-  if (ranks > 1) command = {program_path("tutti-run"), "-n", std::to_string(ranks)};
+  Words command = ranks > 1 ? tutti_run(ranks) : Words{};
   command.insert(command.end(), {program_path("train_mlp"), "--generated-data", "--hidden", "16",
                                  "--max-steps", "12", "--json"});
   command.insert(command.end(), flags.begin(), flags.end());
@@ -56,6 +56,14 @@ TEST(TrainMlp, WithMoreRanksThanGpusAutoStagesAndNcclRefuses) {
               AllOf(HasSubstr("staged through the host"), HasSubstr("ranks 0-1 share")));
   expect_refusal(train(2, {"--backend", "nccl"}, one_card),
                  {"ranks 0-1 share one GPU", "\"auto\""});
+}
+
+TEST(TrainMlp, EncryptedItStagesInsteadOfUsingNccl) {
+  TUTTI_NEEDS_GPUS(2);
+  const Finished staged = train(2, {}, {{"TUTTI_ENCRYPT", "1"}});
+  EXPECT_EQ(result_of(staged)["backend"], "shm");
+  EXPECT_THAT(staged.err,
+              AllOf(HasSubstr("staged through the host"), HasSubstr("cannot protect NCCL")));
 }
 
 TEST(TrainMlp, AloneWithSeveralGpusPrintsTheCommandForAll) {

@@ -8,7 +8,7 @@
 
 #include "bench/collectives/values.h"
 #include "core/base/memory_limit.h"
-#include "tests/tools/launch.h"
+#include "tests/support/launch.h"
 
 namespace tutti::test {
 namespace {

@@ -4,8 +4,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "tests/support/launch.h"
 #include "tests/support/scratch.h"
-#include "tests/tools/launch.h"
 
 namespace tutti::test {
 namespace {

@@ -12,7 +12,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "tests/tools/launch.h"
+#include "tests/support/launch.h"
 
 namespace tutti::test {
 namespace {

@@ -10,9 +10,10 @@
 #include <nlohmann/json.hpp>
 
 #include "tests/support/errors.h"
+#include "tests/support/launch.h"
 #include "tests/support/ranks.h"
 #include "tests/support/scratch.h"
-#include "tests/tools/launch.h"
+#include "tests/support/warnings.h"
 
 namespace tutti::test {
 namespace {
@@ -40,13 +41,6 @@ class Trace : public ::testing::Test {
     return found;
   }
 
-  /// What the ranks print.
-  static std::string errors_of(const std::function<void()>& job) {
-    ::testing::internal::CaptureStderr();
-    job();
-    return ::testing::internal::GetCapturedStderr();
-  }
-
   Scratch folder_;
   std::string path_ = folder_.path("trace.json");
 };
@@ -55,7 +49,7 @@ TEST_F(Trace, HoldsAllRanksAndNamesTheStragglerWithOrWithoutClose) {
   // The second job also has to replace the first one's file.
   for (const bool closes : {true, false}) {
     const int slow = closes ? 1 : 2;
-    const std::string printed = errors_of([&] {
+    const std::string printed = warnings_of([&] {
       on_ranks(3, [&](Communicator& world) {
         std::vector<float> data(100);
         for (int step = 0; step < 2; ++step) {
@@ -113,7 +107,7 @@ TEST_F(Trace, AFailureIsWrittenAndPrintsTheLastCalls) {
       });
     });
   };
-  const std::string printed = errors_of(failing_job);
+  const std::string printed = warnings_of(failing_job);
   EXPECT_THAT(printed, HasSubstr("the last calls of rank 1:"));
   EXPECT_THAT(printed, HasSubstr("barrier(tag 40)"));
   EXPECT_THAT(printed, HasSubstr("broadcast(int32[3], root 1)"));
@@ -122,9 +116,9 @@ TEST_F(Trace, AFailureIsWrittenAndPrintsTheLastCalls) {
   EXPECT_EQ(events()[1].count("X failure"), 1U);
 
   ::unsetenv("TUTTI_TRACE");
-  EXPECT_THAT(errors_of(failing_job), Not(HasSubstr("last calls")));
+  EXPECT_THAT(warnings_of(failing_job), Not(HasSubstr("last calls")));
   ::setenv("TUTTI_LOG", "info", 1);
-  EXPECT_THAT(errors_of(failing_job), HasSubstr("the last calls of rank 0:"));
+  EXPECT_THAT(warnings_of(failing_job), HasSubstr("the last calls of rank 0:"));
   ::unsetenv("TUTTI_LOG");
 }
 

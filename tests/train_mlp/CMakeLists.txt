@@ -2,6 +2,3 @@ tutti_add_test(train_mlp_test
   SOURCES fixture.cpp program_test.cpp resume_test.cpp reuse_test.cpp model_checkpoint_test.cpp
   LIBRARIES tutti::nn)
 add_dependencies(train_mlp_test train_mlp tutti-run)
-if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
-  target_compile_definitions(train_mlp_test PRIVATE TUTTI_TEST_SANITIZED)
-endif()

@@ -35,20 +35,13 @@ Words TrainMlp::command(Words launcher, const std::string& flags) const {
   return launcher;
 }
 
-Words TrainMlp::tutti_run(int ranks) {
-  return {program_path("tutti-run"), "-n", std::to_string(ranks)};
-}
-
 Words TrainMlp::mpirun(int ranks) {
-  // Also as root, and on few cores.
-  return {"env",
-          "OMPI_ALLOW_RUN_AS_ROOT=1",
-          "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
-          "OMPI_MCA_rmaps_base_oversubscribe=1",
-          "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe",
-          "mpirun",
-          "-np",
-          std::to_string(ranks)};
+  Words launcher = {"env"};
+  for (const auto& [name, value] : mpirun_variables()) {
+    launcher.push_back(fmt::format("{}={}", name, value));
+  }
+  launcher.insert(launcher.end(), {"mpirun", "-np", std::to_string(ranks)});
+  return launcher;
 }
 
 Finished TrainMlp::train(int ranks, const std::string& flags) const {

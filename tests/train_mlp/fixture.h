@@ -6,12 +6,10 @@
 
 #include <gtest/gtest.h>
 
-#include "tests/support/process.h"
+#include "tests/support/launch.h"
 #include "tests/support/scratch.h"
 
 namespace tutti::test {
-
-using Words = std::vector<std::string>;
 
 /// Runs the real program, by default on a table of 50 rows, in batches of 4, with tiny layers.
 class TrainMlp : public testing::Test {
@@ -22,7 +20,6 @@ class TrainMlp : public testing::Test {
   Words words(const std::string& text) const;
   /// `launcher`, the program, the small set-up and then `flags`, which may override it.
   Words command(Words launcher, const std::string& flags) const;
-  static Words tutti_run(int ranks);
   static Words mpirun(int ranks);
 
   /// Expects success. More than one rank runs under tutti-run.

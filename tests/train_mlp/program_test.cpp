@@ -156,6 +156,26 @@ TEST_F(TrainMlp, AModelThatCannotFitIsRefusedByItsCause) {
   EXPECT_EQ(count_of(deep.err, "GiB of memory on each of 2 ranks, but"), 1U) << deep.err;
 }
 
+TEST_F(TrainMlp, RespectsTheMemoryLimitOfItsCgroup) {
+  if (run({"unshare", "--mount", "true"}).status != 0) GTEST_SKIP() << "mounting needs root";
+  // Plain files stand for the groups, of both versions, and only this command sees them.
+  const std::string script = R"(
+      mount -t tmpfs none /sys/fs/cgroup
+      (cd /sys/fs/cgroup; mkdir memory; echo 0 >memory.swap.max
+       echo 268435456 | tee memory.max memory/memory.limit_in_bytes >memory/memory.memsw.limit_in_bytes)
+      exec "$0" "$@")";
+  const auto capped = [&](Words launcher, const std::string& flags) {
+    launcher.insert(launcher.begin(), {"unshare", "--mount", "sh", "-ec", script});
+    return run(command(launcher, flags));
+  };
+  const std::string layer = capped({}, "--hidden 70000,70000").err;
+  EXPECT_EQ(count_of(layer, "(its cgroup) allows 256 MiB"), 1U) << layer;
+  // It would fit once, but the ranks share the limit.
+  const std::string twice = capped(tutti_run(2), "--hidden 3500,3500 --shard none").err;
+  EXPECT_EQ(count_of(twice, "(its cgroup) allows 128 MiB for each"), 1U) << twice;
+  EXPECT_EQ(capped(tutti_run(2), "--epochs 1").status, 0);
+}
+
 // A sanitizer needs more address space than any such limit leaves.
 #ifndef TUTTI_TEST_SANITIZED
 TEST_F(TrainMlp, RespectsUlimitAndRunsWhatFitsUnderIt) {

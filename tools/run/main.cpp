@@ -18,7 +18,7 @@ void report(std::string_view text) {
 }
 
 void prepare_descriptors(int ranks) {
-  // If a standard one is closed, a pipe would take its number.
+  // Not `reserve_standard_descriptors`: the ranks inherit these, and their output must not fail.
   while (true) {
     const int spare = ::open("/dev/null", O_RDWR);
     if (spare >= 0 && spare <= STDERR_FILENO) continue;
