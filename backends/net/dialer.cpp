@@ -77,7 +77,7 @@ void Dialer::Attempt::watch(std::vector<pollfd>& watched) const {
 }
 
 Dialer::Result Dialer::Attempt::give_up() {
-  result_.silent += introduction_.has_value();
+  result_.silent += is_in_handshake();
   ++dialer_.failures_;
   dialer_.silences_ += result_.silent;
   return std::move(result_);

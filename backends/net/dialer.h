@@ -37,6 +37,7 @@ class Dialer {
     void watch(std::vector<pollfd>& watched) const;
     Seconds time_left() { return limit_ - step_.elapsed(); }
     bool is_due() { return time_left() <= Seconds(0); }
+    bool is_in_handshake() const { return introduction_.has_value(); }
     Result give_up();
 
    private:

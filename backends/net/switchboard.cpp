@@ -123,7 +123,10 @@ bool Switchboard::pursue(Call& call, std::span<const pollfd> watched, const Hand
     return true;
   }
   std::optional<Dialer::Result> result = call.attempt->advance();
-  if (!result) return true;
+  if (!result) {
+    if (call.attempt->is_in_handshake()) handler.on_unanswered(call.line);
+    return true;
+  }
   call.attempt.reset();
   if (result->link) {
     dialer_ = call.dialer;

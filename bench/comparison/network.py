@@ -77,12 +77,12 @@ def traffic(setup: Setup) -> Section:
         name = f"`{row['collective']}`" + (f", {size_label(row['size'])}" if row["size"] else "")
         cells.setdefault(name, []).append(f"{row['messages']} / {size_label(row['bytes'])}")
     header = ["", *(f"{count} ranks" for count in rank_counts)]
-    # A small call has no block for each of many ranks.
     lines = [[name, *line, *[""] * (len(rank_counts) - len(line))] for name, line in cells.items()]
     text = table(header, lines)
     return Section(
         title="Messages and bytes",
-        text="Messages / bytes that the busiest rank sends in one call.\n\n" + text,
+        text="Messages / bytes that the busiest rank sends in one call. A cell is empty where the "
+        f"call is too small to have a block for each rank.\n\n{text}",
         goals=[],
         data={"rows": rows},
     )

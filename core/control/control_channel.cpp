@@ -145,7 +145,11 @@ LinkSource::Handler ControlChannel::make_handler() {
             const std::lock_guard lock(mutex_);
             return overlay_.note_setback(setback.line.peer, setback.has_connected);
           },
-          data.on_cannot_accept};
+          data.on_cannot_accept,
+          [this](Line line) {
+            const std::lock_guard lock(mutex_);
+            if (line.number == Line::kControl) overlay_.note_unanswered(line.peer);
+          }};
 }
 
 void ControlChannel::run() {

@@ -33,12 +33,19 @@ void Linger::wait() {
   if (has_waited_.exchange(true)) return;
   std::size_t due = all_bytes_due();
   Stopwatch stopwatch;
+  bool has_warned = false;
   for (Stopwatch stalled; stalled.elapsed() < kLimit;) {
     const Seconds waited = stopwatch.elapsed();
     if (due == 0 && !are_messages_due(waited)) break;
     std::this_thread::sleep_for(std::clamp<Seconds>(waited / 4, kLingerPoll, kLongestLingerPoll));
     const std::size_t before = std::exchange(due, all_bytes_due());
-    if (due < before || may_heir_be_paused(waited)) stalled = Stopwatch();
+    const bool awaits_heir = may_heir_be_paused(waited);
+    if (due < before || awaits_heir) stalled = Stopwatch();
+    if (awaits_heir && waited > kLimit && !std::exchange(has_warned, true)) {
+      log(LogLevel::Warning,
+          "this rank waits to leave, for about a heartbeat timeout, because the ranks that stay "
+          "are paused or frozen and have not heard its goodbye.");
+    }
   }
   if (due == 0) return;
   log(LogLevel::Warning,

@@ -48,6 +48,8 @@ class LinkSource {
     std::function<bool(const Setback&)> should_retry;
     /// Callers have to wait for a moment, as at the limit on open files.
     std::function<void(const Error&)> on_cannot_accept;
+    /// Something has taken a call, and has yet to answer. The attempt may go on for long.
+    std::function<void(Line)> on_unanswered = [](Line) {};
   };
 
   virtual ~LinkSource() = default;

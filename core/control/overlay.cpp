@@ -225,4 +225,8 @@ bool Overlay::note_setback(int peer, bool has_connected) {
   return !has_handed_over_;
 }
 
+void Overlay::note_unanswered(int peer) {
+  if (const auto entry = sought_.find(peer); entry != sought_.end()) entry->second.is_silent = true;
+}
+
 }  // namespace tutti::detail

@@ -94,6 +94,8 @@ class Overlay {
   bool is_mending() const { return gap_.has_value(); }
   /// After a failed attempt. Returns whether the rank is still wanted.
   bool note_setback(int peer, bool has_connected);
+  /// During an attempt that has connected.
+  void note_unanswered(int peer);
 
  private:
   enum class Kind : std::uint8_t { Announcement, Routed, Alarm, Heard, Leaving, TakenOver };
@@ -108,8 +110,9 @@ class Overlay {
   /// A rank that this one is calling.
   struct Sought {
     Seconds since;
-    /// What the latest attempt has found, if one has ended.
+    /// The latest attempt that has ended found nobody.
     bool is_absent = false;
+    /// Its host takes calls, as that of a paused rank does.
     bool is_silent = false;
   };
 

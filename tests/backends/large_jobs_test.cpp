@@ -277,6 +277,29 @@ TEST_F(LargeCluster, AllNameAHostThatIsCutOff) {
   }
 }
 
+// One attempt to call waits at each address, and so takes longer than a rank usually lingers.
+TEST_F(LargeCluster, TheLastToLeaveOutwaitsAPauseOnAHostOfManyAddresses) {
+  constexpr int kSize = 12;
+  constexpr int kLast = 6;  // No neighbour of rank 0.
+  network->run_on(0, "for n in $(seq 101 108); do ip addr add 10.77.0.$n/24 dev eth0; done");
+  BareJob job(kSize, {.master_address = TestNetwork::ipv4(0), .token = "secret"},
+              {[&](int rank) { network->enter(rank == 0 ? 0 : 1); }, "shm+tcp"});
+  job.start_all([&](Communicator& world) {
+    ++*stage;
+    await_value(stage, kSize + 1);
+    std::vector<int> nothing(1);
+    if (world.is_main()) world.receive(nothing, kLast);
+    if (world.rank() == kLast) std::this_thread::sleep_for(1s);
+  });
+  await_value(stage, kSize);
+  job[0].freeze();
+  ++*stage;
+  std::this_thread::sleep_for(detail::Linger::kLimit + 2s);
+  kill(job[0].id(), SIGCONT);
+  job[0].expect_error(ErrorKind::RankLost, {kLast}, {"left"});
+  for (int rank = 1; rank < kSize; ++rank) job[rank].expect_success();
+}
+
 TEST_F(LargeCluster, ListenersKeepToTheirPortsAndRefuseStrangers) {
   constexpr int kSize = 10;
   const auto place = [&](int) {
