@@ -26,6 +26,8 @@ class Group {
   /// Throw if the group is closed or the job has failed.
   const std::shared_ptr<Job>& job();
   const Connection& connection();
+  /// As in core/training/virtual_ranks.h.
+  const std::shared_ptr<int>& default_virtual_ranks() const { return default_virtual_ranks_; }
   /// Differs from call to call, and not from rank to rank.
   std::uint64_t collectives_made() const { return counters_->made[CallCounters::kCollectives]; }
 
@@ -62,6 +64,8 @@ class Group {
   const std::shared_ptr<CallCounters> counters_;
   Turns turns_{job_, *counters_};
   JobInfo info_;
+  const std::shared_ptr<int> default_virtual_ranks_ =
+      std::make_shared<int>(info_.min_ranks > 0 ? info_.full_size : 0);
   Connection connection_;
   std::optional<ProgressEngine> engine_;  ///< Set once connected.
 };

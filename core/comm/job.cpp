@@ -14,6 +14,7 @@ void number_hosts(JobInfo& info) {
   }
   for (RankInfo& rank : info.ranks) rank.local_size = sizes[rank.host];
   info.hosts = static_cast<int>(numbers.size());
+  info.full_size = static_cast<int>(info.ranks.size());
 }
 
 AllGather Job::all_gather_in(const RankMap& rank_map) {

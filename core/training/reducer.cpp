@@ -12,6 +12,7 @@
 #include "core/training/layout.h"
 #include "core/training/tags.h"
 #include "core/training/usage.h"
+#include "core/training/virtual_mean.h"
 
 namespace tutti {
 namespace {
@@ -70,13 +71,34 @@ std::vector<std::string> agree(const Communicator& group, std::vector<GradientIn
     names.push_back(gradient.name);
     lines.push_back(line);
   }
-  lines.push_back(fmt::format("bucket_bytes {}, find_unused_parameters {}, static_graph {}",
-                              options.bucket_bytes, options.find_unused_parameters,
-                              options.static_graph));
+  lines.push_back(
+      fmt::format("bucket_bytes {}, find_unused_parameters {}, static_graph {}, virtual_ranks {}",
+                  options.bucket_bytes, options.find_unused_parameters, options.static_graph,
+                  options.virtual_ranks));
   detail::require_same_lines(group, lines, "the gradients to reduce",
                              "Every rank must declare the same gradients and options.",
                              {.site = site});
   return names;
+}
+
+/// The count for a `VirtualMean`.
+int settle_virtual_ranks(const Communicator& group, const std::vector<GradientInfo>& gradients,
+                         const ReducerOptions& options) {
+  const int ranks = options.virtual_ranks;
+  if (ranks == 0) {
+    detail::forgo_virtual_ranks(group, "the GradientReducer has no virtual_ranks");
+    return 0;
+  }
+  detail::check_virtual_ranks(ranks, group.size());
+  const auto is_half = [](const GradientInfo& gradient) { return size_of(gradient.dtype) < 4; };
+  if (!options.compression && !options.comm_hook && options.device.is_cpu() &&
+      std::ranges::none_of(gradients, is_half)) {
+    return ranks;
+  }
+  if (ranks == group.size()) return 0;
+  refuse(
+      "a GradientReducer has virtual ranks only for float32 and float64 on the CPU, without "
+      "compression or a comm_hook");
 }
 
 }  // namespace
@@ -87,6 +109,10 @@ struct GradientReducer::State {
   CallSite site;
   detail::GradientUsage usage;
   std::vector<GradientInfo> gradients;
+  detail::VirtualMean mean;
+  int turn = 0;
+  /// In an earlier turn of this step.
+  std::vector<bool> was_marked = std::vector<bool>(gradients.size());
   std::vector<Place> places = std::vector<Place>(gradients.size());
   std::vector<bool> marked = std::vector<bool>(gradients.size());
   /// The caller's memory to which `wait` copies each mean, if any.
@@ -133,16 +159,20 @@ struct GradientReducer::State {
     return buckets[places[index].bucket].data.slice(places[index].offset, gradients[index].count);
   }
 
+  bool is_last_turn() const { return turn + 1 == mean.block().count; }
+
   /// Buckets start in index order, whatever the order of their gradients: all ranks agree on that.
   void start_next() {
     const detail::TraceSpan span("bucket", started);
     Bucket& bucket = buckets[started];
+    if (!mean.is_plain()) mean.add(started, turn, bucket.data);
     if (options.comm_hook) {
       Exchange exchange = options.comm_hook({group, started, bucket.data, call(started)});
       bucket.then = std::move(exchange.then);
       bucket.work = std::move(exchange.work);
-    } else if (group.size() > 1) {
-      bucket.work = group.all_reduce_async(bucket.data, Op::Mean, call(started));
+    } else if (is_last_turn()) {
+      bucket.work = mean.start_all_reduce(started, bucket.data, call(started));
+      bucket.then = [this, &bucket] { mean.finish(bucket.data); };
     }
     ++started;
   }
@@ -160,7 +190,7 @@ struct GradientReducer::State {
     started = 0;
     for (std::size_t index = 0; index < gradients.size(); ++index) {
       const View own = std::exchange(copies[index], {});
-      if (own.count() > 0) detail::copy(gradient(index), own, options.stream);
+      if (own.count() > 0 && is_last_turn()) detail::copy(gradient(index), own, options.stream);
     }
   }
 };
@@ -173,8 +203,10 @@ GradientReducer::GradientReducer(const Communicator& group, std::vector<Gradient
     options.comm_hook =
         detail::compression_hook(*options.compression, detail::host_compression_kernels());
   }
-  state_ = std::make_unique<State>(
-      State{group, std::move(options), site, std::move(usage), std::move(gradients)});
+  detail::VirtualMean mean(settle_virtual_ranks(group, gradients, options), group, options.device,
+                           detail::VirtualMean::host_kernels());
+  state_ = std::make_unique<State>(State{group, std::move(options), site, std::move(usage),
+                                         std::move(gradients), std::move(mean)});
   state_->lay_out();
 }
 
@@ -216,17 +248,25 @@ void GradientReducer::mark_ready(std::size_t index, View own) {
 void GradientReducer::wait() {
   State& state = *state_;
   state.finish_buckets();
+  for (std::size_t index = 0; index < state.marked.size(); ++index) {
+    if (state.marked[index]) state.was_marked[index] = true;
+    state.marked[index] = false;
+  }
+  state.turn = (state.turn + 1) % state.mean.block().count;
+  if (state.turn > 0) return;
   state.usage.exchange(state.group,
-                       std::exchange(state.marked, std::vector<bool>(state.gradients.size())),
+                       std::exchange(state.was_marked, std::vector<bool>(state.gradients.size())),
                        state.call(state.buckets.size()));
 }
 
 void GradientReducer::stand_in() {
   State& state = *state_;
-  if (std::ranges::count(state.marked, true) > 0) {
+  if (state.turn > 0 || std::ranges::count(state.marked, true) > 0) {
     detail::fail(ErrorKind::InvalidState, "a step has begun: call wait() before stand_in()");
   }
+  for (; !state.is_last_turn(); ++state.turn) state.finish_buckets();
   state.finish_buckets();
+  state.turn = 0;
   state.usage.exchange(state.group, std::nullopt, state.call(state.buckets.size()));
 }
 

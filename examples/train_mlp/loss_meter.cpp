@@ -10,8 +10,11 @@
 
 void LossMeter::add(const tutti::nn::Tensor& loss, std::size_t samples, std::int64_t step) {
   unsettled_.push_back({loss.detach(), samples, step});
-  constexpr std::size_t kMostUnsettled = 64;
-  if (unsettled_.size() == kMostUnsettled) settle();
+}
+
+void LossMeter::end_step() {
+  constexpr int kMostUnsettledSteps = 64;
+  if (++unsettled_steps_ == kMostUnsettledSteps) settle();
 }
 
 void LossMeter::settle() {
@@ -25,6 +28,7 @@ void LossMeter::settle() {
     samples += static_cast<double>(batch.samples);
   }
   unsettled_.clear();
+  unsettled_steps_ = 0;
 
   world_.all_reduce(totals);
   if (!std::isfinite(sum)) {

@@ -14,6 +14,8 @@ class LossMeter {
   explicit LossMeter(tutti::Communicator world) : world_(std::move(world)) {}
 
   void add(const tutti::nn::Tensor& loss, std::size_t samples, std::int64_t step);
+  /// Collective. Settles now and then. It counts steps, since ranks may differ in their batches.
+  void end_step();
   /// Collective. Throws if a loss was not finite on any rank.
   void settle();
   /// As of the last `settle`.
@@ -31,6 +33,7 @@ class LossMeter {
 
   tutti::Communicator world_;
   std::vector<Unsettled> unsettled_;
+  int unsettled_steps_ = 0;
   double sum_ = 0;
   double samples_ = 0;
   double mean_ = 0;

@@ -167,6 +167,7 @@ int train(const Communicator& world, const Flags& flags) {
       losses.add(loss, batch.size(), step + 1);
       if (!batch.ends_step) continue;  // The next batch is that of another virtual rank.
 
+      losses.end_step();
       optimizer->step();
       optimizer->zero_grad();
       scheduler.step();

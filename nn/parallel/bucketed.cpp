@@ -6,6 +6,7 @@
 #include "core/comm/fused_update.h"
 #include "core/comm/traits.h"
 #include "nn/parallel/checks.h"
+#include "nn/tensor/launch.h"
 
 namespace tutti::nn::detail {
 
@@ -14,7 +15,7 @@ BucketedReplica::BucketedReplica(std::shared_ptr<Module> module, const Communica
     : Replica(std::move(module), group, options, site),
       shards_(options.shard != Shard::None && group.size() > 1),
       // Over a network it is better to start the reduce-scatter during the backward pass.
-      fuses_(shards_ && !hook_ &&
+      fuses_(shards_ && !hook_ && mean().fits_collectives() &&
              tutti::detail::traits_of(group, layout_.device()).prefers_fused_updates),
       reducer_indices_(layout_.parameters().size()),
       marked_(layout_.parameters().size()) {
@@ -38,7 +39,9 @@ void BucketedReplica::make_buckets() {
                      .find_unused_parameters = options().find_unused_parameters,
                      .static_graph = options().static_graph,
                      .comm_hook = [this](const auto& bucket) { return start_exchange(bucket); },
-                     .device = layout_.device()},
+                     .device = layout_.device(),
+                     // The hook sees to virtual ranks.
+                     .virtual_ranks = group().size()},
       call().site);
 
   layout_.flats().resize(reducer_->bucket_count());
@@ -114,22 +117,18 @@ Exchange BucketedReplica::start_exchange(const GradientBucket& bucket) {
   flat.stage = fuses_ ? Stage::Deferred : Stage::Averaged;
   if (hook_) return hook_(bucket);
   if (fuses_) return {};
-  if (shards_) {
-    return {bucket.group.reduce_scatter_async(bucket.data, flat.gradient_shard,
-                                              virtual_ranks().mean_op(), bucket.options),
-            [this, &flat] { virtual_ranks().finish_mean(flat.gradient_shard); }};
-  }
-  return {group().size() > 1 ? bucket.group.all_reduce_async(bucket.data, virtual_ranks().mean_op(),
-                                                             bucket.options)
-                             : Work(),
-          [this, &flat] { virtual_ranks().finish_mean(flat.gradients); }};
+  const View result = memory_of(shards_ ? flat.gradient_shard : flat.gradients);
+  VirtualMean& mean = this->mean();
+  return {shards_ ? mean.start_reduce_scatter(bucket.index, bucket.data, result, bucket.options)
+                  : mean.start_all_reduce(bucket.index, bucket.data, bucket.options),
+          [&mean, result] { mean.finish(result); }};
 }
 
 void BucketedReplica::average(Flat& flat) {
   if (flat.stage != Stage::Deferred) return;
-  group().reduce_scatter(flat.gradients, flat.gradient_shard, virtual_ranks().mean_op(),
+  group().reduce_scatter(flat.gradients, flat.gradient_shard, mean().op(),
                          call(&flat - layout_.flats().data()));
-  virtual_ranks().finish_mean(flat.gradient_shard);
+  mean().finish(memory_of(flat.gradient_shard));
   flat.stage = Stage::Averaged;
 }
 
@@ -222,9 +221,9 @@ void BucketedReplica::update_fused(Flat& flat, const std::vector<const Parameter
     const auto first = static_cast<std::int64_t>(tile);
     const std::int64_t last = first + std::ssize(gradients);
     Tensor means;
-    if (virtual_ranks().mean_op() == Op::Sum) {
+    if (!mean().is_plain()) {
       means = tensor(gradients, {last - first});
-      virtual_ranks().finish_mean(means);
+      mean().finish(memory_of(means));
       gradients = memory_of(means).as<float>();
     }
     for (auto segment = std::ranges::upper_bound(segments, first, {}, &Segment::end);
@@ -235,9 +234,8 @@ void BucketedReplica::update_fused(Flat& flat, const std::vector<const Parameter
     }
   };
   flat.stage = Stage::Consumed;
-  tutti::detail::reduce_update_gather(group(), flat.gradients, flat.weights,
-                                      virtual_ranks().mean_op(), std::cref(update_tile),
-                                      call(&flat - layout_.flats().data()));
+  tutti::detail::reduce_update_gather(group(), flat.gradients, flat.weights, mean().op(),
+                                      std::cref(update_tile), call(&flat - layout_.flats().data()));
 }
 
 std::shared_ptr<Replica> make_bucketed(std::shared_ptr<Module> module, const Communicator& group,

@@ -1,11 +1,10 @@
 #include "nn/parallel/checks.h"
 
-#include <bit>
 #include <unordered_set>
 
 #include "core/agreement/compare.h"
-#include "core/comm/traits.h"
 #include "core/training/compression.h"
+#include "core/training/virtual_ranks.h"
 #include "nn/modules/module_state.h"
 
 namespace tutti::nn::detail {
@@ -79,48 +78,43 @@ std::string find_batch_statistics(Module& module, bool only_synchronised) {
   return found;
 }
 
-void check_virtual_ranks(Module& module, const Communicator& group, const DdpOptions& options) {
-  const int count = options.virtual_ranks;
-  const int size = group.size();
-  if (count < size || count % size != 0) {
-    refuse("cannot spread {} virtual ranks evenly over {} processes", count, size);
-  }
-  if (size > 1 && !std::has_single_bit(static_cast<unsigned>(count / size))) {
-    refuse(
-        "{} virtual ranks on {} processes are {} each, which is not a subtree of the tree in which "
-        "ranks are summed. Use one process, or give each a power of two.",
-        count, size, count / size);
-  }
+/// Why the model cannot have virtual ranks, or nothing.
+std::string obstacle_to_virtual_ranks(Module& module, const DdpOptions& options) {
   if (const std::string layer = find_batch_statistics(module, false); !layer.empty()) {
-    refuse(
+    return fmt::format(
         "virtual ranks cannot train {}: its statistics would depend on the number of processes. "
-        "Use LayerNorm.",
+        "LayerNorm has none",
         layer);
   }
-  if (options.compression || options.comm_hook) {
-    refuse(
-        "virtual ranks allow no compression or comm_hook: it would act on each process's sum, "
-        "which depends on the number of processes");
+  if (!options.compression && !options.comm_hook) return {};
+  return "virtual ranks allow no compression or comm_hook: it would act on each process's sum, "
+         "which depends on the number of processes";
+}
+
+int settle_virtual_ranks(Module& module, const Communicator& group, const DdpOptions& options) {
+  const int given = options.virtual_ranks;
+  const std::string obstacle = given == DdpOptions::kNoVirtualRanks
+                                   ? "the model is wrapped without virtual ranks"
+                                   : obstacle_to_virtual_ranks(module, options);
+  if (given == 0 || given == DdpOptions::kNoVirtualRanks) {
+    if (!obstacle.empty()) tutti::detail::forgo_virtual_ranks(group, obstacle);
+    return *tutti::detail::default_virtual_ranks(group);
   }
-  const std::vector<Tensor> parameters = module.parameters();
-  const Device device = parameters.empty() ? Device() : parameters.front().device();
-  if (size > 2 && !tutti::detail::traits_of(group, device).sums_in_tree_order) {
-    refuse(
-        "virtual ranks need a fixed order of summation. On the backend {}, set "
-        "TUTTI_REPRODUCIBLE=1.",
-        group.backend());
-  }
+  tutti::detail::check_virtual_ranks(given, group.size());
+  if (!obstacle.empty()) refuse("{}", obstacle);
+  return given;
 }
 
 }  // namespace
 
-void check_wrapping(Module& module, const Communicator& group, const DdpOptions& options,
-                    CallSite site) {
+DdpOptions check_wrapping(Module& module, const Communicator& group, DdpOptions options,
+                          CallSite site) {
   check_same_model(module, group, site);
   check_same_options(options, group, site);
   check_parameters(module);
   tutti::detail::check_compression(options.compression, options.comm_hook);
-  if (options.virtual_ranks != 0) check_virtual_ranks(module, group, options);
+  options.virtual_ranks = settle_virtual_ranks(module, group, options);
+  return options;
 }
 
 void check_join(Module& module, const DdpOptions& options) {

@@ -7,9 +7,10 @@
 
 namespace tutti::nn::detail {
 
-/// Collective. Throws on all ranks if they disagree, or if the options cannot be met.
-void check_wrapping(Module& module, const Communicator& group, const DdpOptions& options,
-                    CallSite site);
+/// Collective. Throws on all ranks if they disagree, or if the options cannot be met. In the
+/// result, `virtual_ranks` is their number, or 0 if there are none.
+DdpOptions check_wrapping(Module& module, const Communicator& group, DdpOptions options,
+                          CallSite site);
 void check_join(Module& module, const DdpOptions& options);
 
 /// Names the first layer whose passes make collective calls. Empty if there is none.

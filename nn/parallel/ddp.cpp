@@ -3,6 +3,7 @@
 #include "core/agreement/compare.h"
 #include "nn/parallel/bucketed.h"
 #include "nn/parallel/checks.h"
+#include "nn/tensor/launch.h"
 
 namespace tutti::nn {
 
@@ -12,11 +13,11 @@ DistributedDataParallel::DistributedDataParallel(std::shared_ptr<Module> module,
                                                  const Communicator& group,
                                                  const DdpOptions& options, CallSite site) {
   register_module("", module);
-  check_wrapping(*module, group, options, site);
+  const DdpOptions settled = check_wrapping(*module, group, options, site);
   // A rank that is alone has nothing to gather.
   const auto make =
       options.shard == Shard::Full && group.size() > 1 ? make_fully_sharded : make_bucketed;
-  replica_ = make(std::move(module), group, options, site);
+  replica_ = make(std::move(module), group, settled, site);
   replica_->attach();
   Access::state(*this).around_forward = [this](const Forward& body) {
     return replica_->module().call(body);

@@ -17,6 +17,7 @@
 #include "nn/parallel/replica.h"
 #include "nn/parallel/unit_weights.h"
 #include "nn/parallel/units.h"
+#include "nn/tensor/launch.h"
 
 namespace tutti::nn::detail {
 namespace {
@@ -40,7 +41,7 @@ class FullyShardedReplica final : public Replica {
     Units units = cut_into_units(module(), options);
     users_ = std::move(units.users);
     lay_out(units.members);
-    weights_.emplace(layout_, group, call());
+    weights_.emplace(layout_, group, call(), [this] { return virtual_ranks().is_extra_turn(); });
     for (std::size_t user = 0; user < users_.size(); ++user) {
       intercept(*users_[user].module,
                 [this, user](const Forward& body) { return run(user, body); });
@@ -142,7 +143,9 @@ class FullyShardedReplica final : public Replica {
       return body();
     });
     if (user == 0) {
-      expected_order_ = std::exchange(order_, {});
+      // All ranks must guess alike.
+      if (!virtual_ranks().is_extra_turn()) expected_order_ = order_;
+      order_.clear();
       weights_->drop_prefetched();
     }
     return output;
@@ -260,8 +263,8 @@ class FullyShardedReplica final : public Replica {
     traffic_[unit].is_reduced = true;
     traffic_[unit].reduction =
         hook_ ? hook_({group(), unit, flat.gradients, call(unit)})
-              : Exchange{group().reduce_scatter_async(flat.gradients, flat.gradient_shard,
-                                                      virtual_ranks().mean_op(), call(unit))};
+              : Exchange{mean().start_reduce_scatter(unit, memory_of(flat.gradients),
+                                                     memory_of(flat.gradient_shard), call(unit))};
     reducing_ = unit;
     if (reduces_at_once_) finish_reduction();
   }
@@ -273,12 +276,13 @@ class FullyShardedReplica final : public Replica {
     wait_for_unit(reduction.work);
     if (reduction.then) std::exchange(reduction.then, nullptr)();
     if (hook_) copy_into(flat.gradient_shard, layout_.shard_of(flat.gradients));
-    virtual_ranks().finish_mean(flat.gradient_shard);
+    mean().finish(memory_of(flat.gradient_shard));
     for (const std::size_t index : flat.members) parameter(index).grad = {};
     flat.gradients = {};
   }
 
   void exchange_gradients() override {
+    if (virtual_ranks().are_uneven()) weights_->end_extra_pass(virtual_ranks().has_extra_turn());
     for (std::size_t unit = 0; unit < layout_.flats().size(); ++unit) {
       Flat& flat = layout_.flats()[unit];
       if (traffic_[unit].is_reduced || !(flat.gradients.defined() || layout_.any_gradient(flat)))

@@ -8,6 +8,7 @@
 #include "core/training/tags.h"
 #include "core/training/usage.h"
 #include "nn/autograd/graph.h"
+#include "nn/tensor/launch.h"
 
 namespace tutti::nn::detail {
 namespace {
@@ -50,7 +51,7 @@ Replica::Replica(std::shared_ptr<Module> module, const Communicator& group, DdpO
       site_(site),
       first_tag_(tutti::detail::reserve_tags(group, site)),
       has_buffers_(!module_->named_buffers().empty()),
-      virtual_ranks_(options_.virtual_ranks, group) {}
+      virtual_ranks_(options_.virtual_ranks, group, layout_.device()) {}
 
 Replica::~Replica() {
   for (Module* module : intercepted_) Access::state(*module).around_forward = nullptr;
@@ -145,7 +146,7 @@ void Replica::begin_backward(bool is_only_sink) {
   }
   // Ranks that leave different parameters unused would interleave two models' buckets differently.
   const bool keeps_order = is_only_sink || options_.shard == Shard::Full;
-  step_.plan_pass(keeps_order && !virtual_ranks_.has_several_here());
+  step_.plan_pass(keeps_order && !virtual_ranks_.take_turns());
   prepare_pass();
   step_.begin_pass();
 }
@@ -156,7 +157,7 @@ void Replica::end_backward() {
     finish_pass();
     if (!step_.pass_syncs()) return;
     const auto open = [this](Flat& flat) { open_gradients(flat); };
-    if (virtual_ranks_.has_several_here() && !virtual_ranks_.end_turn(layout_, open)) return;
+    if (virtual_ranks_.take_turns() && !virtual_ranks_.end_turn(layout_, open)) return;
     exchange_gradients();
   } catch (const tutti::detail::UnusedGradients&) {
     throw;

@@ -39,6 +39,7 @@ class Replica : public GradientSink,
   const DdpOptions& options() const { return options_; }
   Step& step() { return step_; }
   const VirtualRanks& virtual_ranks() const { return virtual_ranks_; }
+  VirtualMean& mean() { return virtual_ranks_.mean(); }
   void broadcast_buffers(int source, CallOptions options);
 
   bool is_averaged(std::size_t index) const final { return layout_.is_averaged(index); }

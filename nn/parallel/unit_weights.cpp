@@ -20,8 +20,13 @@ void wait_for_unit(Work& work) {
   }
 }
 
-UnitWeights::UnitWeights(FlatLayout& layout, const Communicator& group, const CallOptions& options)
-    : layout_(layout), group_(group), options_(options), units_(layout.flats().size()) {
+UnitWeights::UnitWeights(FlatLayout& layout, const Communicator& group, const CallOptions& options,
+                         std::function<bool()> is_extra_pass)
+    : layout_(layout),
+      group_(group),
+      options_(options),
+      is_extra_pass_(std::move(is_extra_pass)),
+      units_(layout.flats().size()) {
   for (const Flat& flat : layout_.flats()) largest_unit_ = std::max(largest_unit_, flat.size);
   for (std::size_t unit = 0; unit < units_.size(); ++unit) scatter(unit);
 }
@@ -63,9 +68,25 @@ void UnitWeights::prefetch(UnitList units) {
   for (const std::size_t unit : units) {
     Flat& flat = layout_.flats()[unit];
     if (flat.weights.defined()) continue;
+    if (is_extra_pass_()) give_notice(static_cast<std::int64_t>(unit));
     flat.weights = workspace(flat.size);
     units_[unit].gather = group_.all_gather_async(flat.weight_shard, flat.weights, call(unit));
   }
+}
+
+std::int64_t UnitWeights::give_notice(std::int64_t unit) {
+  group_.all_reduce({&unit, 1}, Op::Max, call(units_.size()));
+  return unit;
+}
+
+void UnitWeights::end_extra_pass(bool has_made_it) {
+  for (std::int64_t unit = give_notice(-1); unit >= 0 && !has_made_it; unit = give_notice(-1)) {
+    const Flat& flat = layout_.flats()[unit];
+    const Tensor whole = workspace(flat.size);
+    Work gather = group_.all_gather_async(flat.weight_shard, whole, call(unit));
+    wait_for_unit(gather);
+  }
+  drop_prefetched();
 }
 
 void UnitWeights::drop_prefetched() {

@@ -6,6 +6,7 @@
 #include <tutti/random.h>
 
 #include "core/training/random_rank.h"
+#include "nn/tensor/launch.h"
 
 namespace tutti::nn::detail {
 namespace {
@@ -22,18 +23,33 @@ BufferVersions buffer_versions(const Module& module) {
   return versions;
 }
 
+Tensor as_tensor(View view) { return borrow(view, {static_cast<std::int64_t>(view.count())}); }
+
+/// Partial sums lie in memory from the tensors' cache.
+VirtualMean::Kernels mean_kernels(Device device) {
+  return {[device](std::size_t bytes) { return kernels(device).allocate(bytes); },
+          [](View left, View right) {
+            const Tensor sum = as_tensor(right);
+            map_into(sum, MapOp::Add, as_tensor(left), sum);
+          },
+          [](View view, int count) {
+            const Tensor sum = as_tensor(view);
+            map_into(sum, MapOp::DivideByScalar, sum, sum, static_cast<float>(count));
+          }};
+}
+
 }  // namespace
 
-VirtualRanks::VirtualRanks(int count, const Communicator& group)
-    : count_(count), block_(std::max(1, count / group.size())), first_(group.rank() * block_) {}
+VirtualRanks::VirtualRanks(int count, const Communicator& group, Device device)
+    : count_(count), processes_(group.size()), mean_(count, group, device, mean_kernels(device)) {}
 
 VirtualRanks::~VirtualRanks() {
   if (are_on()) tutti::detail::set_virtual_random_rank(std::nullopt);
 }
 
 std::vector<int> VirtualRanks::local_ranks() const {
-  std::vector<int> ranks(block_);
-  std::iota(ranks.begin(), ranks.end(), first_);
+  std::vector<int> ranks(mean_.block().count);
+  std::iota(ranks.begin(), ranks.end(), mean_.block().first);
   return ranks;
 }
 
@@ -42,12 +58,12 @@ void VirtualRanks::check_all_done() const {
   fail(ErrorKind::InvalidState,
        "only {} of this process's {} virtual ranks have run in this step. Make one backward pass "
        "for each of local_ranks().",
-       turn_, block_);
+       turn_, mean_.block().count);
 }
 
 void VirtualRanks::choose_random_stream() const {
-  if (!are_on()) return tutti::detail::set_random_rank(first_);
-  tutti::detail::set_virtual_random_rank(first_ + turn_);
+  if (!are_on()) return tutti::detail::set_random_rank(mean_.block().first);
+  tutti::detail::set_virtual_random_rank(mean_.block().first + turn_);
 }
 
 Tensor VirtualRanks::run_forward(const Module& module, bool has_buffers,
@@ -71,19 +87,14 @@ Tensor VirtualRanks::run_forward(const Module& module, bool has_buffers,
 }
 
 bool VirtualRanks::end_turn(FlatLayout& layout, const std::function<void(Flat&)>& open_gradients) {
-  const bool is_last = ++turn_ == block_;
-  sums_.resize(layout.flats().size());
-  for (std::size_t index = 0; index < sums_.size(); ++index) {
+  for (std::size_t index = 0; index < layout.flats().size(); ++index) {
     Flat& flat = layout.flats()[index];
     if (!flat.is_trained) continue;
     open_gradients(flat);
     layout.zero_missing_gradients(flat);
-    if (is_last) {
-      sums_[index].finish(flat.gradients);
-    } else {
-      sums_[index].add(flat.gradients);
-    }
+    mean_.add(index, turn_, memory_of(flat.gradients));
   }
+  const bool is_last = ++turn_ == mean_.block().count;
   used_.resize(layout.parameters().size());
   for (std::size_t index = 0; index < used_.size(); ++index) {
     const bool is_used = used_[index] || layout.parameter(index).has_grad;
@@ -93,11 +104,6 @@ bool VirtualRanks::end_turn(FlatLayout& layout, const std::function<void(Flat&)>
   if (is_last) turn_ = 0;
   choose_random_stream();
   return is_last;
-}
-
-void VirtualRanks::finish_mean(const Tensor& sum) const {
-  if (has_several_here())
-    map_into(sum, MapOp::DivideByScalar, sum, sum, static_cast<float>(count_));
 }
 
 }  // namespace tutti::nn::detail

@@ -13,7 +13,7 @@ Order Sampling::order() const {
 }
 
 std::size_t Sampling::rounds_from(std::size_t cursor) const {
-  return options.drop_last ? (size - cursor) / ranks : divide_up(size - cursor, ranks);
+  return options.drop_last ? (size - cursor) / ranks() : divide_up(size - cursor, ranks());
 }
 
 std::size_t Sampling::steps_from(std::size_t cursor, std::size_t batch_size) const {
@@ -24,9 +24,11 @@ std::size_t Sampling::steps_from(std::size_t cursor, std::size_t batch_size) con
 EpochPass::EpochPass(DistributedSampler& sampler, std::size_t batch_size)
     : live_(sampler.sampling_),
       start_(*live_),
+      block_(block_of(start_.process, start_.processes, start_.ranks())),
       batch_size_(batch_size),
-      batch_count_(start_.steps_from(start_.state.cursor, batch_size) * start_.block),
+      batch_count_(start_.steps_from(start_.state.cursor, batch_size) * block_.count),
       permutation_(start_.size, start_.order(), start_.state.seed, start_.state.epoch) {
+  start_.virtual_ranks = std::make_shared<int>(start_.ranks());
   start_.generation = ++live_->generation;
 }
 
@@ -35,21 +37,21 @@ std::size_t EpochPass::largest_batch() const {
 }
 
 IndexBatch EpochPass::make(std::size_t batch, std::vector<std::size_t>& storage) const {
-  const int part = static_cast<int>(batch % start_.block);
-  const int rank = start_.first_rank + part;
-  const std::size_t first_round = batch / start_.block * largest_batch();
+  const int part = static_cast<int>(batch % block_.count);
+  const int rank = block_.first + part;
+  const std::size_t first_round = batch / block_.count * largest_batch();
   const std::size_t end_round =
       std::min(first_round + largest_batch(), start_.rounds_from(start_.state.cursor));
   storage.clear();
   for (std::size_t round = first_round; round < end_round; ++round) {
-    const std::size_t position = start_.state.cursor + round * start_.ranks + rank;
+    const std::size_t position = start_.state.cursor + round * start_.ranks() + rank;
     if (position < start_.size) {
       storage.push_back(permutation_[position]);
     } else if (!start_.options.exact) {
       storage.push_back(permutation_[position % start_.size]);
     }
   }
-  return {.indices = storage, .rank = rank, .ends_step = part + 1 == start_.block};
+  return {.indices = storage, .rank = rank, .ends_step = part + 1 == block_.count};
 }
 
 bool EpochPass::finish() {
@@ -64,10 +66,10 @@ bool EpochPass::finish() {
 }
 
 void EpochPass::take() {
-  const std::size_t steps = ++next_ / start_.block;
+  const std::size_t steps = ++next_ / block_.count;
   const std::size_t rounds =
       std::min(steps * largest_batch(), start_.rounds_from(start_.state.cursor));
-  live_->state.cursor = std::min(start_.size, start_.state.cursor + rounds * start_.ranks);
+  live_->state.cursor = std::min(start_.size, start_.state.cursor + rounds * start_.ranks());
 }
 
 }  // namespace tutti::detail

@@ -7,6 +7,7 @@
 
 #include <tutti/sampler.h>
 
+#include "core/training/virtual_ranks.h"
 #include "samplers/sampling/permutation.h"
 
 namespace tutti::detail {
@@ -15,14 +16,17 @@ namespace tutti::detail {
 struct Sampling {
   std::size_t size = 0;
   SamplerOptions options;
-  /// Samples are dealt to `ranks` (virtual) ranks. This process takes `block` from `first_rank` on.
-  int ranks = 1;
-  int first_rank = 0;
-  int block = 1;
+  int process = 0;
+  int processes = 1;
   SamplerState state;
+  /// Samples are dealt to this many (virtual) ranks, where that is above 0. An elastic job's
+  /// default ends when a model that cannot have them is wrapped, which may be after the sampler is
+  /// made.
+  std::shared_ptr<const int> virtual_ranks;
   /// Changes whenever a pass starts or the state is set, which ends the passes before.
   std::uint64_t generation = 0;
 
+  int ranks() const { return *virtual_ranks > 0 ? *virtual_ranks : processes; }
   Order order() const;
   /// How many samples the first rank gets from `cursor` on. Only in exact mode do others get fewer.
   std::size_t rounds_from(std::size_t cursor) const;
@@ -51,6 +55,7 @@ class EpochPass {
   std::shared_ptr<Sampling> live_;
   /// As it was when the pass began.
   Sampling start_;
+  Block block_;
   std::size_t batch_size_;
   std::size_t batch_count_;
   Permutation permutation_;

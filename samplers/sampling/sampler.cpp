@@ -22,13 +22,14 @@ std::shared_ptr<Sampling> plan(int rank, int world_size, std::size_t size,
   if (options.exact && options.drop_last) {
     refuse("an exact sampler leaves out no sample, so it cannot have drop_last");
   }
-  const int ranks = options.virtual_ranks == 0 ? world_size : options.virtual_ranks;
-  if (ranks < 0 || ranks % world_size != 0) {
-    refuse("{} virtual ranks cannot be shared equally by {} processes", ranks, world_size);
-  }
-  const int block = ranks / world_size;
-  auto sampling = std::make_shared<Sampling>(
-      Sampling{size, options, ranks, rank * block, block, {.seed = options.seed}});
+  if (options.virtual_ranks != 0) check_virtual_ranks(options.virtual_ranks, world_size);
+  auto sampling =
+      std::make_shared<Sampling>(Sampling{size,
+                                          options,
+                                          rank,
+                                          world_size,
+                                          {.seed = options.seed},
+                                          std::make_shared<int>(options.virtual_ranks)});
   if (size > kLargestSize) refuse("a sampler takes at most 2^62 samples, not {}", size);
   if (sampling->order() == Order::Shuffled && size > kLargestTable) {
     refuse("{} samples are too many to shuffle with a table. Set constant_memory.", size);
@@ -69,6 +70,8 @@ DistributedSampler::DistributedSampler(const Communicator& world, std::size_t si
                      "Give all ranks the same data and seed: the sampler deals each its own share.",
                      call_for("DistributedSampler", site));
   sampling_ = plan(world.rank(), world.size(), size, options);
+  if (options.virtual_ranks == 0 && !options.exact)
+    sampling_->virtual_ranks = default_virtual_ranks(world);
 }
 
 DistributedSampler::DistributedSampler(int rank, int world_size, std::size_t size,

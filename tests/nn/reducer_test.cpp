@@ -1,4 +1,5 @@
 // GradientReducer, without tensors.
+#include <cmath>
 #include <numeric>
 
 #include "tests/nn/support.h"
@@ -40,6 +41,37 @@ TEST(Reducer, AveragesWhateverTheOrderOfMarks) {
       }
     });
   }
+}
+
+TEST(Reducer, VirtualRanksGiveTheBitsOfRealOnes) {
+  constexpr int kRanks = 7;
+  on_ranks(kRanks, [](Communicator& world) {
+    // Values of all sizes, so that any other order of summation rounds differently.
+    const auto gradient_of = [](int rank) {
+      std::vector<float> values(1001);
+      for (int at = 0; at < 1001; ++at) values[at] = std::sin(at + 0.7F * rank) * (1 << rank);
+      return values;
+    };
+    std::vector<float> expected = gradient_of(world.rank());
+    world.all_reduce(expected, Op::Mean);
+
+    for (int size = 1; size <= kRanks; ++size) {
+      const Communicator group = world.split(world.rank() < size ? 0 : 1);
+      const int longer = kRanks % group.size();
+      const int first = group.rank() * (kRanks / group.size()) + std::min(group.rank(), longer);
+      const int turns = kRanks / group.size() + (group.rank() < longer ? 1 : 0);
+      GradientReducer reducer(group, {{"a", 1001}}, {.virtual_ranks = kRanks});
+      for (int step = 0; step < 2; ++step) {
+        std::vector<float> gradient;
+        for (int turn = 0; turn < turns; ++turn) {
+          gradient = gradient_of(first + turn);
+          reducer.mark_ready(0, gradient);
+          reducer.wait();
+        }
+        EXPECT_EQ(gradient, expected) << "on " << group.size();
+      }
+    }
+  });
 }
 
 TEST(Reducer, StartsBucketsInOrderAsSoonAsItCan) {

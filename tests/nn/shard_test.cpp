@@ -297,7 +297,7 @@ void in_groups_of(int size, const Communicator& world,
 
 TEST(VirtualRanks, GiveTheBitsOfAsManyRealOnes) {
   for (const auto& [ranks, sizes] :
-       {std::pair(8, std::vector{1, 2, 4, 8}), {6, {1, 3}}, {5, {1}}}) {
+       {std::pair(8, std::vector{1, 2, 3, 4, 5, 7, 8}), {6, {1, 2, 3, 4}}, {5, {1, 2, 3}}}) {
     on_ranks(ranks, [ranks = ranks, sizes = sizes](Communicator& world) {
       for (const Habits habits : {Habits{}, {.clips = true, .micro_batches = 2}}) {
         const Snapshot expected = Trainer(world, {}, habits).train(0, 3);
@@ -360,9 +360,8 @@ TEST(VirtualRanks, RefuseWhatWouldChangeTheBits) {
     const auto wrap = [&](const std::shared_ptr<Module>& model, const DdpOptions& options) {
       return [=] { DistributedDataParallel(model, world, options); };
     };
-    expect_error(InvalidArgument, {"evenly"}, wrap(mlp({1, 1}), {.virtual_ranks = 3}));
-    expect_error(InvalidArgument, {"evenly"}, wrap(mlp({1, 1}), {.virtual_ranks = -2}));
-    expect_error(InvalidArgument, {"power of two"}, wrap(mlp({1, 1}), {.virtual_ranks = 6}));
+    expect_error(InvalidArgument, {"too few"}, wrap(mlp({1, 1}), {.virtual_ranks = 1}));
+    expect_error(InvalidArgument, {"too few"}, wrap(mlp({1, 1}), {.virtual_ranks = -2}));
     expect_error(InvalidArgument, {"compression"},
                  wrap(mlp({1, 1}), {.virtual_ranks = 4, .compression = DType::Float16}));
     expect_error(InvalidArgument, {"BatchNorm1d", "statistics"},

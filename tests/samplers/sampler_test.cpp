@@ -120,14 +120,16 @@ TEST(Sampler, ResumingAtAnotherRankCountSkipsNothingAndRepeatsOnlyPadding) {
 }
 
 TEST(Sampler, VirtualRanksGetTheBatchesOfRealOnes) {
-  for (const int processes : {1, 2, 8}) {
-    for (int process = 0; process < processes; ++process) {
+  for (const std::vector<int>& blocks :
+       {std::vector{8}, {4, 4}, {3, 3, 2}, {2, 2, 2, 1, 1}, std::vector(8, 1)}) {
+    const auto processes = static_cast<int>(blocks.size());
+    for (int process = 0, first = 0; process < processes; first += blocks[process++]) {
       DistributedSampler sampler(process, processes, 101, {.virtual_ranks = 8});
-      const int block = 8 / processes;
+      const int block = blocks[process];
       std::map<int, Indices> by_rank;
       int count = 0;
       for (const IndexBatch& batch : sampler.batches(3)) {
-        EXPECT_EQ(batch.rank, process * block + count % block);
+        EXPECT_EQ(batch.rank, first + count % block);
         EXPECT_EQ(batch.ends_step, ++count % block == 0);
         EXPECT_EQ(sampler.state().cursor, std::min(101, count / block * 24));
         std::ranges::copy(batch.indices, std::back_inserter(by_rank[batch.rank]));
@@ -171,7 +173,7 @@ TEST(Sampler, RefusesWhatCannotWork) {
   };
   refuses("no rank 2", 2, 10, {});
   refuses("drop_last", 0, 10, {.drop_last = true, .exact = true});
-  refuses("3 virtual ranks", 0, 10, {.virtual_ranks = 3});
+  refuses("too few for 2 processes", 0, 10, {.virtual_ranks = 1});
   refuses("constant_memory", 0, 10'000'000'000, {});
   refuses("batch size", 0, 10, {});
 

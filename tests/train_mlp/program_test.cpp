@@ -107,7 +107,7 @@ TEST_F(TrainMlp, AMistakeGivesOneMessage) {
       {"--output @no/weights", "does not exist"},
       {"--init @junk", "cut short"},
       {"--checkpoint @junk --resume", "cut short"},
-      {"--virtual-ranks 4", "4 virtual ranks"}};
+      {"--virtual-ranks 2", "2 virtual ranks"}};
   for (const auto& [flags, cause] : mistakes) {
     const Finished finished = run(command(tutti_run(3), flags));
     EXPECT_NE(finished.status, 0) << flags;

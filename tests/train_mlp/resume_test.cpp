@@ -45,7 +45,9 @@ TEST_F(TrainMlp, VirtualRanksResumeOnAnyNumberOfProcesses) {
   const std::string flags = " --batch-size 2 --schedule cosine ";
   const std::string virtual_ranks = flags + kResume + "--virtual-ranks 8";
   train(4, virtual_ranks + until(3) + "--shard optimizer");
-  train(1, virtual_ranks + until(6));
+  train(1, virtual_ranks + until(5));
+  train(3, virtual_ranks + until(7) + "--shard full");
+  train(7, virtual_ranks + until(9) + "--shard optimizer");
   EXPECT_TRUE(weights(2, virtual_ranks + " --shard none") == weights(8, flags));
 }
 

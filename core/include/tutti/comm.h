@@ -69,6 +69,12 @@ struct JobInfo {
   std::string master_address = {};
   int hosts = 1;
   std::vector<RankInfo> ranks = {};
+  /// Above 0 for the world of an elastic job, which goes on while it has this many ranks.
+  int min_ranks = 0;
+  /// The number of ranks. For an elastic job, the number that it was started for.
+  int full_size = 1;
+  /// Rises with each `regroup`.
+  int generation = 0;
 };
 
 /// A handle on a group of ranks; copies refer to the same group. One thread makes calls at a time,

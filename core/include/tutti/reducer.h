@@ -53,6 +53,10 @@ struct ReducerOptions {
   Device device = {};
   /// The `cudaStream_t` on which gradients are written and read.
   void* stream = nullptr;
+  /// Gives the bits of a run on this many ranks, for float32 and float64 on the CPU. A step then
+  /// has a turn for each of this process's batches from the sampler, which ends with `wait`. The
+  /// mean is there after the last. 0: one turn.
+  int virtual_ranks = 0;
 };
 
 /// In each step: write every gradient, mark it ready, and wait.

@@ -31,7 +31,8 @@ struct SamplerOptions {
   bool exact = false;
   /// Shuffles without a table, for billions of samples. The order is then not PyTorch's.
   bool constant_memory = false;
-  /// Deals to this many ranks, of which each process takes a contiguous block. 0: one each.
+  /// Deals to this many ranks, of which each process takes a contiguous block. 0: one each, or the
+  /// full size of an elastic job, unless the sampler is exact or the model has no virtual ranks.
   int virtual_ranks = 0;
 };
 

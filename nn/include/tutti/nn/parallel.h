@@ -27,8 +27,12 @@ enum class Shard {
 };
 
 struct DdpOptions {
+  /// For `virtual_ranks`: none, even in an elastic job.
+  static constexpr int kNoVirtualRanks = -1;
+
   Shard shard = Shard::None;
-  /// Gives the bits of a run on this many ranks. See `local_ranks`. 0: as many as there are.
+  /// Gives the bits of a run on this many ranks. See `local_ranks`. 0: as many as there are, or the
+  /// full size of an elastic job if the model allows it.
   int virtual_ranks = 0;
   /// A bucket of gradients closes once it holds this much.
   std::size_t bucket_bytes = std::size_t{25} << 20;
