@@ -1,9 +1,10 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(tutti_openssl REQUIRED IMPORTED_TARGET GLOBAL libssl>=3 libcrypto>=3)
 
-tutti_add_sources(tutti_comm net shm tcp hierarchical bootstrap)
+tutti_add_sources(tutti_comm net shm tcp hierarchical bootstrap elastic)
 target_sources(tutti_comm PRIVATE
-  startup/connector.cpp startup/gpu_plan.cpp startup/init.cpp startup/spawn.cpp)
+  startup/connector.cpp startup/elastic_job.cpp startup/gpu_plan.cpp startup/init.cpp
+  startup/spawn.cpp)
 tutti_link_external(tutti_comm PRIVATE PkgConfig::tutti_openssl ${tutti_openssl_LINK_LIBRARIES})
 target_compile_definitions(tutti_comm PRIVATE TUTTI_VERSION="${PROJECT_VERSION}")
 

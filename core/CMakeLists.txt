@@ -8,7 +8,7 @@ endif()
 
 tutti_add_library(comm)
 tutti_add_sources(tutti_comm
-  base device reduce trace transport control comm agreement checkpoint training c_api)
+  base device reduce trace transport control comm agreement checkpoint training elastic c_api)
 target_include_directories(tutti_comm SYSTEM PRIVATE ${TUTTI_XXHASH_INCLUDE_DIR})
 target_link_libraries(tutti_comm PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 

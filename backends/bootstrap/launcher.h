@@ -44,6 +44,11 @@ struct Launch {
   /// `LOCAL_RANK` and `LOCAL_WORLD_SIZE`, which know of containers that share a machine's GPUs.
   std::optional<int> local_rank = {};
   std::optional<int> local_size = {};
+  /// In an elastic job, whose `rank` and `size` are those of one generation: the size that it was
+  /// started for, and what picks this process's GPU in place of its local rank.
+  int full_size = 0;
+  int generation = 0;
+  std::optional<int> gpu_slot = {};
 };
 
 /// `mpi_launcher` is the launcher that belongs to the linked MPI library, or empty.

@@ -56,10 +56,9 @@ class Rendezvous {
   Rendezvous(const Launch& launch, const Settings& settings)
       : launch_(launch),
         settings_(settings),
-        loopback_(spelled_loopback(launch.master_address)),
+        loopback_(loopback_of_master(launch)),
         deadline_(settings.timeout),
         tried_(launch.master_address) {
-    if (!loopback_ && launch.is_one_host) loopback_ = spelled_loopback("localhost");
     deadline_.warn_if_slow([this] {
       return fmt::format("rank {} is still waiting for rank 0 at {}, for up to {:g} s. {}",
                          launch_.rank, tried_, settings_.timeout.count(), advice());
@@ -164,13 +163,7 @@ class Rendezvous {
     return {derive_key(pack(settings_.token, launch_.job_id, salt)), settings_.encrypt};
   }
 
-  /// PyTorch listens on all interfaces whatever the address, so node 0 of several is often given
-  /// `localhost`. But such nodes may also share one machine, and a job there that has no secret
-  /// must not be opened to the network. torchrun's own store is open anyway.
-  Address listen_host() const {
-    const bool may_open = !settings_.token.empty() || launch_.meeting == Meeting::TorchStore;
-    return loopback_ && !(launch_.has_several_nodes && may_open) ? *loopback_ : Address::any(0);
-  }
+  Address listen_host() const { return listen_host_of_master(launch_, settings_); }
 
   /// In a cluster, a name may begin to resolve, or change its address, when its host comes up.
   const std::vector<Address>& resolve_master() {
@@ -207,12 +200,7 @@ class Rendezvous {
 
   Bootstrap serve(Descriptor listener, const Key& key) const {
     const Address address = Address::local_end(listener.get());
-    if (!address.is_local() && settings_.token.empty()) {
-      log(LogLevel::Warning,
-          fmt::format("listening on port {} beyond loopback with no secret: whoever reaches it "
-                      "can join the job. Set the same TUTTI_TOKEN on all ranks.",
-                      address.port()));
-    }
+    warn_if_open(address, settings_);
     return serve_bootstrap({std::move(listener), key},
                            {launch_.size, settings_.timeout, launch_.is_doubtful, hints(address)});
   }
@@ -322,6 +310,28 @@ class Rendezvous {
 };
 
 }  // namespace
+
+std::optional<Address> loopback_of_master(const Launch& launch) {
+  const std::optional<Address> spelled = spelled_loopback(launch.master_address);
+  return !spelled && launch.is_one_host ? spelled_loopback("localhost") : spelled;
+}
+
+/// PyTorch listens on all interfaces whatever the address, so node 0 of several is often given
+/// `localhost`. But such nodes may also share one machine, and a job there that has no secret
+/// must not be opened to the network. torchrun's own store is open anyway.
+Address listen_host_of_master(const Launch& launch, const Settings& settings) {
+  const std::optional<Address> loopback = loopback_of_master(launch);
+  const bool may_open = !settings.token.empty() || launch.meeting == Meeting::TorchStore;
+  return loopback && !(launch.has_several_nodes && may_open) ? *loopback : Address::any(0);
+}
+
+void warn_if_open(const Address& listener, const Settings& settings) {
+  if (listener.is_local() || !settings.token.empty()) return;
+  log(LogLevel::Warning,
+      fmt::format("listening on port {} beyond loopback with no secret: whoever reaches it can "
+                  "join the job. Set the same TUTTI_TOKEN on all ranks.",
+                  listener.port()));
+}
 
 Bootstrap meet_at_rendezvous(const Launch& launch, const Settings& settings) {
   Rendezvous rendezvous(launch, settings);

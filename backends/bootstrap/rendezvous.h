@@ -7,6 +7,13 @@
 
 namespace tutti::detail {
 
+/// Set if the master is to be called there, whatever its name resolves to.
+std::optional<Address> loopback_of_master(const Launch& launch);
+/// Loopback, or all interfaces.
+Address listen_host_of_master(const Launch& launch, const Settings& settings);
+/// Warns of a listener that other hosts can reach, in a job without a secret.
+void warn_if_open(const Address& listener, const Settings& settings);
+
 /// For `Meeting::Master`, `TorchStore` and `LocalSocket`.
 Bootstrap meet_at_rendezvous(const Launch& launch, const Settings& settings);
 

@@ -16,8 +16,14 @@ std::string text_or(const std::string& option, const char* variable, const char*
   return option.empty() ? env_text(variable).value_or(fallback) : option;
 }
 
-bool flag_or(std::optional<bool> option, const char* variable) {
-  return option ? *option : env_integer(variable, 0, 1) == 1;
+bool flag_or(std::optional<bool> option, const char* variable, bool fallback = false) {
+  return option ? *option : env_integer(variable, 0, 1).value_or(fallback) == 1;
+}
+
+int min_ranks_or(std::optional<int> option) {
+  if (!option) return static_cast<int>(env_integer("TUTTI_MIN_RANKS", 0, 1 << 20).value_or(0));
+  if (*option < 0) refuse("the option min_ranks is {}. It must not be negative.", *option);
+  return *option;
 }
 
 Seconds seconds_or(std::optional<Seconds> option, const char* name, const char* variable,
@@ -59,7 +65,8 @@ Settings::Settings(const InitOptions& options)
       timeout(seconds_or(options.timeout, "timeout", "TUTTI_TIMEOUT", 600)),
       heartbeat_timeout(seconds_or(options.heartbeat_timeout, "heartbeat_timeout",
                                    "TUTTI_HEARTBEAT_TIMEOUT", 30)),
-      reproducible(flag_or(options.reproducible, "TUTTI_REPRODUCIBLE")),
+      min_ranks(min_ranks_or(options.min_ranks)),
+      reproducible(flag_or(options.reproducible, "TUTTI_REPRODUCIBLE", min_ranks > 0)),
       token(text_or(options.token, "TUTTI_TOKEN", "")),
       network_interface(text_or(options.network_interface, "TUTTI_INTERFACE", "")),
       ports(ports_or(options.ports)),

@@ -16,6 +16,8 @@ struct Settings {
   std::string backend;
   Seconds timeout;
   Seconds heartbeat_timeout;
+  /// 0 unless the job is elastic.
+  int min_ranks;
   bool reproducible;
   std::string token;
   std::string network_interface;

@@ -52,16 +52,7 @@ int first_in_reach(const std::vector<PeerInfo>& peers, int own_rank) {
 
 std::vector<std::string> own_addresses(const Launch& launch, const Settings& settings,
                                        const Bootstrap& bootstrap) {
-  if (!settings.network_interface.empty()) {
-    std::vector<std::string> addresses = interface_addresses(settings.network_interface);
-    if (addresses.empty()) {
-      fail(ErrorKind::Startup,
-           "TUTTI_INTERFACE is \"{}\", but {} has no such interface that is up and has an "
-           "address. See `ip address`.",
-           settings.network_interface, host_name());
-    }
-    return {addresses.front()};
-  }
+  if (!settings.network_interface.empty()) return {address_on_interface(settings)};
   if (!bootstrap.own_address.empty()) return {bootstrap.own_address};
   const bool has_no_master = launch.meeting == Meeting::Mpi || launch.meeting == Meeting::Callback;
   return has_no_master ? interface_addresses() : std::vector<std::string>{};
@@ -74,15 +65,8 @@ std::vector<std::string> own_fallbacks(const Launch& launch, const Settings& set
   return fallback_addresses();
 }
 
-std::string choices_of(const Settings& settings) {
-  return fmt::format("Tutti " TUTTI_VERSION
-                     ", backend {}, reproducible {:d}, TUTTI_ENCRYPT={:d}, chunks of {} bytes",
-                     settings.backend, settings.reproducible, settings.encrypt,
-                     settings.chunk_limit);
-}
-
 PeerInfo own_peer_info(const Launch& launch, const Settings& settings, const Bootstrap& bootstrap) {
-  return {choices_of(settings),
+  return {choices_of(launch, settings),
           settings.heartbeat_timeout.count(),
           host_name(),
           machine_id(),
@@ -219,6 +203,24 @@ int share_of_cores(const PeerInfo& own, const std::vector<PeerInfo>& peers) {
 
 }  // namespace
 
+std::string choices_of(const Launch& launch, const Settings& settings) {
+  std::string choices =
+      fmt::format("Tutti " TUTTI_VERSION
+                  ", backend {}, reproducible {:d}, TUTTI_ENCRYPT={:d}, chunks of {} bytes",
+                  settings.backend, settings.reproducible, settings.encrypt, settings.chunk_limit);
+  if (launch.full_size == 0) return choices;
+  return fmt::format("{}, at least {} of {} ranks", choices, settings.min_ranks, launch.full_size);
+}
+
+std::string address_on_interface(const Settings& settings) {
+  const std::vector<std::string> addresses = interface_addresses(settings.network_interface);
+  if (!addresses.empty()) return addresses.front();
+  fail(ErrorKind::Startup,
+       "TUTTI_INTERFACE is \"{}\", but {} has no such interface that is up and has an address. See "
+       "`ip address`.",
+       settings.network_interface, host_name());
+}
+
 std::string PeerInfo::encode() const {
   return pack(choices, heartbeat_timeout, host_name, machine, user, process_id, cores, core_quota,
               local_rank, local_size, addresses, master_address, nonce, fallbacks);
@@ -236,7 +238,7 @@ PeerInfo PeerInfo::decode(const std::string& bytes) {
 void compare_settings(const Launch& launch, const Settings& settings, const AllGather& all_gather) {
   own_addresses(launch, settings, {});  // Throws if the interface is wrong, before any rank waits.
   PeerInfo own;
-  own.choices = choices_of(settings);
+  own.choices = choices_of(launch, settings);
   swap_peer_info(own, launch, all_gather);
 }
 
@@ -257,6 +259,11 @@ Topology discover_topology(const Launch& launch, const Settings& settings,
   Topology topology;
   topology.info = describe_job(
       launch, bootstrap.master_port > 0 ? bootstrap.master_port : launch.master_port, peers);
+  if (launch.full_size > 0) {
+    topology.info.min_ranks = settings.min_ranks;
+    topology.info.full_size = launch.full_size;
+    topology.info.generation = launch.generation;
+  }
   topology.network = plan_network(launch, settings, peers, topology.info);
   topology.core_share = share_of_cores(peers[launch.rank], peers);
   // One value for all, since it also sets how often each rank sends heartbeats.

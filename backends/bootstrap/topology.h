@@ -49,6 +49,11 @@ struct Topology {
   int core_share = 0;
 };
 
+/// As in `PeerInfo`.
+std::string choices_of(const Launch& launch, const Settings& settings);
+/// This host's, on the interface that `settings` name. Throws if it has none.
+std::string address_on_interface(const Settings& settings);
+
 /// Collective. Throws on all ranks if their settings differ, and tells nothing else about them.
 /// Ranks that are in `discover_topology` instead take part, and throw the same error.
 void compare_settings(const Launch& launch, const Settings& settings, const AllGather& all_gather);

@@ -1,6 +1,7 @@
 #include "backends/net/dialer.h"
 
 #include <algorithm>
+#include <cerrno>
 
 namespace tutti::detail {
 namespace {
@@ -50,10 +51,12 @@ void Dialer::Attempt::race() {
     for (std::size_t index = 0; index < sockets_.size(); ++index) {
       if (watched[index].revents == 0) continue;
       link_ = finish_connecting(std::move(sockets_[index]), untried_[index]);
+      result_.closed += !link_ && errno == ECONNREFUSED;
       if (!link_) continue;
       dialer_.has_met_firewall_ |= static_cast<bool>(sockets_.front());
       untried_.erase(untried_.begin() + static_cast<std::ptrdiff_t>(index));
       sockets_.clear();
+      result_.closed = 0;  // If the handshake fails, those are tried again.
       introduction_.emplace(key_, claim_);
       return begin_step(time_to_greet(dialer_.silences_));
     }
@@ -61,6 +64,7 @@ void Dialer::Attempt::race() {
     if (sockets_.size() == untried_.size()) return sockets_.clear();
 
     sockets_.push_back(begin_connecting(untried_[sockets_.size()]));
+    result_.closed += !sockets_.back() && errno == ECONNREFUSED;
     const Seconds head_start = dialer_.has_met_firewall_ ? kHeadStartBehindFirewall : kHeadStart;
     begin_step(sockets_.size() < untried_.size() ? head_start : time_to_connect(dialer_.failures_));
   }

@@ -15,10 +15,12 @@ class Dialer {
   struct Result {
     /// Empty unless the caller was admitted.
     Link link;
-    /// How many of the addresses gave each other answer. The rest took no connection.
+    /// How many of the addresses gave each other answer. The rest gave none.
     std::size_t refused = 0;
     std::size_t not_tutti = 0;
     std::size_t silent = 0;
+    /// Their hosts have said that nobody listens there.
+    std::size_t closed = 0;
   };
 
   /// Tries each address once, preferring the earlier ones. An attempt that follows a failed one

@@ -88,7 +88,9 @@ Link finish_connecting(Descriptor opened, const Address& address) {
   const int socket = opened.get();
   int error = 0;
   socklen_t size = sizeof error;
-  if (getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &size) != 0 || error != 0) return {};
+  if (getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &size) != 0) return {};
+  errno = error;
+  if (error != 0) return {};
   // With nobody listening on a local port, TCP may pick that very port and connect to itself.
   const bool is_own_echo = Address::local_end(socket).text() == address.text();
   if (is_own_echo || is_another_user(socket)) return {};

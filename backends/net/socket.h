@@ -19,6 +19,7 @@ Link accept_from(int listener);
 /// Empty if nobody listens there, or the time is up.
 Link connect_to(const Address& address, Deadline& deadline);
 /// Its two halves, for a caller that does the waiting: finish once the socket can be written to.
+/// If the host refuses the call, `errno` is ECONNREFUSED.
 Descriptor begin_connecting(const Address& address);
 Link finish_connecting(Descriptor opened, const Address& address);
 

@@ -131,14 +131,16 @@ std::string command_line() {
 
 }  // namespace
 
-GpuPlan::GpuPlan(const Settings& settings, const InitOptions& options, int rank, JobInfo& info,
-                 const AllGather& all_gather)
+GpuPlan::GpuPlan(const Settings& settings, const InitOptions& options, const Launch& launch,
+                 JobInfo& info, const AllGather& all_gather)
     : backend_(options.backends.contains(settings.backend) ? "" : settings.backend),
       reproducible_(settings.reproducible),
       check_calls_(options.check_calls) {
+  const int rank = launch.rank;
+  const int slot = launch.gpu_slot.value_or(info.ranks[rank].local_rank);
   const bool wants_nccl = backend_ == "nccl" || (backend_ == "auto" && info.ranks.size() > 1);
-  const std::vector<Offer> offers = swap_offers(
-      own_offer(settings, options, info.ranks[rank].local_rank, wants_nccl), all_gather);
+  const std::vector<Offer> offers =
+      swap_offers(own_offer(settings, options, slot, wants_nccl), all_gather);
   if (const Finding found = first_complaint(offers, &Offer::refusal); !found.ranks.empty()) {
     throw Error(ErrorKind::Unavailable, found.text, found.ranks);
   }

@@ -5,6 +5,7 @@
 
 #include <tutti/comm.h>
 
+#include "backends/bootstrap/launcher.h"
 #include "backends/bootstrap/settings.h"
 #include "core/comm/job.h"
 
@@ -14,7 +15,7 @@ namespace tutti::detail {
 class GpuPlan {
  public:
   /// Collective. Fills in each rank's device. Throws on all ranks if one lacks what was asked for.
-  GpuPlan(const Settings& settings, const InitOptions& options, int rank, JobInfo& info,
+  GpuPlan(const Settings& settings, const InitOptions& options, const Launch& launch, JobInfo& info,
           const AllGather& all_gather);
 
   /// Gives a new group's connection its way for GPU memory.

@@ -59,12 +59,17 @@ Communicator start_job(const Launch& launch, const InitOptions& options,
                        std::shared_ptr<MpiWorld> mpi) {
   reserve_standard_descriptors();
   const Settings settings(options);
-  RankMap rank_map{0, launch.rank, all_ranks(launch.size)};
-
   make_room_for_sockets(launch, settings);
+  if (settings.min_ranks > 0 && launch.size > 1) return join_elastic_job(launch, options, settings);
   Bootstrap bootstrap = meet(launch, options, settings, mpi);
+  return connect_job(launch, options, settings, std::move(bootstrap), std::move(mpi));
+}
+
+Communicator connect_job(const Launch& launch, const InitOptions& options, const Settings& settings,
+                         Bootstrap bootstrap, std::shared_ptr<MpiWorld> mpi) {
+  RankMap rank_map{0, launch.rank, all_ranks(launch.size)};
   Topology topology = discover_topology(launch, settings, bootstrap);
-  const GpuPlan gpus(settings, options, launch.rank, topology.info, bootstrap.all_gather);
+  const GpuPlan gpus(settings, options, launch, topology.info, bootstrap.all_gather);
   const Connector connector(launch, options, settings, topology, gpus, std::move(mpi));
   Wiring wiring = connect_control_links(
       {topology.network, rank_map, bootstrap.all_gather, bootstrap.check, settings.timeout},

@@ -155,7 +155,7 @@ class TcpBackend : public Backend {
     if (!control_.membership().has_said_goodbye(stream.peer)) return;
     if (!stream.stalled_after_goodbye) stream.stalled_after_goodbye.emplace();
     if (stream.stalled_after_goodbye->elapsed() < kTimeForLastBytes) return;
-    throw Error(ErrorKind::RankLost,
+    throw Error(control_.membership().departure_kind(),
                 fmt::format("rank {} has left, and its last data never reached rank {}. Check the "
                             "network between them, and call close() before leaving.",
                             stream.peer, rank_map_.members[rank_map_.rank]),

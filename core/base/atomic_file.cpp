@@ -49,8 +49,9 @@ bool is_only_name(const std::string& name, const Descriptor& file) {
          named.st_ino == opened.st_ino && S_ISREG(opened.st_mode) && opened.st_nlink <= 1;
 }
 
-/// Removes what killed writers left: `stem`, with or without a number, where it can be locked.
-void remove_leftovers(const std::string& stem) {
+/// Removes what other writers left: `stem`, with or without a number, where it can be locked or
+/// that number is below `first`.
+void remove_leftovers(const std::string& stem, std::uint64_t first) {
   const std::string folder = folder_of(stem);
   const std::unique_ptr<DIR, int (*)(DIR*)> listing(::opendir((folder + ".").c_str()), ::closedir);
   if (!listing) return;
@@ -60,7 +61,9 @@ void remove_leftovers(const std::string& stem) {
       continue;
     }
     const Descriptor file(::open(name.c_str(), O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
-    if (file && ::flock(file.get(), LOCK_EX | LOCK_NB) == 0 && is_only_name(name, file)) {
+    const bool is_outdated = std::strtoull(name.c_str() + stem.size(), nullptr, 10) < first;
+    if (file && (is_outdated || ::flock(file.get(), LOCK_EX | LOCK_NB) == 0) &&
+        is_only_name(name, file)) {
       ::unlink(name.c_str());
     }
   }
@@ -93,7 +96,8 @@ std::string spool_folder() { return env_text("TMPDIR").value_or("/tmp"); }
 
 }  // namespace
 
-AtomicFile::AtomicFile(std::string path) : path_(std::move(path)), target_(follow_links(path_)) {
+AtomicFile::AtomicFile(std::string path, int generation)
+    : path_(std::move(path)), generation_(generation), target_(follow_links(path_)) {
   if (path_.empty()) refuse("cannot write a file with an empty name");
   struct stat old{};
   const bool replaces = ::stat(target_.c_str(), &old) == 0;
@@ -104,9 +108,10 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)), target_(follo
   }
 
   const std::string stem = target_ + ".partial";
-  remove_leftovers(stem);
-  std::string name = stem;
-  for (int other = 1; !claim(name); ++other) name = stem + std::to_string(other);
+  std::uint64_t number = std::uint64_t{1000} * generation;
+  remove_leftovers(stem, number);
+  std::string name = number == 0 ? stem : stem + std::to_string(number);
+  while (!claim(name)) name = stem + std::to_string(++number);
   temporary_ = std::move(name);
   // A private file stays private. File systems without modes refuse this, and lose nothing.
   if (replaces) ::fchmod(file_.get(), (old.st_mode & 0777) | S_IRUSR | S_IWUSR);
@@ -237,7 +242,7 @@ void AtomicFile::rehearse(std::uint64_t size) {
   if (spool_ && !has_room(spool_, size)) fail_spool();
   sync();
 
-  AtomicFile stand_in(path_);
+  AtomicFile stand_in(path_, generation_);
   stand_in.write(0, kByte);
   stand_in.sync();
   rename_to(stand_in.temporary_);

@@ -15,11 +15,15 @@ namespace tutti::detail {
 /// It is written as "<path>.partial", under a lock. Writers that run at once each get a name of
 /// their own, "<path>.partial1" and so on, and each first removes those that no writer has locked.
 ///
+/// A writer from a later `generation` of an elastic job numbers its file in a later thousand, and
+/// removes those of earlier ones even if they are locked. So a frozen writer that the job has left
+/// behind finds nothing to put in place when it wakes.
+///
 /// Object-store mounts take a file only from front to back. There it is put together in a spool
 /// file in TMPDIR, and copied on `commit`.
 class AtomicFile {
  public:
-  explicit AtomicFile(std::string path);
+  explicit AtomicFile(std::string path, int generation = 0);
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
@@ -41,6 +45,7 @@ class AtomicFile {
   [[noreturn]] void fail_spool() const;
 
   std::string path_;
+  int generation_;
   /// `path_` with links followed, so that a link stays a link.
   std::string target_;
   std::string temporary_;

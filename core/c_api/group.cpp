@@ -1,5 +1,9 @@
 // Making and ending groups, and their memory.
 
+#include <algorithm>
+
+#include <climits>
+
 #include "core/c_api/boundary.h"
 
 using namespace tutti;
@@ -27,6 +31,9 @@ InitOptions to_init_options(const tutti_init_options& given) {
   if (given.size != 0 || given.rank != 0) options.rank = given.rank;
   if (given.size != 0) options.size = given.size;
   if (given.master_port != 0) options.master_port = given.master_port;
+  if (given.min_ranks != 0) {
+    options.min_ranks = static_cast<int>(std::clamp<std::int64_t>(given.min_ranks, -1, INT_MAX));
+  }
   return options;
 }
 
@@ -48,6 +55,17 @@ tutti_status tutti_split(tutti_communicator* group, int color, int key, tutti_co
     required(part, "part") = nullptr;
     *part = wrap(required(group, "group").group.split(color, key, to_call_options({})));
   });
+}
+
+tutti_status tutti_regroup(tutti_communicator* world, tutti_communicator** next) {
+  return guarded([&] {
+    required(next, "next") = nullptr;
+    *next = wrap(required(world, "world").group.regroup(to_call_options({})));
+  });
+}
+
+int tutti_has_newcomers(const tutti_communicator* world) {
+  return world != nullptr && world->group.has_newcomers() ? 1 : 0;
 }
 
 tutti_status tutti_abort(tutti_communicator* group, const char* reason) {

@@ -1,5 +1,4 @@
 #include <optional>
-#include <set>
 
 #include <tutti/checkpoint.h>
 #include <tutti/random.h>
@@ -9,9 +8,11 @@
 #include "core/base/fail.h"
 #include "core/base/file.h"
 #include "core/checkpoint/chunks.h"
+#include "core/checkpoint/contents.h"
 #include "core/checkpoint/fit.h"
 #include "core/checkpoint/header.h"
 #include "core/checkpoint/writer.h"
+#include "core/comm/group.h"
 
 namespace tutti {
 
@@ -19,32 +20,13 @@ using namespace detail;
 
 namespace {
 
-using Entries = std::vector<CheckpointEntry>;
-
-struct Text {
-  std::function<std::string()> get;
-  std::function<void(const std::string&)> set;
-  /// Optional.
-  std::function<void(const std::string&)> check;
-};
-using Texts = std::map<std::string, Text>;
+using Entries = Contents::Entries;
+using Text = Contents::Text;
+using Texts = Contents::Texts;
 
 CheckpointEntry entry_of(const std::string& name, View data,
                          const std::vector<std::int64_t>& shape) {
   return {.info = info_of(name, data, shape), .data = data};
-}
-
-[[noreturn]] void refuse_second(const std::string& name) {
-  refuse("the checkpoint has two things named \"{}\". Rename one.", name);
-}
-
-void validate(const CheckpointEntry& entry) {
-  if (entry.get && entry.set) return;
-  if (entry.get || entry.set || entry.data.dtype() != entry.info.dtype ||
-      entry.data.count() != entry.info.count()) {
-    refuse("the checkpoint entry \"{}\" needs `data` of {}, or else both `get` and `set`",
-           entry.info.name, type_and_shape(entry.info));
-  }
 }
 
 /// Whether all ranks are here. Calling from rank 0 alone is the usual mistake, so it is named.
@@ -58,12 +40,6 @@ void meet(const Communicator& world, const CallOptions& options) {
             "\nEvery rank must save or load a checkpoint, though only rank 0 uses the file.",
         error.ranks());
   }
-}
-
-std::vector<TensorInfo> infos_of(const Entries& entries) {
-  std::vector<TensorInfo> infos(entries.size());
-  std::ranges::transform(entries, infos.begin(), &CheckpointEntry::info);
-  return infos;
 }
 
 void keep_first_names(Entries& entries) {
@@ -157,27 +133,15 @@ class Loading {
 
 struct Checkpoint::State {
   Communicator world;
-  std::vector<std::function<Entries()>> sources = {};
-  Texts texts = {};
+  Contents contents = {};
 
-  void add(const std::string& name, Text text) {
-    if (!texts.emplace(name, std::move(text)).second) refuse_second(name);
-  }
+  int generation() const { return Access::group(world)->info().generation; }
 
   /// Collective. What the added objects hold now.
   Entries list_entries(const CallOptions& call) const {
     Entries entries;
     DeferredFailure failure;
-    failure.attempt([&] {
-      std::set<std::string> names;
-      for (const auto& source : sources) {
-        for (CheckpointEntry& entry : source()) {
-          validate(entry);
-          if (!names.insert(entry.info.name).second) refuse_second(entry.info.name);
-          entries.push_back(std::move(entry));
-        }
-      }
-    });
+    failure.attempt([&] { entries = contents.entries(); });
     failure.share(world, call);
     return entries;
   }
@@ -193,21 +157,10 @@ struct Checkpoint::State {
       items.push_back(info.name + ' ' + type_and_shape(info));
       if (firsts[index] != index) items.back() += " tied to " + entries[firsts[index]].info.name;
     }
-    for (const auto& [name, text] : texts) items.push_back(name + " text");
+    for (const auto& [name, text] : contents.texts()) items.push_back(name + " text");
     require_same_items(world, items, "what the checkpoint holds",
                        "Add the same things on every rank, in the same order.", call);
     return entries;
-  }
-
-  /// The program's own texts win over keys of the same name.
-  Metadata metadata_for(const Entries& entries) const {
-    // Without this key, transformers refuses a file that has any metadata.
-    Metadata metadata = {{"format", "pt"}};
-    for (const CheckpointEntry& entry : entries) {
-      metadata.insert(entry.settings.begin(), entry.settings.end());
-    }
-    for (const auto& [name, text] : texts) metadata[name] = text.get();
-    return metadata;
   }
 };
 
@@ -216,12 +169,15 @@ Checkpoint::Checkpoint(Checkpoint&& other) noexcept = default;
 Checkpoint& Checkpoint::operator=(Checkpoint&& other) noexcept = default;
 Checkpoint::~Checkpoint() = default;
 
+const Contents& Checkpoint::contents() const { return state_->contents; }
+
 void Checkpoint::add(const std::string& name, View data, const std::vector<std::int64_t>& shape) {
-  state_->sources.emplace_back([entry = entry_of(name, data, shape)] { return Entries{entry}; });
+  state_->contents.add([entry = entry_of(name, data, shape)] { return Entries{entry}; });
 }
 
 void Checkpoint::add(const std::string& name, std::string& text) {
-  state_->add(name, {[&text] { return text; }, [&text](const auto& value) { text = value; }, {}});
+  state_->contents.add(
+      name, {[&text] { return text; }, [&text](const auto& value) { text = value; }, {}});
 }
 
 void Checkpoint::add_random_state() {
@@ -230,18 +186,18 @@ void Checkpoint::add_random_state() {
     set_random_state(value);
     set_random_state(before);
   };
-  state_->add("random_state", {random_state, set_random_state, try_out});
+  state_->contents.add("random_state", {random_state, set_random_state, try_out});
 }
 
 void Checkpoint::add_array(const std::string& name, std::function<View()> view) {
-  state_->sources.emplace_back([name, view = std::move(view)] {
+  state_->contents.add([name, view = std::move(view)] {
     const View data = view();
     return Entries{entry_of(name, data, {static_cast<std::int64_t>(data.count())})};
   });
 }
 
 void Checkpoint::add_entries(const std::string& name, std::function<Entries()> list) {
-  state_->sources.emplace_back([name, list = std::move(list)] {
+  state_->contents.add([name, list = std::move(list)] {
     Entries entries = list();
     if (name.empty()) return entries;
     const auto within = [&](const std::string& part) {
@@ -269,7 +225,8 @@ void Checkpoint::save(const std::string& path, const SaveOptions& options) const
     if (world.is_main()) failure.attempt(function);
   };
   on_rank_0([&] {
-    writer.emplace(path, infos_of(entries), state_->metadata_for(entries), options.require_finite);
+    writer.emplace(path, infos_of(entries), state_->contents.metadata_for(entries),
+                   options.require_finite, state_->generation());
   });
   for (std::size_t index = 0; index < entries.size(); ++index) {
     const CheckpointEntry& entry = entries[index];
@@ -284,19 +241,25 @@ void Checkpoint::save(const std::string& path, const SaveOptions& options) const
     on_rank_0([&] { writer->write(index, whole.view()); });
   }
   failure.share(world, without_timeout(call));
+  // A frozen rank can finish one call after the others have gone on without it, but not two. So if
+  // it gets past these, its file was there before theirs, and `AtomicFile` removes it.
+  world.barrier(without_timeout(call));
   on_rank_0([&] { writer->commit(); });
   failure.share(world, without_timeout(call));
+  if (Tenure& tenure = Access::group(world)->tenure(); tenure.succession()) {
+    tenure.saved_paths.insert(path);
+  }
 }
 
 void Checkpoint::load(const std::string& path, const LoadOptions& options) const {
   const CallOptions call = call_for("Checkpoint::load", options.site);
   Entries entries = state_->gather_entries(call);
   Loading loading(state_->world, call);
-  const Fit fit = loading.open(path, entries, state_->texts, options);
+  const Fit fit = loading.open(path, entries, state_->contents.texts(), options);
   for (const CheckpointEntry& entry : entries) {
     if (entry.check) loading.deliver(entry.info, entry.check);
   }
-  loading.deliver(state_->texts, &Text::check);
+  loading.deliver(state_->contents.texts(), &Text::check);
   loading.share_failure();
 
   for (const CheckpointEntry& entry : entries) {
@@ -306,7 +269,7 @@ void Checkpoint::load(const std::string& path, const LoadOptions& options) const
       loading.fill(entry.info, entry.data);
     }
   }
-  loading.deliver(state_->texts, &Text::set);
+  loading.deliver(state_->contents.texts(), &Text::set);
   loading.finish(entries);
   if (options.report != nullptr) *options.report = fit.names;
   if (state_->world.is_main()) warn_of(fit, path, options);
@@ -328,7 +291,9 @@ void Checkpoint::check_writable(const std::string& path, CallSite site) const {
   DeferredFailure failure;
   if (state_->world.is_main()) {
     failure.attempt([&] {
-      SafetensorsWriter(path, infos_of(entries), state_->metadata_for(entries)).rehearse();
+      SafetensorsWriter(path, infos_of(entries), state_->contents.metadata_for(entries), false,
+                        state_->generation())
+          .rehearse();
     });
   }
   failure.share(state_->world, without_timeout(call));

@@ -38,12 +38,12 @@ Header lay_out(const std::vector<TensorInfo>& tensors, const Metadata& metadata)
 
 SafetensorsWriter::SafetensorsWriter(const std::string& path,
                                      const std::vector<TensorInfo>& tensors,
-                                     const Metadata& metadata, bool require_finite)
+                                     const Metadata& metadata, bool require_finite, int generation)
     : path_(path),
       require_finite_(require_finite),
       header_(lay_out(tensors, metadata)),
       data_start_(sizeof(std::uint64_t) + format_header(header_).size()),
-      file_(path) {}
+      file_(path, generation) {}
 
 void SafetensorsWriter::write(std::size_t index, ConstView data) {
   const StoredTensor& tensor = header_.tensors.at(index);

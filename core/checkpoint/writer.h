@@ -13,8 +13,9 @@ namespace tutti::detail {
 /// Writes a safetensors file one tensor at a time. The header, with the checksums, goes in last.
 class SafetensorsWriter {
  public:
+  /// `generation` is as in `AtomicFile`.
   SafetensorsWriter(const std::string& path, const std::vector<TensorInfo>& tensors,
-                    const Metadata& metadata, bool require_finite = false);
+                    const Metadata& metadata, bool require_finite = false, int generation = 0);
 
   /// Writes the tensor that was `index` in the constructor's list, from any device.
   void write(std::size_t index, ConstView data);

@@ -14,7 +14,8 @@ namespace {
 
 JobInfo info_of(const JobInfo& job, const RankMap& rank_map) {
   if (rank_map.id == 0) return job;
-  JobInfo info{.launcher = job.launcher, .master_address = job.master_address};
+  JobInfo info{
+      .launcher = job.launcher, .master_address = job.master_address, .generation = job.generation};
   for (const int member : rank_map.members) info.ranks.push_back(job.ranks[member]);
   number_hosts(info);
   return info;
@@ -71,6 +72,14 @@ void Group::release(std::string_view how, std::string_view cause) noexcept {
   connection_.transport.reset();
   job_->control().linger().close_unused();
   job_.reset();
+  tenure_.end();
+}
+
+bool Group::retire() {
+  abort({ErrorKind::RankLost, "the job has regrouped. Use the communicator that regroup() gave."});
+  const bool has_met_silence = job_->control().has_met_silence();
+  release("regrouped");
+  return has_met_silence;
 }
 
 void Group::close(const Call& barrier, const Communicator& handle) {
@@ -181,6 +190,7 @@ void Group::number(Pending& pending) {
     job_->control().membership().check_departures(rank_map(), call);
     check_usable();
   }
+  tenure_.on_start(pending);
   if (!call.is_on_cpu()) {
     if (!connection_.device_path) {
       fail(ErrorKind::Unavailable, "{} was given GPU memory, but this rank has no GPU: {}.",
@@ -242,6 +252,7 @@ void Group::conclude(Pending& pending) {
   if (const std::unique_ptr<DeviceCall> device_call = std::move(pending.device_call)) {
     device_call->finish();
   }
+  tenure_.on_completion(pending);
 }
 
 }  // namespace tutti::detail

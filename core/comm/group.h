@@ -7,6 +7,7 @@
 #include "core/comm/job.h"
 #include "core/comm/pending.h"
 #include "core/comm/progress_engine.h"
+#include "core/comm/tenure.h"
 #include "core/comm/turns.h"
 
 namespace tutti::detail {
@@ -26,6 +27,7 @@ class Group {
   /// Throw if the group is closed or the job has failed.
   const std::shared_ptr<Job>& job();
   const Connection& connection();
+  Tenure& tenure() { return tenure_; }
   /// As in core/training/virtual_ranks.h.
   const std::shared_ptr<int>& default_virtual_ranks() const { return default_virtual_ranks_; }
   /// Differs from call to call, and not from rank to rank.
@@ -43,6 +45,10 @@ class Group {
   /// In a `catch` block: aborts because of what went wrong in `call`, and throws the failure.
   [[noreturn]] void abort_with_current_exception(const Call& call);
   void close(const Call& barrier, const Communicator& handle);
+  bool is_closed() const { return !job_; }
+  /// Ends the job for the sake of its next generation, and closes the group. True if this rank has
+  /// given up another for its silence.
+  bool retire();
   bool is_inherited() const { return process_.is_inherited(); }
 
  private:
@@ -66,6 +72,7 @@ class Group {
   JobInfo info_;
   const std::shared_ptr<int> default_virtual_ranks_ =
       std::make_shared<int>(info_.min_ranks > 0 ? info_.full_size : 0);
+  Tenure tenure_;
   Connection connection_;
   std::optional<ProgressEngine> engine_;  ///< Set once connected.
 };

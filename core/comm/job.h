@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <string>
@@ -46,17 +47,24 @@ struct JobSettings {
 };
 
 /// What the groups that stem from one `init` share. A failure in one of them fails them all.
-/// Only the world's set-up changes it, by giving it a tracer; any thread may use it afterwards.
+/// Any thread may use it once the world's set-up has given it its tracer.
 class Job {
  public:
   Job(JobSettings settings, Wiring wiring, Seconds heartbeat_timeout)
-      : settings_(std::move(settings)), control_(std::move(wiring), heartbeat_timeout) {}
+      : settings_(std::move(settings)),
+        // An elastic job goes on after `RankLost`, and must not after a program's early exit.
+        control_(std::move(wiring), heartbeat_timeout,
+                 settings_.info.min_ranks > 0 ? ErrorKind::Aborted : ErrorKind::RankLost) {}
 
   const JobSettings& settings() const { return settings_; }
   ControlPlane& control() { return control_; }
   /// Null unless the job is traced.
   Tracer* tracer() const { return tracer_.get(); }
   void set_tracer(std::shared_ptr<Tracer> tracer) { tracer_ = std::move(tracer); }
+
+  /// Whether some state is spread over the ranks, and so is lost with any of them.
+  bool holds_shards() const { return holds_shards_; }
+  void note_shards() { holds_shards_ = true; }
 
   /// The set-up channel of a group. It must not outlive the job.
   AllGather all_gather_in(const RankMap& rank_map);
@@ -68,6 +76,7 @@ class Job {
   JobSettings settings_;
   ControlPlane control_;
   std::shared_ptr<Tracer> tracer_;
+  std::atomic<bool> holds_shards_ = false;
 };
 
 }  // namespace tutti::detail

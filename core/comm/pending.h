@@ -43,6 +43,7 @@ struct Pending {
   // The driver's.
   Task task;
   Pending* next = nullptr;
+  News heard = 0;
 
   // The owner's.
   std::optional<Stall> stall;

@@ -237,7 +237,9 @@ void ControlChannel::check_pulses(Seconds passed, bool beats) {
   for (Neighbour& neighbour : overlay_.neighbours()) {
     if (neighbour.is_lost) continue;
     neighbour.silence += passed;
-    if (neighbour.silence > heartbeat_timeout_ + beat_interval_) lose(neighbour, silence());
+    if (neighbour.silence <= heartbeat_timeout_ + beat_interval_) continue;
+    has_met_silence_ = true;
+    lose(neighbour, silence());
   }
   std::unique_lock lock(mutex_);
   for (Neighbour& neighbour : overlay_.neighbours()) {
@@ -246,6 +248,7 @@ void ControlChannel::check_pulses(Seconds passed, bool beats) {
   const std::optional<int> unreachable = overlay_.tick(passed);
   lock.unlock();
   if (!unreachable) return;
+  has_met_silence_ = true;
   listener_.on_loss(*unreachable,
                     fmt::format("has not answered rank {}'s calls for {:.3g} s: it has died or is "
                                 "frozen, or the network between them is down.",

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -77,6 +78,8 @@ class ControlChannel {
 
   /// Whether the peer is a neighbour that has closed its link, or has been silent for too long.
   bool is_lost(int peer);
+  /// Whether this rank has given any up for its silence.
+  bool has_met_silence() const { return has_met_silence_; }
   /// Whether a message has yet to reach the host of a neighbour that still listens.
   bool has_undelivered();
 
@@ -105,6 +108,7 @@ class ControlChannel {
   const Seconds patience_;
   Listener listener_;
   Descriptor wake_up_;
+  std::atomic<bool> has_met_silence_ = false;
 
   // The thread's.
   std::unique_ptr<LinkSource> source_;

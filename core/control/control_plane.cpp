@@ -33,8 +33,8 @@ void forget(ControlPlane& plane) {
 
 }  // namespace
 
-ControlPlane::ControlPlane(Wiring wiring, Seconds heartbeat_timeout)
-    : channel_(std::move(wiring), heartbeat_timeout) {
+ControlPlane::ControlPlane(Wiring wiring, Seconds heartbeat_timeout, ErrorKind departure)
+    : channel_(std::move(wiring), heartbeat_timeout), membership_(channel_, failure_, departure) {
   try {
     remember(*this);
     channel_.start({[this](int peer, std::string_view message) { dispatch(peer, message); },

@@ -18,7 +18,8 @@ namespace tutti::detail {
 /// declared before it, so locks are always taken in one order.
 class ControlPlane {
  public:
-  ControlPlane(Wiring wiring, Seconds heartbeat_timeout);
+  /// `departure` is as in `Membership`.
+  ControlPlane(Wiring wiring, Seconds heartbeat_timeout, ErrorKind departure = ErrorKind::RankLost);
   /// Says goodbye, and lingers.
   ~ControlPlane();
 
@@ -29,6 +30,7 @@ class ControlPlane {
   DataLinks& data_links() { return data_links_; }
   Linger& linger() { return linger_; }
   Seconds time_awake() { return channel_.time_awake(); }
+  bool has_met_silence() const { return channel_.has_met_silence(); }
 
   /// Hands a message to the part that it is for. Throws if it is malformed.
   void dispatch(int peer, std::string_view message);
@@ -42,7 +44,7 @@ class ControlPlane {
   EventCount events_;
   ControlChannel channel_;
   JobFailure failure_{channel_, events_};
-  Membership membership_{channel_, failure_};
+  Membership membership_;
   SetUpExchange set_up_{channel_, events_, failure_, membership_};
   StallProbe stall_probe_{channel_, events_, failure_, membership_};
   DataLinks data_links_{channel_, failure_, membership_};

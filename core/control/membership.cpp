@@ -112,7 +112,7 @@ void Membership::check_departures(const RankMap& rank_map, const Call& call) {
       how.size() > manner.size() + 1
           ? fmt::format("The error of rank {}: {}", missed.back(), how.substr(manner.size() + 1))
           : "Every rank must make the same calls. Look for an error or an early return there.";
-  failure_.report({ErrorKind::RankLost,
+  failure_.report({departure_,
                    fmt::format("{} {} while rank {} still waits in\n  {}\n{}", name_ranks(missed),
                                manner, channel_.rank(), describe(call), advice),
                    missed});

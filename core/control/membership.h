@@ -25,8 +25,14 @@ using GroupMember = std::pair<std::uint64_t, int>;
 /// Any thread may call it.
 class Membership {
  public:
-  Membership(ControlChannel& channel, JobFailure& failure)
-      : channel_(channel), failure_(failure), has_said_goodbye_(channel.size()) {}
+  Membership(ControlChannel& channel, JobFailure& failure, ErrorKind departure)
+      : channel_(channel),
+        failure_(failure),
+        departure_(departure),
+        has_said_goodbye_(channel.size()) {}
+
+  /// The kind of error for a rank that has left while it was needed.
+  ErrorKind departure_kind() const { return departure_; }
 
   // This rank.
   void enter(std::shared_ptr<const CallCounters> counters);
@@ -64,6 +70,7 @@ class Membership {
 
   ControlChannel& channel_;
   JobFailure& failure_;
+  const ErrorKind departure_;
   std::atomic<bool> has_left_job_ = false;
   /// Spares waiting callers the lock while everybody is there.
   std::atomic<bool> has_departures_ = false;

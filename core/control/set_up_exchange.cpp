@@ -90,7 +90,7 @@ std::vector<std::string> SetUpExchange::contribute(const RankMap& rank_map, cons
 void SetUpExchange::check(std::uint64_t group, std::vector<int> awaited, bool is_late,
                           Seconds timeout) {
   if (const std::optional<int> peer = membership_.first_departed(group, awaited)) {
-    failure_.report({ErrorKind::RankLost,
+    failure_.report({membership_.departure_kind(),
                      fmt::format("rank {} left during set-up. See its own output.", *peer),
                      {*peer}});
   }

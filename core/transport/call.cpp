@@ -45,8 +45,9 @@ const char* name_of(const Call& call) {
       "all_reduce", "reduce",  "broadcast",      "all_gather", "all_gather_uneven",
       "gather",     "scatter", "reduce_scatter", "all_to_all", "all_to_all_uneven",
       "barrier"};
-  static constexpr std::array kPurposes = {"",      "all_gather_strings", "split", "allocate",
-                                           "close", "sharded_step",       "send",  "receive"};
+  static constexpr std::array kPurposes = {
+      "",        "all_gather_strings", "split", "allocate", "close",
+      "regroup", "sharded_step",       "send",  "receive"};
   return call.purpose == Purpose::Plain ? kKinds[static_cast<int>(call.kind)]
                                         : kPurposes[static_cast<int>(call.purpose)];
 }

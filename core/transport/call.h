@@ -17,7 +17,17 @@
 namespace tutti::detail {
 
 /// Why a call is made, where its `CollectiveKind` does not say it.
-enum class Purpose : std::uint8_t { Plain, Strings, Split, Allocate, Close, Update, Send, Receive };
+enum class Purpose : std::uint8_t {
+  Plain,
+  Strings,
+  Split,
+  Allocate,
+  Close,
+  Regroup,
+  Update,
+  Send,
+  Receive
+};
 
 /// Updates `weights[first, first + gradients.size())`, given those elements' combined gradients.
 using UpdateTile = std::function<void(std::size_t first, std::span<const float> gradients)>;
@@ -29,6 +39,9 @@ struct Update {
   /// Set by a transport that has done the update and the all-gather in the same pass.
   bool is_done = false;
 };
+
+/// Bits that ride in a collective's header. Each rank gets those of all ranks, joined by OR.
+using News = std::uint16_t;
 
 /// Sends and receives keep their peer in `root`.
 struct Call : Collective {
@@ -48,6 +61,9 @@ struct Call : Collective {
   bool is_lossy = false;
   std::vector<std::string>* strings = nullptr;
   Update* update = nullptr;
+  /// This rank's, and where those of all go, if anywhere.
+  News news = 0;
+  News* heard = nullptr;
 
   bool is_message() const { return purpose == Purpose::Send || purpose == Purpose::Receive; }
   bool is_on_cpu() const { return input.device().is_cpu() && output.device().is_cpu(); }

@@ -14,7 +14,8 @@ struct CallHeader {
   Signature signature;
   std::uint32_t payload_size = 0;
   /// 1 if the sender stays inside this call until it is done.
-  std::uint32_t is_blocking = 0;
+  std::uint16_t is_blocking = 0;
+  News news = 0;
 
   std::span<const std::byte> payload() const {
     return {reinterpret_cast<const std::byte*>(this + 1), payload_size};

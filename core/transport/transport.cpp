@@ -87,6 +87,7 @@ Task Transport::perform(const Call& call) {
 }
 
 Task Transport::perform_alone(const Call& call) {
+  if (call.heard != nullptr) *call.heard = call.news;
   if (call.strings != nullptr) {
     *call.strings = {std::string(static_cast<const char*>(call.input.data()), call.input.count())};
   } else if (!call.agrees_only) {
@@ -103,6 +104,7 @@ bool Transport::rides_with_header(const Call& call) const {
 
 Task Transport::perform_after_vote(const Call& call) {
   co_await vote_->run(call);
+  if (call.heard != nullptr) *call.heard = vote_->verdict().news;
   const bool is_unanimous = vote_->verdict().is_unanimous();
   if (is_unanimous && (call.kind == CollectiveKind::Barrier || call.agrees_only)) co_return;
 
@@ -130,8 +132,11 @@ Task Transport::perform_collective(const Call& call) {
     payload = call.input_bytes();
   }
   const CallHeader header{Signature(call), static_cast<std::uint32_t>(payload.size()),
-                          call.is_blocking};
+                          call.is_blocking, call.news};
   co_await exchange(header, payload);
+  if (call.heard != nullptr) {
+    for (const CallHeader* theirs : headers_) *call.heard |= theirs->news;
+  }
 
   if (!do_headers_agree(call, headers_, rank_map_)) {
     co_await report_mismatch(call);

@@ -53,7 +53,7 @@ Vote::Vote(Streams& streams, const Hosts& hosts) : streams_(streams) {
 
 Task Vote::run(const Call& call) {
   Ballot own{Signature(call), checksum_of_counts(call, streams_.rank(), streams_.size()), 0,
-             call.is_blocking};
+             call.is_blocking, call.news};
   MessageBatch batch(streams_);
   const auto has_moved = [&] { return batch.advance(); };
   for (std::size_t child = 0; child < children_.size(); ++child) {
@@ -65,6 +65,7 @@ Task Vote::run(const Call& call) {
     own.checksum += ballot.checksum;
     own.signatures_differ |= ballot.signatures_differ | (ballot.signature != own.signature ? 1 : 0);
     own.is_blocking &= ballot.is_blocking;
+    own.news |= ballot.news;
   }
   verdict_ = own;
   batch.send(parent_, std::as_bytes(std::span(&own, 1)));

@@ -22,7 +22,8 @@ class Vote {
     /// Over all ranks, these add up to 0 if the counts of an uneven call fit together.
     std::uint64_t checksum = 0;
     std::uint32_t signatures_differ = 0;
-    std::uint32_t is_blocking = 0;
+    std::uint16_t is_blocking = 0;
+    News news = 0;
 
     bool is_unanimous() const { return signatures_differ == 0 && checksum == 0; }
   };

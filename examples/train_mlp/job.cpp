@@ -3,6 +3,7 @@
 #include <atomic>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <new>
 #include <optional>
 
@@ -11,6 +12,8 @@
 namespace {
 
 std::atomic<int> received_signal = 0;
+std::atomic<bool> is_asked_to_leave = false;
+bool is_elastic = false;
 
 /// Gives the exit status, which is not 0 for a help text that is lost.
 int print(const Usage& message) {
@@ -64,16 +67,31 @@ tutti::Communicator join(const Flags& flags) {
   }
 }
 
+int take_part(tutti::Communicator& world, Flags flags, const Program& program) {
+  is_elastic = world.job().min_ranks > 0;
+  if (is_elastic) {
+    std::signal(SIGTERM, [](int) { is_asked_to_leave = true; });
+    if (flags.virtual_ranks == 0) flags.virtual_ranks = world.job().full_size;
+  }
+  int status = 0;
+  const bool has_stayed = tutti::run_elastic(
+      world, [&](tutti::Elastic& job) { status = program.run(job, flags); },
+      {.checkpoint_path = flags.checkpoint, .require_finite = true, .wants_to_leave = [] {
+         return is_asked_to_leave.load();
+       }});
+  return has_stayed ? status : 128 + SIGTERM;
+}
+
 }  // namespace
 
-int run_job(int argc, char** argv, int (*body)(const tutti::Communicator&, const Flags&)) {
+int run_job(int argc, char** argv, const Program& program) {
   std::optional<tutti::Communicator> world;
   try {
     const Flags flags = parse_flags(argc, argv);
+    const char* const min_ranks = std::getenv("TUTTI_MIN_RANKS");
+    if (min_ranks != nullptr && std::strtol(min_ranks, nullptr, 10) > 0) program.prepare(flags);
     world = join(flags);
-    const int status = body(*world, flags);
-    world->close();
-    return status;
+    return take_part(*world, flags, program);
   } catch (const Usage& usage) {
     return leave_early(usage);
   } catch (const std::exception& error) {
@@ -83,9 +101,9 @@ int run_job(int argc, char** argv, int (*body)(const tutti::Communicator&, const
 }
 
 void defer_stop_signals() {
-  for (const int number : {SIGTERM, SIGUSR1}) {
-    std::signal(number, [](int signal) { received_signal = signal; });
-  }
+  const auto note = [](int signal) { received_signal = signal; };
+  std::signal(SIGUSR1, note);
+  if (!is_elastic) std::signal(SIGTERM, note);
 }
 
 int stop_signal(const tutti::Communicator& world) {

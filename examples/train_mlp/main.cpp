@@ -3,6 +3,7 @@
 //   mpirun -np 4 ./train_mlp
 #include <algorithm>
 #include <csignal>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -10,12 +11,14 @@
 #include <fmt/core.h>
 
 #include <tutti/data.h>
+#include <tutti/helpers.h>
 #include <tutti/nn.h>
 
 #include "examples/train_mlp/dataset.h"
 #include "examples/train_mlp/evaluation.h"
 #include "examples/train_mlp/flags.h"
 #include "examples/train_mlp/job.h"
+#include "examples/train_mlp/kept_data.h"
 #include "examples/train_mlp/loss_meter.h"
 #include "examples/train_mlp/memory.h"
 #include "examples/train_mlp/model_file.h"
@@ -37,8 +40,10 @@ Device choose_device(const Communicator& world, const Flags& flags) {
 nn::Shard choose_shard(const Communicator& world, const Flags& flags, Device device) {
   if (flags.shard == "full") return nn::Shard::Full;
   // Each rank then updates only its slice of the weights. Between hosts that is left off, since
-  // sending the new weights cannot overlap the backward pass.
-  const bool pays = world.size() > 1 && world.job().hosts == 1 && device.is_cpu();
+  // sending the new weights cannot overlap the backward pass. An elastic job would lose a slice
+  // with each rank.
+  const tutti::JobInfo job = world.job();
+  const bool pays = world.size() > 1 && job.hosts == 1 && job.min_ranks == 0 && device.is_cpu();
   const bool shards = flags.shard == "optimizer" || (flags.shard == "auto" && pays);
   return shards ? nn::Shard::Optimizer : nn::Shard::None;
 }
@@ -92,7 +97,15 @@ Scores evaluate(const Evaluator& evaluator, const Data& data) {
   return scores;
 }
 
-int train(const Communicator& world, const Flags& flags) {
+/// What a process keeps when its elastic job regroups, and `train` begins again.
+struct Kept {
+  KeptData data;
+  /// The epochs whose lines are known to be out. The job may go back by some steps.
+  std::int64_t reported_epochs = 0;
+};
+
+int train(tutti::Elastic& job, const Flags& flags, Kept& kept) {
+  const Communicator& world = job.world();
   Report report(world, flags);
   const Device device = choose_device(world, flags);
   const nn::Shard shard = choose_shard(world, flags, device);
@@ -100,7 +113,7 @@ int train(const Communicator& world, const Flags& flags) {
   // The data, read as an earlier run read its own, and dealt to the ranks.
   const std::optional<ModelFile> start = inspect_start(world, flags);
   if (device.is_cpu()) check_hidden_layers_fit(world, flags, shard);
-  const Data data(world, flags, start);
+  const Data& data = kept.data.get(world, flags, start);
   const tutti::UnlabelledData unlabelled = read_rows_to_predict(world, flags, data.schema());
   tutti::DistributedSampler sampler(world, data.train().size(),
                                     {.seed = flags.seed, .virtual_ranks = flags.virtual_ranks});
@@ -137,10 +150,12 @@ int train(const Communicator& world, const Flags& flags) {
     losses.settle();
     if (saves) checkpoint.save(flags.checkpoint, {.require_finite = true});
   };
+  const std::function<void()> settle = [&] { losses.settle(); };
 
-  const bool resumed = flags.resume && checkpoint.load_if_exists(flags.checkpoint);
+  const bool goes_on = job.restore(checkpoint);
+  const bool resumed = !goes_on && flags.resume && checkpoint.load_if_exists(flags.checkpoint);
   if (resumed && flags.lr_is_given) scheduler.set_base_lr(flags.lr);
-  if (!resumed && start) load_model(world, model, widths, *start);
+  if (!goes_on && !resumed && start) load_model(world, model, widths, *start);
 
   // Both files say how to read data for the model. Older checkpoints do not, so it joins after the
   // load.
@@ -152,14 +167,19 @@ int train(const Communicator& world, const Flags& flags) {
   if (saves) checkpoint.check_writable(flags.checkpoint);
   if (!flags.output.empty()) output.check_writable(flags.output);
   if (saves) defer_stop_signals();
-  report.introduce(data, device);
-  report.notes(unlabelled.notes);
-  if (flags.resume) report.resumption(resumed, step, settings);
+  if (goes_on) {
+    report.note(fmt::format("Going on after step {}: {}.", step, tutti::describe(world)));
+  } else {
+    report.introduce(data, device);
+    report.notes(unlabelled.notes);
+    if (flags.resume) report.resumption(resumed, step, settings);
+  }
 
   int signal = 0;
   while (sampler.epoch() < flags.epochs && step < flags.max_steps) {
     report.check_written();
     if (sampler.state().cursor == 0) losses.reset();
+    const std::int64_t epoch = sampler.epoch();
     report.begin_epoch(sampler);
     for (const tutti::Batch& batch : loader.batches()) {
       const nn::Tensor loss = nn::cross_entropy(model(inputs_of(batch)), labels_of(batch));
@@ -178,20 +198,28 @@ int train(const Communicator& world, const Flags& flags) {
       if (sampler.state().cursor == sampler.size()) continue;  // The epoch's end saves anyway.
       if (signal != 0 || step == flags.max_steps) break;
       if (flags.checkpoint_every > 0 && step % flags.checkpoint_every == 0) save();
+      job.commit(checkpoint, settle);
     }
     losses.settle();
     report.end_training();
 
     // The line comes before the file, so that a job which is killed between them repeats it.
     if (signal == 0 || sampler.state().cursor == 0) {
-      report.end_epoch(losses.mean(), evaluate(evaluator, data));
+      const Scores scores = evaluate(evaluator, data);
+      if (epoch >= kept.reported_epochs) report.end_epoch(losses.mean(), scores);
     }
+    const auto note_line = [&] {
+      kept.reported_epochs = std::max(kept.reported_epochs, epoch + 1);
+    };
+    if (world.is_main()) note_line();
     save();
+    note_line();  // Rank 0 has been in a call since.
     if (signal != 0) {
       report.note(fmt::format("Stopped by {} at step {}. --resume carries on.",
                               signal == SIGTERM ? "SIGTERM" : "SIGUSR1", step));
       return 128 + signal;
     }
+    job.commit(checkpoint);
   }
 
   if (flags.epochs == 0) {
@@ -236,7 +264,12 @@ int predict(const Communicator& world, const Flags& flags) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return run_job(argc, argv, [](const Communicator& world, const Flags& flags) {
-    return flags.only_predicts ? predict(world, flags) : train(world, flags);
-  });
+  Kept kept;
+  const auto prepare = [&](const Flags& flags) {
+    if (!flags.only_predicts) kept.data.preload(flags);
+  };
+  const auto run = [&](tutti::Elastic& job, const Flags& flags) {
+    return flags.only_predicts ? predict(job.world(), flags) : train(job, flags, kept);
+  };
+  return run_job(argc, argv, {prepare, run});
 }

@@ -63,7 +63,9 @@ std::optional<ModelFile> inspect_start(const tutti::Communicator& world, const F
   }
   if (flags.init.empty()) return {};
   ModelFile file = inspect(world, flags.init, flags);
-  if (file.is_checkpoint && same_file(flags.init, flags.checkpoint)) {
+  // In a later generation, that run may be this one.
+  if (file.is_checkpoint && same_file(flags.init, flags.checkpoint) &&
+      world.job().generation == 0) {
     throw std::runtime_error(flags.init +
                              " holds a run, which a new one would overwrite. Give --resume, or "
                              "another --checkpoint.");

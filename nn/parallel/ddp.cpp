@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "core/agreement/compare.h"
+#include "core/comm/tenure.h"
 #include "nn/parallel/bucketed.h"
 #include "nn/parallel/checks.h"
 #include "nn/tensor/launch.h"
@@ -14,6 +15,7 @@ DistributedDataParallel::DistributedDataParallel(std::shared_ptr<Module> module,
                                                  const DdpOptions& options, CallSite site) {
   register_module("", module);
   const DdpOptions settled = check_wrapping(*module, group, options, site);
+  if (options.shard != Shard::None) tutti::detail::note_shards(group);
   // A rank that is alone has nothing to gather.
   const auto make =
       options.shard == Shard::Full && group.size() > 1 ? make_fully_sharded : make_bucketed;

@@ -1,6 +1,6 @@
 find_package(rapidcheck REQUIRED)
 
-add_library(tutti_test_bare_job STATIC bare_job.cpp test_network.cpp)
+add_library(tutti_test_bare_job STATIC bare_job.cpp cluster.cpp test_network.cpp)
 tutti_set_defaults(tutti_test_bare_job)
 target_link_libraries(tutti_test_bare_job PUBLIC tutti_test_support)
 
@@ -15,7 +15,7 @@ tutti_add_test(hazards_test
   INTERNALS comm)
 
 tutti_add_test(clusters_test
-  SOURCES cluster.cpp encryption_test.cpp networks_test.cpp relay.cpp schedulers_test.cpp
+  SOURCES encryption_test.cpp networks_test.cpp relay.cpp schedulers_test.cpp
   LIBRARIES tutti_test_bare_job PkgConfig::tutti_openssl
   INTERNALS comm)
 

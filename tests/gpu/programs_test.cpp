@@ -1,7 +1,11 @@
 // The choice of GPUs and of their backend, as a user of train_mlp meets it.
+#include <csignal>
+
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <nlohmann/json.hpp>
+
+#include <tutti/safetensors.h>
 
 #include "tests/gpu/gpus.h"
 #include "tests/support/errors.h"
@@ -9,6 +13,7 @@
 #include "tests/support/paths.h"
 #include "tests/support/process.h"
 #include "tests/support/ranks.h"
+#include "tests/support/scratch.h"
 
 namespace tutti::test {
 namespace {
@@ -45,6 +50,35 @@ TEST(TrainMlp, TakesTheGpusAndNcclAndLearnsAsOnTheCpu) {
   EXPECT_EQ(gpu["backend"], "shm+nccl");
   EXPECT_NEAR(gpu["loss"], cpu["loss"], 1e-4);
   EXPECT_NEAR(gpu["test_accuracy"], cpu["test_accuracy"], 0.01);
+}
+
+TEST(TrainMlp, GoesOnWithNcclAfterALoss) {
+  TUTTI_NEEDS_GPUS(3);
+  const Scratch folder;
+  const auto command = [&](const Words& options, const Words& flags) {
+    Words words = tutti_run(3);
+    const Words program = {program_path("train_mlp"), "--generated-data", "--hidden", "4", "--batch-size", "1000", "--epochs", "1000000", "--backend", "nccl"};
+    for (const Words& part : {options, program, flags}) words.insert(words.end(), part.begin(), part.end());
+    return words;
+  };
+  Process job(command({"--min-ranks", "2"}, {"--checkpoint", folder.path("elastic")}));
+  const auto await_line_after = [&](const std::string& text) {
+    return eventually([&] {
+      const std::string out = job.out();
+      return out.find("\nepoch ", out.find(text)) != out.npos;
+    });
+  };
+  ASSERT_TRUE(await_line_after("epoch 1/")) << job.err();
+  ::kill(ranks_under(job, "train_mlp").at(0), SIGKILL);
+  ASSERT_TRUE(await_line_after("2 ranks on 1 host, backend nccl")) << job.err();
+  ::kill(job.id(), SIGTERM);
+  EXPECT_EQ(job.wait().status, 128 + SIGTERM);
+
+  const SafetensorsFile elastic(folder.path("elastic"));
+  const std::string steps = std::to_string(elastic.read<std::int64_t>("step").front());
+  const Words plain = command({}, {"--max-steps", steps, "--output", folder.path("plain")});
+  ASSERT_EQ(run(plain, {{"TUTTI_REPRODUCIBLE", "1"}}).status, 0);
+  EXPECT_EQ(SafetensorsFile(folder.path("plain")).read<float>("0.weight"), elastic.read<float>("0.weight"));
 }
 
 TEST(TrainMlp, WithMoreRanksThanGpusAutoStagesAndNcclRefuses) {

@@ -11,6 +11,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 #include <sstream>
 #include <thread>
 
@@ -78,6 +79,17 @@ Finished Process::wait() {
 
 Finished run(const std::vector<std::string>& command, const Variables& variables) {
   return Process(command, variables).wait();
+}
+
+std::vector<pid_t> ranks_under(const Process& launcher, const std::string& name) {
+  std::vector<pid_t> ranks;
+  std::ifstream children(fmt::format("/proc/{0}/task/{0}/children", launcher.id()));
+  for (pid_t child = 0; children >> child;) {
+    std::string program;
+    std::ifstream(fmt::format("/proc/{}/comm", child)) >> program;
+    if (program == name) ranks.push_back(child);
+  }
+  return ranks;
 }
 
 bool eventually(const std::function<bool()>& condition) {

@@ -44,6 +44,9 @@ class Process {
 
 Finished run(const std::vector<std::string>& command, const Variables& variables = {});
 
+/// The children of `launcher` whose program has this name, oldest first.
+std::vector<pid_t> ranks_under(const Process& launcher, const std::string& name);
+
 /// Polls until `condition` holds. False if it does not within a minute.
 [[nodiscard]] bool eventually(const std::function<bool()>& condition);
 

@@ -39,6 +39,7 @@ void leave_controlling_terminal() {
 }  // namespace
 
 Attempt::Attempt(const Job& job, int number) : job_(job) {
+  if (job.options.min_ranks > 0) crew_.emplace(job.options);
   try {
     for (int rank = 0; rank < job.options.ranks && !outcome_.failed(); ++rank) {
       start_rank(rank, number);
@@ -62,7 +63,8 @@ void Attempt::start_rank(int local_rank, int attempt) {
   const Descriptor out = output_.add_stream(STDOUT_FILENO, prefix);
   const Descriptor err = output_.add_stream(STDERR_FILENO, prefix);
   std::vector<std::string> command = job_.options.command;
-  std::vector<std::string> variables = job_.environment.variables(local_rank, attempt);
+  std::vector<std::string> variables =
+      job_.environment.variables(local_rank, attempt, crew_ ? crew_->enrol(rank) : "");
   const std::vector<char*> argv = as_pointers(command);
   const std::vector<char*> envp = as_pointers(variables);
   Pipe exec_error = open_pipe();
@@ -107,6 +109,7 @@ void Attempt::advance() {
   if (const auto signal = job_.signals.wait(100ms)) handle(*signal);
   while (reap(-1)) {
   }
+  if (crew_ && !outcome_.failed()) tend_crew();
   const auto now = Clock::now();
   if (terminate_at_ && now >= *terminate_at_) {
     ask_to_stop(SIGTERM, std::min(job_.options.grace, kGraceAfterFailure));
@@ -116,7 +119,7 @@ void Attempt::advance() {
 }
 
 void Attempt::forgo_restart_if_unread() {
-  if (!outcome_.failed() || outcome_.is_final || job_.options.max_restarts == 0) return;
+  if (!outcome_.failed() || outcome_.is_final || job_.options.max_restarts == 0 || crew_) return;
   if (!has_reader_left()) return;
   outcome_.is_final = true;
   outcome_.cause += "; not restarting, since the reader of the output has left";
@@ -148,7 +151,7 @@ bool Attempt::reap(pid_t process) {
   process = ::waitpid(process, &status, WNOHANG);
   if (process <= 0) return false;
   const auto ended = running_.extract(process);
-  if (ended.empty() || status == 0) return true;
+  if (ended.empty()) return true;
 
   const int rank = ended.mapped();
   Outcome outcome{WEXITSTATUS(status),
@@ -157,6 +160,15 @@ bool Attempt::reap(pid_t process) {
     outcome = {128 + WTERMSIG(status),
                fmt::format("rank {} was killed by {}", rank, describe_signal(WTERMSIG(status)))};
   }
+  if (crew_ && !outcome_.failed()) {
+    const Crew::Exit exit = crew_->judge(rank, status);
+    if (exit == Crew::Exit::Loss) {
+      ::kill(-process, SIGKILL);  // The program under a wrapper script would keep its place.
+      replace(rank, outcome);
+    }
+    if (exit != Crew::Exit::Fault) return true;
+  }
+  if (status == 0) return true;
   // A killed rank's sockets close before it can be reaped, so a survivor may end first. Survivors
   // end by an exit code, or by the SIGABRT of an uncaught exception.
   const bool may_be_survivor = !WIFSIGNALED(status) || WTERMSIG(status) == SIGABRT;
@@ -166,6 +178,29 @@ bool Attempt::reap(pid_t process) {
     cause_is_doubtful_ = may_be_survivor;
   }
   return true;
+}
+
+void Attempt::replace(int rank, const Outcome& loss) {
+  const int most = job_.options.max_restarts;
+  if (crew_->has_finished() || replacements_ == most) {
+    last_loss_ = {std::max(loss.code, 1), loss.cause};
+    if (is_running() || crew_->has_finished()) report(loss.cause + "; not replacing it");
+    return;
+  }
+  report(fmt::format("{}; replacing it ({} of {})", loss.cause, ++replacements_, most));
+  try {
+    start_rank(rank - job_.environment.rank_of(0), replacements_);
+  } catch (const Error& error) {
+    fail({1, detail::cause_of(error)});
+  }
+}
+
+void Attempt::tend_crew() {
+  const std::vector<int> strays = crew_->find_strays();
+  for (const auto& [process, rank] : running_) {
+    if (std::ranges::binary_search(strays, rank)) ::kill(-process, SIGKILL);
+  }
+  if (crew_->is_stranded() || (!is_running() && !crew_->has_finished())) fail(last_loss_);
 }
 
 void Attempt::fail(const Outcome& outcome) {

@@ -1,4 +1,5 @@
-// One start of this node's ranks, watched until all have ended.
+// One start of this node's ranks, watched until all have ended. An elastic job has only one, in
+// which lost ranks are replaced.
 #pragma once
 
 #include <sys/types.h>
@@ -8,6 +9,7 @@
 #include <optional>
 #include <vector>
 
+#include "tools/run/crew.h"
 #include "tools/run/environment.h"
 #include "tools/run/guardian.h"
 #include "tools/run/outcome.h"
@@ -46,6 +48,8 @@ class Attempt {
   void start_rank(int local_rank, int attempt);
   void handle(const siginfo_t& signal);
   bool reap(pid_t process);
+  void replace(int rank, const Outcome& loss);
+  void tend_crew();
   void forgo_restart_if_unread();
   void ask_to_stop(int signal, Seconds grace);
   void signal_ranks(int signal) const;
@@ -56,6 +60,11 @@ class Attempt {
   std::map<pid_t, int> running_;
   std::vector<pid_t> groups_;
   Outcome outcome_;
+  /// Of an elastic job.
+  std::optional<Crew> crew_;
+  int replacements_ = 0;
+  /// The last rank that was lost and not replaced.
+  Outcome last_loss_;
   /// Whether the known cause may be a rank that merely noticed another's death.
   bool cause_is_doubtful_ = false;
   bool interrupted_ = false;

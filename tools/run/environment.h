@@ -15,8 +15,9 @@ class JobEnvironment {
   explicit JobEnvironment(const Options& options);
 
   int rank_of(int local_rank) const { return options_.node_rank * options_.ranks + local_rank; }
-  /// All of a rank's variables, as NAME=VALUE.
-  std::vector<std::string> variables(int local_rank, int attempt) const;
+  /// All of a rank's variables, as NAME=VALUE. Only an elastic job has a `standing_file`.
+  std::vector<std::string> variables(int local_rank, int attempt,
+                                     const std::string& standing_file) const;
 
  private:
   const Options& options_;

@@ -6,18 +6,13 @@
 #include "backends/bootstrap/siblings.h"
 #include "backends/net/open_files.h"
 #include "core/base/fail.h"
-#include "core/base/log.h"
 #include "tools/run/attempt.h"
 #include "tools/run/nodes.h"
 
 namespace tutti::run {
 namespace {
 
-void report(std::string_view text) {
-  detail::write_line(STDERR_FILENO, fmt::format("tutti-run: {}", text));
-}
-
-void prepare_descriptors(int ranks) {
+void prepare_descriptors(const Options& options) {
   // Not `reserve_standard_descriptors`: the ranks inherit these, and their output must not fail.
   while (true) {
     const int spare = ::open("/dev/null", O_RDWR);
@@ -25,7 +20,8 @@ void prepare_descriptors(int ranks) {
     ::close(spare);
     break;
   }
-  detail::make_room_for_files(2 * ranks, fmt::format("starting {} ranks", ranks));
+  detail::make_room_for_files((options.min_ranks > 0 ? 3 : 2) * options.ranks,
+                              fmt::format("starting {} ranks", options.ranks));
 }
 
 /// A sweep may want a job for each task, so this is no error.
@@ -49,11 +45,12 @@ Outcome supervise(Attempt& attempt, std::optional<Nodes>& nodes) {
 }
 
 int launch(const Options& options) {
-  prepare_descriptors(options.ranks);
+  prepare_descriptors(options);
   if (!options.knows_nodes) warn_of_other_launchers();
   const Guardian guardian;
   std::optional<Nodes> nodes;
-  if (options.nodes > 1 && options.max_restarts > 0) nodes.emplace(options);
+  if (options.nodes > 1 && options.max_restarts > 0 && options.min_ranks == 0)
+    nodes.emplace(options);
   const JobEnvironment environment(options);
   const Signals signals;
 
@@ -61,7 +58,7 @@ int launch(const Options& options) {
     Attempt attempt({options, environment, guardian, signals}, number);
     const Outcome outcome = supervise(attempt, nodes);
     if (!outcome.failed()) return 0;
-    if (outcome.is_final || number == options.max_restarts) {
+    if (outcome.is_final || number == options.max_restarts || options.min_ranks > 0) {
       report(outcome.cause);
       return outcome.code;
     }

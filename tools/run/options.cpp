@@ -70,6 +70,10 @@ std::optional<Options> parse_options(int argc, char** argv) {
       ->check(CLI::Range(1, kMaxRanks));
   app.add_option("--max-restarts", options.max_restarts, "Start all ranks again after a failure")
       ->check(CLI::Range(0, 1000000));
+  app.add_option("--min-ranks", options.min_ranks,
+                 "Go on while the job has this many ranks, and restart only lost ones")
+      ->envname("TUTTI_MIN_RANKS")
+      ->check(CLI::NonNegativeNumber);
   app.add_option("--nnodes", options.nodes, "Nodes in the job; start tutti-run on each")
       ->check(CLI::Range(1, kMaxNodes));
   app.add_option("--node-rank", options.node_rank, "This node's number, from 0")
@@ -118,6 +122,8 @@ std::optional<Options> parse_options(int argc, char** argv) {
   options.knows_nodes = app.count("--nnodes") > 0;
   if (!options.knows_nodes && master.empty() && app.count("--node-rank") == 0)
     read_kubeflow_variables(options);
+  if (const int size = options.nodes * options.ranks; options.min_ranks > size)
+    refuse("--min-ranks is {}, but the job has only {} ranks.", options.min_ranks, size);
   return options;
 }
 

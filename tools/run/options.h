@@ -19,6 +19,8 @@ struct Options {
   /// 0: any free one.
   int master_port = 0;
   int max_restarts = 0;
+  /// Above 0, the job is elastic, and a restart is that of one rank.
+  int min_ranks = 0;
   /// Between asking the ranks to stop and killing them.
   Seconds grace{15};
   bool prefix = false;

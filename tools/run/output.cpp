@@ -1,6 +1,7 @@
 #include "tools/run/output.h"
 
 #include <poll.h>
+#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <termios.h>
@@ -9,9 +10,11 @@
 #include <array>
 #include <cerrno>
 #include <cstdlib>
+#include <iterator>
 #include <memory>
 #include <system_error>
 
+#include "core/base/log.h"
 #include "core/base/threads.h"
 #include "tools/run/pipe.h"
 
@@ -47,6 +50,10 @@ std::string_view last_drawing(std::string_view line) {
 
 }  // namespace
 
+void report(std::string_view text) {
+  detail::write_line(STDERR_FILENO, fmt::format("tutti-run: {}", text));
+}
+
 bool has_reader_left() {
   const auto has_left = [](int destination) {
     // A terminal hangs up too, but a job under nohup is meant to outlive it.
@@ -58,14 +65,21 @@ bool has_reader_left() {
   return has_left(STDOUT_FILENO) || has_left(STDERR_FILENO);
 }
 
+Output::Output() : news_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  if (!news_) detail::fail_errno("open an eventfd");
+}
+
 Output::~Output() {
+  seal();
   if (thread_.joinable()) thread_.join();
 }
 
 detail::Descriptor Output::add_stream(int destination, std::string prefix) {
   const bool on_terminal = ::isatty(destination) != 0;
   Pipe ends = on_terminal ? open_terminal_like(destination) : open_pipe();
-  streams_.push_back({std::move(ends.reader), destination, on_terminal, std::move(prefix), {}});
+  const std::lock_guard lock(mutex_);
+  added_.push_back({std::move(ends.reader), destination, on_terminal, std::move(prefix), {}});
+  ::eventfd_write(news_.get(), 1);
   return std::move(ends.writer);
 }
 
@@ -76,21 +90,36 @@ void Output::start() {
   pump_ = std::move(done);
 }
 
-bool Output::wait_briefly() const {
+void Output::seal() {
+  const std::lock_guard lock(mutex_);
+  is_sealed_ = true;
+  ::eventfd_write(news_.get(), 1);
+}
+
+bool Output::wait_briefly() {
+  seal();
   return !pump_.valid() ||
          pump_.wait_for(std::chrono::milliseconds(50)) == std::future_status::ready;
 }
 
 void Output::pump() {
-  std::vector<pollfd> polled(streams_.size());
-  const auto is_open = [](const Stream& stream) { return static_cast<bool>(stream.source); };
-  while (std::any_of(streams_.begin(), streams_.end(), is_open)) {
-    for (std::size_t index = 0; index < streams_.size(); ++index) {
-      polled[index] = {streams_[index].source.get(), POLLIN, 0};
-    }
+  while (true) {
+    std::unique_lock lock(mutex_);
+    eventfd_t ignored = 0;
+    ::eventfd_read(news_.get(), &ignored);
+    std::ranges::move(added_, std::back_inserter(streams_));
+    added_.clear();
+    std::erase_if(streams_, [](const Stream& stream) { return !stream.source; });
+    if (streams_.empty() && is_sealed_) return;
+    lock.unlock();
+
+    std::vector<pollfd> polled;
+    polled.reserve(streams_.size() + 1);
+    for (const Stream& stream : streams_) polled.push_back({stream.source.get(), POLLIN, 0});
+    polled.push_back({news_.get(), POLLIN, 0});
     ::poll(polled.data(), polled.size(), -1);
     for (std::size_t index = 0; index < streams_.size(); ++index) {
-      if (polled[index].revents != 0 && is_open(streams_[index])) take(streams_[index]);
+      if (polled[index].revents != 0 && streams_[index].source) take(streams_[index]);
     }
   }
 }

@@ -13,13 +13,18 @@
 
 namespace tutti {
 
+namespace detail {
+class Contents;
+}  // namespace detail
+
 /// One whole tensor of an object's state. Set `data`, or else `get` and `set`. The functions take
 /// CPU memory of `info`'s type and size, and all ranks call them in the same order.
 struct CheckpointEntry {
   TensorInfo info = {};
   /// Where every rank keeps the tensor, on any device.
   View data = {};
-  /// Fills the view on rank 0; elsewhere it is empty. May make collective calls.
+  /// Fills the view on rank 0; elsewhere it is empty. May make collective calls. But
+  /// `Elastic::commit` has each rank fill a view on its own, unless the state is sharded.
   std::function<void(View)> get = {};
   std::function<void(ConstView)> set = {};
   /// Optional. Sees the file's value before anything is loaded, and throws to refuse it.
@@ -108,6 +113,8 @@ class TUTTI_API Checkpoint {
   void check_writable(const std::string& path, CallSite site = {}) const;
 
  private:
+  friend class Elastic;
+  const detail::Contents& contents() const;
   void add_array(const std::string& name, std::function<View()> view);
 
   struct State;

@@ -158,6 +158,15 @@ class TUTTI_API Communicator {
     return {allocate_memory(count, dtype_of<T>, device, options), count, device};
   }
 
+  /// Collective, for the world of an elastic job. Gives the world of the next generation: the ranks
+  /// that are left, in their old order, and then any newcomers. Call it after `RankLost`, or when
+  /// `has_newcomers`. It closes this world, and ends the groups that stem from it. Throws if the
+  /// job has failed in another way, has fallen below `min_ranks`, or has left this rank behind.
+  Communicator regroup(const CallOptions& options = {}) const;
+  /// Whether processes wait for `regroup` to take them in. All ranks learn it in the same
+  /// collective.
+  bool has_newcomers() const;
+
   /// Fails the whole job: pending and later calls of all ranks throw `reason`.
   void abort(const std::string& reason) const;
   /// Collective and repeatable. Finishes pending work, checks with all ranks that no message is
@@ -174,7 +183,8 @@ class TUTTI_API Communicator {
   std::shared_ptr<detail::Group> group_;
 };
 
-/// Joins the ranks that the launcher started. With no launcher, this process is the only rank.
+/// Joins the ranks that the launcher started. With no launcher, this process is the only rank. A
+/// newcomer to an elastic job waits here until the others call `regroup`.
 TUTTI_API Communicator init(const InitOptions& options = {});
 
 /// Runs `function` on `size` forked ranks, waits for them and rethrows the first failure as an

@@ -50,7 +50,7 @@ struct InitOptions {
   std::optional<Seconds> timeout = {};
   /// The silence after which a rank counts as lost: 30 s. `TUTTI_HEARTBEAT_TIMEOUT`
   std::optional<Seconds> heartbeat_timeout = {};
-  /// Sum in the same order on every backend. `TUTTI_REPRODUCIBLE`
+  /// Sum in the same order on every backend, as elastic jobs do by default. `TUTTI_REPRODUCIBLE`
   std::optional<bool> reproducible = {};
 
   /// Set both, or neither. `RANK`, `WORLD_SIZE`
@@ -79,6 +79,8 @@ struct InitOptions {
   std::string ports = {};
   /// Put all traffic between hosts under TLS. Needs a token of 32 characters. `TUTTI_ENCRYPT`
   std::optional<bool> encrypt = {};
+  /// Above 0, the job is elastic: it can go on while it has this many ranks. `TUTTI_MIN_RANKS`
+  std::optional<int> min_ranks = {};
 };
 
 }  // namespace tutti

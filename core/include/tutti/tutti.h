@@ -76,9 +76,11 @@ typedef struct tutti_init_options {
   const char* ports;
   /* Above 0: on. Below 0: off, whatever TUTTI_ENCRYPT says. */
   int encrypt;
+  /* Above 0, the job is elastic. It has 64 bits so as not to lie in the older struct's padding. */
+  int64_t min_ranks;
 } tutti_init_options;
 #define TUTTI_INIT_OPTIONS \
-  {sizeof(tutti_init_options), NULL, 0, 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, 0}
+  {sizeof(tutti_init_options), NULL, 0, 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, 0, 0}
 
 typedef struct tutti_call_options {
   size_t struct_size;
@@ -98,6 +100,10 @@ typedef struct tutti_call_options {
 TUTTI_API tutti_status tutti_init(const tutti_init_options* options, tutti_communicator** world);
 TUTTI_API tutti_status tutti_split(tutti_communicator* group, int color, int key,
                                    tutti_communicator** part);
+/* The handle `world` must still be freed. */
+TUTTI_API tutti_status tutti_regroup(tutti_communicator* world, tutti_communicator** next);
+/* 1 or 0, which it also gives for NULL. */
+TUTTI_API int tutti_has_newcomers(const tutti_communicator* world);
 /* Fails the whole job with `reason`. */
 TUTTI_API tutti_status tutti_abort(tutti_communicator* group, const char* reason);
 /* Collective. The handle must still be freed. */

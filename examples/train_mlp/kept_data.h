@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "examples/train_mlp/dataset.h"
+
+/// The data of a process, which outlasts the generations of an elastic job.
+class KeptData {
+ public:
+  /// Reads them on this process alone, if it can.
+  void preload(const Flags& flags);
+  /// Collective. Unless all ranks have the same already, rank 0 reads them for all.
+  const Data& get(const tutti::Communicator& world, const Flags& flags,
+                  const std::optional<ModelFile>& start);
+
+ private:
+  std::optional<Data> data_;
+  /// Empty without data, and in a job that is not elastic.
+  std::string fingerprint_;
+};

@@ -1,0 +1,99 @@
+// train_mlp as an elastic job.
+//
+// The chaos test draws a seed and prints it. TUTTI_CHAOS_SEED sets it, and TUTTI_CHAOS_KILLS how many
+// ranks it kills in all. The seed fixes the plan; the scheduler still has its say.
+#include <csignal>
+#include <iostream>
+#include <random>
+#include <set>
+#include <thread>
+
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+#include "core/base/environment.h"
+#include "tests/train_mlp/fixture.h"
+
+namespace tutti::test {
+namespace {
+
+using testing::HasSubstr;
+
+class ElasticMlp : public TrainMlp {
+ protected:
+  Words elastic(int ranks, const std::string& options, const std::string& flags) const {
+    Words launcher = tutti_run(ranks);
+    for (const std::string& word : words(options)) launcher.push_back(word);
+    return command(launcher, flags);
+  }
+
+  static void await_text(const Process& job, const std::string& text, std::size_t times = 1) {
+    EXPECT_TRUE(eventually([&] { return count_of(job.out() + job.err(), text) >= times; }))
+        << text << '\n'
+        << job.err();
+  }
+};
+
+TEST_F(ElasticMlp, RandomKillsChangeNoBitAndLoseNoLine) {
+  constexpr int kEpochs = 150;
+  const std::string flags =
+      fmt::format("--batch-size 1 --schedule cosine --json --epochs {} --virtual-ranks 8", kEpochs);
+  const std::string expected = weights(1, flags);
+  const auto seed = detail::env_integer("TUTTI_CHAOS_SEED", 0, UINT32_MAX);
+  const std::size_t goal = detail::env_integer("TUTTI_CHAOS_KILLS", 1, 1 << 20).value_or(20);
+
+  std::size_t kills = 0;
+  for (std::uint32_t job_seed = seed.value_or(std::random_device()()); kills < goal; ++job_seed) {
+    SCOPED_TRACE(fmt::format("TUTTI_CHAOS_SEED={}", job_seed));
+    std::mt19937 random(job_seed);
+    scratch.write("weights", "");
+    Process job(elastic(5, "--min-ranks 3 --max-restarts 999",
+                        flags + " --output @weights --backend " + (random() % 2 ? "shm" : "tcp")));
+    for (int strike = 0; strike < 8; ++strike) {
+      // From a millisecond to half a second, which hits start-ups, regroupings and steps alike.
+      std::this_thread::sleep_for(std::chrono::microseconds(1000 + random() % (1000 << random() % 10)));
+      std::vector<pid_t> ranks = ranks_under(job, "train_mlp");
+      std::ranges::shuffle(ranks, random);
+      ranks.resize(std::min<std::size_t>(ranks.size(), std::array{1, 1, 1, 2, 2, 3}[random() % 6]));
+      for (const pid_t rank : ranks) ::kill(rank, SIGKILL);
+    }
+    const Finished finished = job.wait();
+    ASSERT_EQ(finished.status, 0) << finished.err;
+    ASSERT_TRUE(read_file(scratch.path("weights")) == expected) << finished.err;
+    std::set<std::string> epochs;
+    for (const std::string& line : lines_of(finished.out)) epochs.insert(json_field(line, "epoch"));
+    ASSERT_EQ(epochs.size(), kEpochs) << finished.err;
+    kills += count_of(finished.err, "was killed by SIGKILL");
+  }
+  std::cout << kills << " kills\n";
+}
+
+TEST_F(ElasticMlp, SigtermMakesOneRankLeaveOrAllSave) {
+  const std::string flags = "--schedule constant --checkpoint @saved --resume --epochs ";
+  Process job(elastic(3, "--min-ranks 2 --max-restarts 1", flags + "1000000"));
+  await_text(job, "epoch 2/");
+  ::kill(ranks_under(job, "train_mlp").at(0), SIGTERM);
+  await_text(job, "rank 0 exited with code 143; replacing it");
+  await_text(job, ": 3 ranks on 1 host");
+  ::kill(job.id(), SIGTERM);
+  const Finished stopped = job.wait();
+  EXPECT_EQ(stopped.status, 128 + SIGTERM);
+  EXPECT_THAT(stopped.err, HasSubstr("rank 0 asked to leave"));
+
+  // Each epoch has 5 steps. No line is lost or repeated, and the run goes on without the option.
+  const std::int64_t step = step_in("saved");
+  EXPECT_EQ(count_of(stopped.out, "\nepoch "), step / 5);
+  const std::string epochs = std::to_string(step / 5 + 2);
+  EXPECT_TRUE(weights(3, flags + epochs) == weights(3, "--epochs " + epochs));
+}
+
+TEST_F(ElasticMlp, ShardingNeedsACheckpointUnlessItIsAutomatic) {
+  const Finished refused = run(elastic(3, "--min-ranks 2", "--shard optimizer"));
+  EXPECT_EQ(refused.status, 1);
+  EXPECT_EQ(count_of(refused.err, "needs a checkpoint"), 1U) << refused.err;
+  EXPECT_EQ(run(elastic(3, "--min-ranks 2", "--shard auto")).status, 0);
+  EXPECT_EQ(count_of(run(elastic(3, "--min-ranks 2", "--data @none.csv")).err, "No such file"), 1U);
+}
+
+}  // namespace
+}  // namespace tutti::test
