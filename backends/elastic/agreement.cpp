@@ -147,7 +147,7 @@ void Agreement::follow(const Report& leader) {
 std::vector<const Report*> Agreement::applicants() const {
   std::vector<const Report*> found = {&own_};
   for (const auto& [id, report] : contacts_.reports()) {
-    if (id != own_.self.id && report->leader == own_.self.id &&
+    if (id != own_.self.id && report->leader == own_.self.id && !report->has_accepted &&
         report->roster.generation == own_.roster.generation &&
         report->roster.job == own_.roster.job) {
       found.push_back(report);
@@ -265,6 +265,7 @@ void Agreement::watch_offer(const std::vector<MemberId>& losses) {
 }
 
 void Agreement::publish() {
+  own_.has_accepted = accepted_.has_value();
   if (own_.encode() == published_) return;
   ++own_.version;
   published_ = own_.encode();

@@ -55,7 +55,7 @@ bool Roster::is_majority(const std::vector<Member>& side) const {
 std::string Report::encode() const {
   std::vector<std::string> offered(offers.size());
   std::ranges::transform(offers, offered.begin(), encode_roster);
-  return pack(version, encode_member(self), encode_roster(roster), offered, leader, has_doubts,
+  return pack(version, encode_member(self), encode_roster(roster), offered, leader, has_accepted, has_doubts,
               refusal);
 }
 
@@ -64,7 +64,7 @@ Report Report::decode(std::string_view bytes) {
   std::string self;
   std::string roster;
   std::vector<std::string> offers;
-  WireReader(bytes).unpack(report.version, self, roster, offers, report.leader, report.has_doubts,
+  WireReader(bytes).unpack(report.version, self, roster, offers, report.leader, report.has_accepted, report.has_doubts,
                            report.refusal);
   report.self = decode_member(self);
   report.roster = decode_roster(roster);

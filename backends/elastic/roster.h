@@ -51,6 +51,8 @@ struct Report {
   std::vector<Roster> offers = {};
   /// To whom it applies for a place in the next generation, if it wants one.
   MemberId leader = 0;
+  /// Whether this attempt is spent on an offer. Were it offered another, that one would fail too.
+  bool has_accepted = false;
   /// Whether it has met silence, or been silent, since its last generation began.
   bool has_doubts = false;
   /// From a leader: why its side must not go on.

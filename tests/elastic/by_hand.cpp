@@ -41,7 +41,8 @@ Process& ByHand::start(int rank, const Words& flags, Words before, Variables cha
 }
 
 void ByHand::start_all(const std::map<int, Words>& flags) {
-  for (int rank = 0; rank < size_; ++rank) start(rank, flags.contains(rank) ? flags.at(rank) : Words{});
+  for (int rank = 0; rank < size_; ++rank)
+    start(rank, flags.contains(rank) ? flags.at(rank) : Words{});
 }
 
 void ByHand::release() const { std::filesystem::remove(folder_.path("hold")); }
@@ -62,8 +63,8 @@ void ByHand::expect_finish(const std::vector<int>& workers) {
   const std::string weights = undisturbed(size_);
   for (std::size_t rank = 0; rank < workers.size(); ++rank) {
     EXPECT_EQ(ends[rank].status, 0) << ends[rank].err;
-    EXPECT_THAT(ends[rank].out,
-                HasSubstr(fmt::format("{}finished as rank {} of {} ", weights, rank, workers.size())));
+    EXPECT_THAT(ends[rank].out, HasSubstr(fmt::format("{}finished as rank {} of {} ", weights, rank,
+                                                      workers.size())));
   }
 }
 

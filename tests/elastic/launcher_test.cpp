@@ -26,10 +26,13 @@ Words elastic_run(int ranks, int min_ranks, int restarts, const Words& rest) {
 
 /// Only the first process of that rank gets `flags`.
 Words workers_with(const Scratch& folder, int rank, const std::string& flags) {
-  return {"sh", "-c",
+  return {"sh",
+          "-c",
           "[ $RANK$TUTTI_ATTEMPT = " + std::to_string(rank) + "0 ] && set -- \"$@\" " + flags +
               "; exec \"$@\"",
-          "sh", worker_path(), folder.path()};
+          "sh",
+          worker_path(),
+          folder.path()};
 }
 
 TEST(ElasticRun, AHundredRegroupingsLeakNothing) {
@@ -71,12 +74,12 @@ TEST(ElasticRun, AFrozenRankIsKilledAndReplaced) {
 
 TEST(ElasticRun, AReplacementThatIsTooLateDoesNotHoldUpTheEnd) {
   const Scratch folder;
-  const Finished job = run(elastic_run(
-      3, 2, 1,
-      {"sh", "-c",
-       "[ $TUTTI_ATTEMPT = 0 ] || exec sleep 999; [ $RANK = 1 ] && f=kill; "
-       "exec \"$@\" fault=$f in=step at=3",
-       "sh", worker_path(), folder.path()}));
+  const Finished job =
+      run(elastic_run(3, 2, 1,
+                      {"sh", "-c",
+                       "[ $TUTTI_ATTEMPT = 0 ] || exec sleep 999; [ $RANK = 1 ] && f=kill; "
+                       "exec \"$@\" fault=$f in=step at=3",
+                       "sh", worker_path(), folder.path()}));
   EXPECT_EQ(job.status, 0) << job.err;
   EXPECT_THAT(job.out, HasSubstr("finished as rank 1 of 2"));
 }
@@ -94,9 +97,9 @@ TEST(ElasticRun, AFaultOfTheProgramIsNotALoss) {
 
 TEST(ElasticRun, EndsWhenTooFewAreLeftToBegin) {
   const Scratch folder;
-  const Finished job = run(elastic_run(
-      3, 3, 2,
-      {"sh", "-c", "[ $RANK = 1 ] && kill -KILL $$; exec \"$@\"", "sh", worker_path(), folder.path()}));
+  const Finished job = run(elastic_run(3, 3, 2,
+                                       {"sh", "-c", "[ $RANK = 1 ] && kill -KILL $$; exec \"$@\"",
+                                        "sh", worker_path(), folder.path()}));
   EXPECT_EQ(job.status, 128 + SIGKILL);
   EXPECT_THAT(job.err, HasSubstr("replacing it (2 of 2)"));
   EXPECT_EQ(run(elastic_run(2, 3, 0, {"true"})).status, 2);
@@ -122,10 +125,15 @@ TEST(ElasticRun, TheEigenTrainerEndsWithTheSameBits) {
 
 TEST(ElasticRun, OtherLaunchersAreRefusedWithTheRemedy) {
   const Scratch folder;
-  const std::map<std::string, Variables> launchers = {
-      {"mpirun", {{"OMPI_COMM_WORLD_RANK", "0"}, {"OMPI_COMM_WORLD_SIZE", "2"}, {"OMPI_COMM_WORLD_LOCAL_SIZE", "2"}}},
-      {"torchrun",
-       {{"RANK", "0"}, {"WORLD_SIZE", "2"}, {"TORCHELASTIC_RUN_ID", "a"}, {"MASTER_ADDR", "localhost"}}}};
+  const std::map<std::string, Variables> launchers = {{"mpirun",
+                                                       {{"OMPI_COMM_WORLD_RANK", "0"},
+                                                        {"OMPI_COMM_WORLD_SIZE", "2"},
+                                                        {"OMPI_COMM_WORLD_LOCAL_SIZE", "2"}}},
+                                                      {"torchrun",
+                                                       {{"RANK", "0"},
+                                                        {"WORLD_SIZE", "2"},
+                                                        {"TORCHELASTIC_RUN_ID", "a"},
+                                                        {"MASTER_ADDR", "localhost"}}}};
   for (auto [name, variables] : launchers) {
     variables["TUTTI_MIN_RANKS"] = "1";
     const Finished job = run({worker_path(), folder.path()}, variables);

@@ -27,8 +27,9 @@ std::int64_t saved_step(const ByHand& job) {
 TEST(Losses, TheJobShrinksOnEachBackend) {
   for (const std::string backend : {"shm", "tcp"}) {
     ByHand job(4, 1, {{"TUTTI_BACKEND", backend}});
-    job.start_all(
-        {{0, fault("kill", "step", 0)}, {2, fault("kill", "step", 13)}, {1, fault("kill", "step", 31)}});
+    job.start_all({{0, fault("kill", "step", 0)},
+                   {2, fault("kill", "step", 13)},
+                   {1, fault("kill", "step", 31)}});
     job.expect_finish({3});
     EXPECT_THAT(job[1].err(), HasSubstr("regrouped, with 2 of its 4 ranks"));
     EXPECT_THAT(job[3].out(), HasSubstr("on " + backend));
@@ -195,8 +196,9 @@ TEST(Losses, BatchNormGoesOnWithASmallerBatchAndSkipsNoSample) {
   const Finished finished = job[1].wait();
   EXPECT_EQ(finished.status, 0) << finished.err;
   EXPECT_THAT(finished.err, HasSubstr("smaller global batch, from 2 ranks instead of 3"));
-  EXPECT_THAT(finished.out, testing::ContainsRegex(
-                                "rank 0 of 2 on shm, (2 visits after 2|3 visits after [23]) epochs"));
+  EXPECT_THAT(
+      finished.out,
+      testing::ContainsRegex("rank 0 of 2 on shm, (2 visits after 2|3 visits after [23]) epochs"));
 }
 
 }  // namespace

@@ -150,9 +150,7 @@ void train(tutti::Elastic& job) {
                   world.size(), world.backend(), std::ranges::min(visits), sampler.epoch()));
 }
 
-void train_until_lost(tutti::Elastic& job) try {
-  train(job);
-} catch (const tutti::Error&) {
+void train_until_lost(tutti::Elastic& job) try { train(job); } catch (const tutti::Error&) {
   if (flags["in"] == "regroup") die_in(std::chrono::microseconds(std::stoi(flags["at"])));
   throw;
 }

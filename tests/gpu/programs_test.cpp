@@ -57,8 +57,18 @@ TEST(TrainMlp, GoesOnWithNcclAfterALoss) {
   const Scratch folder;
   const auto command = [&](const Words& options, const Words& flags) {
     Words words = tutti_run(3);
-    const Words program = {program_path("train_mlp"), "--generated-data", "--hidden", "4", "--batch-size", "1000", "--epochs", "1000000", "--backend", "nccl"};
-    for (const Words& part : {options, program, flags}) words.insert(words.end(), part.begin(), part.end());
+    const Words program = {program_path("train_mlp"),
+                           "--generated-data",
+                           "--hidden",
+                           "4",
+                           "--batch-size",
+                           "1000",
+                           "--epochs",
+                           "1000000",
+                           "--backend",
+                           "nccl"};
+    for (const Words& part : {options, program, flags})
+      words.insert(words.end(), part.begin(), part.end());
     return words;
   };
   Process job(command({"--min-ranks", "2"}, {"--checkpoint", folder.path("elastic")}));
@@ -78,7 +88,8 @@ TEST(TrainMlp, GoesOnWithNcclAfterALoss) {
   const std::string steps = std::to_string(elastic.read<std::int64_t>("step").front());
   const Words plain = command({}, {"--max-steps", steps, "--output", folder.path("plain")});
   ASSERT_EQ(run(plain, {{"TUTTI_REPRODUCIBLE", "1"}}).status, 0);
-  EXPECT_EQ(SafetensorsFile(folder.path("plain")).read<float>("0.weight"), elastic.read<float>("0.weight"));
+  EXPECT_EQ(SafetensorsFile(folder.path("plain")).read<float>("0.weight"),
+            elastic.read<float>("0.weight"));
 }
 
 TEST(TrainMlp, WithMoreRanksThanGpusAutoStagesAndNcclRefuses) {

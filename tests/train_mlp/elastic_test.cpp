@@ -1,7 +1,7 @@
 // train_mlp as an elastic job.
 //
-// The chaos test draws a seed and prints it. TUTTI_CHAOS_SEED sets it, and TUTTI_CHAOS_KILLS how many
-// ranks it kills in all. The seed fixes the plan; the scheduler still has its say.
+// The chaos test draws a seed and prints it. TUTTI_CHAOS_SEED sets it, and TUTTI_CHAOS_KILLS how
+// many ranks it kills in all. The seed fixes the plan; the scheduler still has its say.
 #include <csignal>
 #include <iostream>
 #include <random>
@@ -51,7 +51,8 @@ TEST_F(ElasticMlp, RandomKillsChangeNoBitAndLoseNoLine) {
                         flags + " --output @weights --backend " + (random() % 2 ? "shm" : "tcp")));
     for (int strike = 0; strike < 8; ++strike) {
       // From a millisecond to half a second, which hits start-ups, regroupings and steps alike.
-      std::this_thread::sleep_for(std::chrono::microseconds(1000 + random() % (1000 << random() % 10)));
+      std::this_thread::sleep_for(
+          std::chrono::microseconds(1000 + random() % (1000 << random() % 10)));
       std::vector<pid_t> ranks = ranks_under(job, "train_mlp");
       std::ranges::shuffle(ranks, random);
       ranks.resize(std::min<std::size_t>(ranks.size(), std::array{1, 1, 1, 2, 2, 3}[random() % 6]));
