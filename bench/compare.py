@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from comparison import cluster, collectives, encryption, network, reading, scale, training
+from comparison import cluster, collectives, elastic, encryption, network, reading, scale, training
 from comparison.common import ROOT, Missing, Section, Setup, describe_machine, table
 
 SECTIONS: dict[str, Callable[[Setup], Section]] = {
@@ -37,6 +37,8 @@ SECTIONS: dict[str, Callable[[Setup], Section]] = {
     "traffic": network.traffic,
     "scale": scale.large_jobs,
     "encryption": encryption.cost,
+    "recovery": elastic.recovery,
+    "elastic": elastic.cost,
 }
 
 

@@ -55,8 +55,8 @@ bool Roster::is_majority(const std::vector<Member>& side) const {
 std::string Report::encode() const {
   std::vector<std::string> offered(offers.size());
   std::ranges::transform(offers, offered.begin(), encode_roster);
-  return pack(version, encode_member(self), encode_roster(roster), offered, leader, has_accepted, has_doubts,
-              refusal);
+  return pack(version, encode_member(self), encode_roster(roster), offered, leader, has_accepted,
+              has_doubts, refusal);
 }
 
 Report Report::decode(std::string_view bytes) {
@@ -64,8 +64,8 @@ Report Report::decode(std::string_view bytes) {
   std::string self;
   std::string roster;
   std::vector<std::string> offers;
-  WireReader(bytes).unpack(report.version, self, roster, offers, report.leader, report.has_accepted, report.has_doubts,
-                           report.refusal);
+  WireReader(bytes).unpack(report.version, self, roster, offers, report.leader, report.has_accepted,
+                           report.has_doubts, report.refusal);
   report.self = decode_member(self);
   report.roster = decode_roster(roster);
   for (const std::string& offer : offers) report.offers.push_back(decode_roster(offer));
