@@ -45,7 +45,9 @@ def own_recovery(setup: Setup, ranks: int, data: Path, epochs: int) -> tuple[flo
 def torch_recovery(setup: Setup, ranks: int, data: Path) -> float:
     wrapper = Path(__file__).with_name("torch_first_step.py")
     program: Command = [wrapper, setup.peer("torch_mlp.py"), "--data", data]
-    with started([*setup.torchrun(ranks), "--max-restarts=1", *program], True) as job:
+    # In a shared store, restarted ranks would find the addresses of their forerunners.
+    launcher = ["env", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1", *setup.torchrun(ranks)]
+    with started([*launcher, "--max-restarts=1", *program], True) as job:
         await_line(job, "first step")
         killed = kill_rank_0(job)
         return await_line(job, "first step") - killed

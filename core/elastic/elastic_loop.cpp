@@ -186,7 +186,7 @@ void ElasticLoop::keep(const Checkpoint& checkpoint, const Contents& contents) {
   } else {
     const Clock::time_point start = Clock::now();
     snapshot_.take(contents, world_);
-    // The lesser of two, since one may have been held up.
+    // The lesser of two, since one may have been held up. The first also gets its memory.
     const Clock::duration cost = Clock::now() - start;
     next_copy_ = start + kSnapshotSpacing * std::min(cost, std::exchange(last_cost_, cost));
   }

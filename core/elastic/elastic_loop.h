@@ -69,7 +69,7 @@ class ElasticLoop {
   /// Whether the file at the checkpoint's path is at least as new as the snapshot.
   bool is_file_current_ = false;
   Clock::time_point next_copy_;
-  Clock::duration last_cost_ = Clock::duration::max();
+  Clock::duration last_cost_{0};
 
   Roll roll_;
   bool has_begun_ = false;
