@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/elastic/standing.h"
 #include "core/base/fail.h"
 #include "core/base/ranks.h"
 
@@ -10,7 +11,7 @@ namespace {
 
 using Presence = Contacts::Presence;
 
-/// How long a side that is short of ranks waits for one more.
+/// How long a job that could begin waits for one more of its ranks.
 constexpr Seconds kTimeForLatecomers(5);
 /// The number of possible leaders that are called at once doubles this often.
 constexpr Seconds kTimeToAnswer(0.25);
@@ -50,6 +51,11 @@ void Agreement::advance() {
   if (std::exchange(has_stale_calls_, false)) contacts_.hang_up();
   const std::vector<MemberId> losses = contacts_.take_losses();
   learn_rosters();
+  // Whoever takes a door must hear of the job at once, however busy that is, or it may found
+  // another.
+  const Report* const doorkeeper = contacts_.knock({options_.own_host});
+  if (doorkeeper != nullptr && doorkeeper->self.id == own_.self.id)
+    contacts_.knock(master_.hosts());
   if (!is_applying_) {
     look_for_newcomers();
   } else if (accepted_) {
@@ -90,7 +96,7 @@ void Agreement::look_for_newcomers() {
   has_newcomers_ = has_room && std::ranges::any_of(applicants(), [&](const Report* applicant) {
                      return own_.roster.find(applicant->self.id) == nullptr;
                    });
-  has_room ? knock_at_all_doors() : contacts_.hang_up();
+  if (has_room) knock_at_all_doors();
 }
 
 /// On a host that has no member, newcomers gather at the door and hear of the job only from there.
@@ -101,9 +107,8 @@ void Agreement::knock_at_all_doors() {
 
 void Agreement::choose_leader() {
   if (!has_had_place_) {
-    contacts_.knock({options_.own_host});
-    const Report* const doorkeeper = contacts_.knock(master_.hosts());
-    own_.leader = doorkeeper != nullptr ? doorkeeper->self.id : 0;
+    const Report* const founder = contacts_.knock(master_.hosts());
+    own_.leader = founder != nullptr && !options_.only_joins ? founder->self.id : 0;
   }
   if (own_.roster.exists()) {
     own_.leader = first_present();
@@ -125,15 +130,16 @@ MemberId Agreement::first_present() {
   const int most_calls =
       1 << static_cast<int>(std::min(since_applying_.elapsed() / kTimeToAnswer, 20.0));
   int unknown = 0;
+  bool are_all_dead = true;
   for (const Member& member : own_.roster.members) {
     const Presence presence = member.id == own_.self.id ? Presence::Heard : contacts_.call(member);
     if (presence == Presence::Heard) return unknown == 0 ? member.id : 0;
     own_.has_doubts |= presence == Presence::Silent;
+    are_all_dead &= presence == Presence::Dead;
     if (presence == Presence::Unknown && ++unknown == most_calls) break;
   }
-  if (unknown > 0) return 0;
-  fail(ErrorKind::Startup,
-       "the job that this process was to join has ended, or none of its ranks can be reached.");
+  if (are_all_dead) fail(ErrorKind::Startup, "the job that this process was to join has ended.");
+  return 0;
 }
 
 void Agreement::follow(const Report& leader) {
@@ -186,7 +192,7 @@ void Agreement::lead() {
   Roster offer{random_id(), 0, options_.terms, draw_up(applying, precedents)};
   const bool has_doubts = std::ranges::any_of(applying, &Report::has_doubts);
   for (const Roster& precedent : precedents) {
-    require_quorum(precedent, offer.members, has_doubts);
+    if (!has_quorum(precedent, offer.members, has_doubts)) return;
     offer.generation = std::max(offer.generation, precedent.generation + 1);
   }
   if (!precedents.empty()) offer.job = precedents.front().job;
@@ -214,9 +220,9 @@ std::vector<Member> Agreement::draw_up(const std::vector<const Report*>& applica
   return members;
 }
 
-void Agreement::require_quorum(const Roster& precedent, const std::vector<Member>& side,
-                               bool has_doubts) {
-  if (precedent.is_majority(side)) return;
+bool Agreement::has_quorum(const Roster& precedent, const std::vector<Member>& side,
+                           bool has_doubts) {
+  if (precedent.is_majority(side)) return true;
   std::vector<int> missing;
   bool are_all_dead = true;
   for (int rank = 0; rank < std::ssize(precedent.members); ++rank) {
@@ -225,7 +231,8 @@ void Agreement::require_quorum(const Roster& precedent, const std::vector<Member
     missing.push_back(rank);
     are_all_dead &= contacts_.call(member) == Presence::Dead;
   }
-  if (are_all_dead && !has_doubts) return;
+  if (are_all_dead && !has_doubts) return true;
+  if (!are_all_dead && since_applying_.elapsed() < options_.heartbeat_timeout) return false;
   own_.refusal = fmt::format(
       "this side of the job has lost {} of {}, and is no majority. It ends, since the others may "
       "have gone on without it. Check their hosts and the network.",
@@ -238,13 +245,18 @@ void Agreement::require_quorum(const Roster& precedent, const std::vector<Member
 bool Agreement::is_worth_waiting(std::size_t size) {
   if (size > most_applicants_) since_last_arrival_ = Stopwatch();
   most_applicants_ = std::max(most_applicants_, size);
-  const bool may_grow = since_last_arrival_.elapsed() < kTimeForLatecomers;
+  const Seconds waited = since_last_arrival_.elapsed();
   const auto count = static_cast<int>(size);
-  if (own_.roster.exists()) return count < options_.min_ranks && may_grow;
+  if (own_.roster.exists()) {
+    if (count >= options_.min_ranks) return false;
+    const Relief relief = Standing::read_relief();
+    return relief != Relief::NoneWillCome && since_applying_.elapsed() < options_.timeout / 2 &&
+           (relief == Relief::IsComing || waited < options_.heartbeat_timeout);
+  }
   // Without a majority, these may be the replacements of a job that runs on out of their reach.
   const bool may_found =
       count >= options_.min_ranks && (options_.is_one_host || 2 * count > options_.full_size);
-  return count < options_.full_size && (may_grow || !may_found);
+  return count < options_.full_size && (waited < kTimeForLatecomers || !may_found);
 }
 
 void Agreement::accept(Roster offer) {
@@ -282,6 +294,8 @@ std::string Agreement::describe_wait() const {
     return "a place in the running job. It takes in newcomers while it has fewer ranks than "
            "WORLD_SIZE, when its ranks call regroup().";
   }
+  if (options_.only_joins)
+    return fmt::format("a running job at {}. It may have ended, or be cut off.", options_.master);
   if (own_.leader == own_.self.id) {
     return fmt::format("more than {} of the job's {} ranks to come to {}. Check that they run.",
                        most_applicants_, options_.full_size, options_.master);

@@ -40,6 +40,10 @@ class Agreement {
     int full_size = 0;
     int min_ranks = 0;
     bool is_one_host = false;
+    /// It must not found a job, but only join one that runs.
+    bool only_joins = false;
+    Seconds heartbeat_timeout{};
+    Seconds timeout{};
     /// As in `Roster`.
     std::string terms;
     /// "host:port", for messages.
@@ -81,7 +85,8 @@ class Agreement {
   std::vector<const Report*> applicants() const;
   std::vector<Member> draw_up(const std::vector<const Report*>& applicants,
                               const std::vector<Roster>& precedents) const;
-  void require_quorum(const Roster& precedent, const std::vector<Member>& side, bool has_doubts);
+  /// False if it may yet come about. Throws if not.
+  bool has_quorum(const Roster& precedent, const std::vector<Member>& side, bool has_doubts);
   bool is_worth_waiting(std::size_t size);
   void accept(Roster offer);
   void watch_offer(const std::vector<MemberId>& losses);

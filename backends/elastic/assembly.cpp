@@ -6,6 +6,7 @@
 
 #include "backends/bootstrap/rendezvous.h"
 #include "backends/bootstrap/topology.h"
+#include "core/base/environment.h"
 #include "core/base/fail.h"
 #include "core/base/log.h"
 #include "core/base/threads.h"
@@ -14,8 +15,11 @@
 namespace tutti::detail {
 namespace {
 
-/// All wait this long for a rank that is silent while they regroup, and it can join again.
-constexpr Seconds kLongestPatience(5);
+/// A majority that regroups waits this long for a silent rank, which has often been so for a
+/// heartbeat timeout already. By default it is five seconds.
+Seconds patience_for(Seconds heartbeat_timeout) {
+  return std::max(heartbeat_timeout / 6, std::min(heartbeat_timeout, Seconds(5)));
+}
 
 /// Empty if there is no way there yet. Connecting a datagram socket sends nothing.
 std::string address_towards(const std::vector<std::string>& hosts) {
@@ -42,7 +46,7 @@ std::vector<std::string> hosts_of_member(const Address& listen_host, const std::
 
 Assembly::Assembly(const Launch& launch, const Settings& settings)
     : timeout_(settings.timeout),
-      patience_(std::min(settings.heartbeat_timeout, kLongestPatience)),
+      patience_(patience_for(settings.heartbeat_timeout)),
       master_(loopback_of_master(launch) ? loopback_of_master(launch)->host()
                                          : launch.master_address),
       own_address_(address_towards(master_.hosts())),
@@ -57,7 +61,8 @@ Assembly::Assembly(const Launch& launch, const Settings& settings)
                     self);
   agreement_.emplace(
       Agreement::Options{launch.size, settings.min_ranks, host.is_local(),
-                         choices_of(launch, settings),
+                         env_integer("TUTTI_JOIN_ONLY", 0, 1) == 1, settings.heartbeat_timeout,
+                         settings.timeout, choices_of(launch, settings),
                          fmt::format("{}:{}", launch.master_address, launch.master_port),
                          host.is_local() ? host.host() : "127.0.0.1"},
       std::move(self), *contacts_, master_);

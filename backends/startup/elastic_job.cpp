@@ -61,16 +61,20 @@ class Generations final : public Succession, public std::enable_shared_from_this
     }
   }
 
-  void withdraw() override {
-    standing_.is_out = true;
-    standing_.write();
+  void withdraw(bool do_all) override {
+    note_leaving(do_all ? Standing::Leaving::WithAllOthers : Standing::Leaving::ByRequest);
   }
 
  private:
+  void note_leaving(Standing::Leaving leaving) {
+    standing_.leaving = leaving;
+    standing_.write();
+  }
+
   Assembly::Seat take_seat(bool has_met_silence) try {
     return assembly_.apply(has_met_silence);
   } catch (const Error&) {
-    withdraw();
+    note_leaving(Standing::Leaving::HasNoPlace);
     throw;
   }
 

@@ -243,7 +243,8 @@ void Checkpoint::save(const std::string& path, const SaveOptions& options) const
   failure.share(world, without_timeout(call));
   // A frozen rank can finish one call after the others have gone on without it, but not two. So if
   // it gets past these, its file was there before theirs, and `AtomicFile` removes it.
-  world.barrier(without_timeout(call));
+  if (Access::group(world)->job()->settings().info.min_ranks > 0)
+    world.barrier(without_timeout(call));
   on_rank_0([&] { writer->commit(); });
   failure.share(world, without_timeout(call));
   if (Tenure& tenure = Access::group(world)->tenure(); tenure.succession()) {

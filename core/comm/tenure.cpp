@@ -39,7 +39,8 @@ Error too_few_ranks(const Communicator& world, std::string_view outcome) {
   const JobInfo& info = Access::group(world)->info();
   return {ErrorKind::RankLost,
           fmt::format("the job is down to {} of its {} ranks, and needs {}.{} To go on in such a "
-                      "case, lower --min-ranks or raise --max-restarts.",
+                      "case, lower --min-ranks or raise --max-restarts. To wait longer for "
+                      "newcomers, raise TUTTI_HEARTBEAT_TIMEOUT.",
                       world.size(), info.full_size, info.min_ranks, outcome)};
 }
 

@@ -24,8 +24,8 @@ class Succession {
   virtual void note_call() = 0;
   /// The world of the next generation, even if that has fewer ranks than the job needs.
   virtual Communicator next(bool has_met_silence) = 0;
-  /// This process will end, but not for a fault of the program's.
-  virtual void withdraw() = 0;
+  /// This process leaves at its own wish. `do_all`: so do the others, which ends the job.
+  virtual void withdraw(bool do_all) = 0;
 };
 
 /// One generation, as a rank sees it. Its `News` lets all ranks act at the same call, without a

@@ -49,7 +49,7 @@ bool ElasticLoop::run(const std::function<void(Elastic&)>& body) {
       Group& group = *Access::group(world_);
       if (error.kind() != ErrorKind::RankLost || group.is_closed()) throw;
       if (is_leaving_) {
-        group.tenure().succession()->withdraw();
+        group.tenure().succession()->withdraw(do_all_leave_);
         group.retire();
         return false;
       }
@@ -63,14 +63,15 @@ bool ElasticLoop::run_generation(const std::function<void(Elastic&)>& body) {
   take_roll();
   if (!roll_.is_finished) {
     if (world_.size() < Access::group(world_)->info().min_ranks) return false;
-    has_begun_ = true;
-    has_restored_ = has_finished_ = false;
+    has_restored_ = false;
     Elastic handle(*this);
     body(handle);
-    has_finished_ = true;
+    if (Access::group(world_)->is_closed()) return true;
+    world_.barrier(call_);
   }
-  if (Access::group(world_)->is_closed()) return true;
-  // Once a rank is past this, all have finished. Any that are not past it will find that out.
+  // A rank that was lost before that barrier may have had work left, so the body would run again.
+  // None goes before all know that it will not.
+  has_finished_ = true;
   world_.barrier(call_);
   try {
     world_.close();
@@ -82,21 +83,16 @@ bool ElasticLoop::run_generation(const std::function<void(Elastic&)>& body) {
 
 void ElasticLoop::take_roll() {
   const std::vector<std::string> answers =
-      world_.all_gather_strings(pack(kept_, is_file_current_, has_begun_, has_finished_), call_);
+      world_.all_gather_strings(pack(kept_, is_file_current_, has_finished_), call_);
   roll_ = {};
-  int begun = 0;
-  int finished = 0;
   for (int rank = 0; rank < world_.size(); ++rank) {
     WireReader answer(answers[rank]);
     const auto kept = answer.next<std::int64_t>();
-    const bool is_file_current = answer.next<bool>();
-    begun += answer.next<bool>() ? 1 : 0;
-    finished += answer.next<bool>() ? 1 : 0;
-    if (kept > roll_.furthest) roll_ = {kept, rank, rank == 0};
+    if (kept > roll_.furthest) roll_ = {kept, rank, rank == 0, false, roll_.is_finished};
     roll_.are_level &= kept == roll_.furthest;
-    roll_.is_file_current |= is_file_current && kept == roll_.furthest;
+    roll_.is_file_current |= answer.next<bool>() && kept == roll_.furthest;
+    roll_.is_finished |= answer.next<bool>();
   }
-  roll_.is_finished = finished > 0 && finished == begun;
   if (roll_.furthest == 0 && Access::group(world_)->info().generation > 0 && world_.is_main()) {
     log(LogLevel::Warning, "no rank holds a committed state, so the job begins again.");
   }
@@ -207,7 +203,8 @@ void ElasticLoop::change_ranks(const Checkpoint& checkpoint) {
   std::vector<int> leavers = all_ranks(world_.size());
   std::erase_if(leavers, [&](int rank) { return !unpack<bool>(wishes[rank]); });
   const std::string& path = options_.checkpoint_path;
-  if (std::ssize(leavers) == world_.size() && !path.empty()) {
+  do_all_leave_ = std::ssize(leavers) == world_.size();
+  if (do_all_leave_ && !path.empty()) {
     if (!is_sharded()) checkpoint.save(path, {.require_finite = options_.require_finite});
     if (world_.is_main())
       log(LogLevel::Warning,

@@ -40,7 +40,6 @@ class ElasticLoop {
     int source = 0;
     bool are_level = true;
     bool is_file_current = false;
-    /// Whether all that have ever begun the body have come to its end.
     bool is_finished = false;
   };
 
@@ -72,11 +71,12 @@ class ElasticLoop {
   Clock::duration last_cost_{0};
 
   Roll roll_;
-  bool has_begun_ = false;
   bool has_restored_ = false;
+  /// Whether it knows that all ranks of a generation have come to the body's end.
   bool has_finished_ = false;
   bool has_asked_to_leave_ = false;
   bool is_leaving_ = false;
+  bool do_all_leave_ = false;
   /// Regroupings in a row that came with the same processes and no new commit.
   int idle_regroupings_ = 0;
 };

@@ -107,6 +107,12 @@ Data::Data(const tutti::Communicator& world, const Flags& flags,
   hold_out(flags.validation, flags.reading.standardize && !is_settled);
 }
 
+Data::Data(std::string name, tutti::DataSchema schema, tutti::DataSplits splits,
+           std::optional<tutti::LabelledData> validation)
+    : name_(std::move(name)), splits_(std::move(splits)), schema_(std::move(schema)) {
+  if (validation) validation_ = std::make_unique<tutti::LabelledData>(std::move(*validation));
+}
+
 const tutti::Dataset& Data::train() const {
   if (train_) return *train_;
   return splits_.train;
@@ -132,7 +138,7 @@ void Data::hold_out(double fraction, bool standardize) {
 
   if (standardize) splits_.standardize_by(kept);
   train_.emplace(splits_.train, std::move(kept));
-  validation_.emplace(splits_.train, std::move(held));
+  validation_ = std::make_unique<tutti::Subset>(splits_.train, std::move(held));
 }
 
 tutti::UnlabelledData read_rows_to_predict(const tutti::Communicator& world, const Flags& flags,

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <new>
 #include <optional>
+#include <stdexcept>
 
 #include <fmt/core.h>
 
@@ -47,8 +48,14 @@ Usage failure(const std::exception& error) {
   return {fmt::format("{}{}\n", is_tuttis ? "" : "train_mlp: ", cause), 1};
 }
 
+bool is_to_be_elastic() {
+  const char* const min_ranks = std::getenv("TUTTI_MIN_RANKS");
+  return min_ranks != nullptr && std::strtol(min_ranks, nullptr, 10) > 0;
+}
+
 /// For a message that comes before there is a job: one is formed just to say it once.
 int leave_early(const Usage& message) {
+  if (is_to_be_elastic()) return print(message);  // It might get into one that runs, and end it.
   try {
     return leave(tutti::init({.backend = "auto", .timeout = tutti::Seconds(10)}), message);
   } catch (const tutti::Error&) {
@@ -67,6 +74,18 @@ tutti::Communicator join(const Flags& flags) {
   }
 }
 
+/// A newcomer may have been started by another hand.
+void require_same_flags(const tutti::Communicator& world, const Flags& flags) {
+  const std::vector<std::string> all = world.all_gather_strings(
+      fmt::format("{}, for {} epochs", describe_settings(flags, world.size()), flags.epochs));
+  for (int rank = 1; rank < world.size(); ++rank) {
+    if (all[rank] == all[0]) continue;
+    throw std::runtime_error(
+        fmt::format("ranks differ in their flags\n  rank 0: {}\n  rank {}: {}\nGive all the same.",
+                    all[0], rank, all[rank]));
+  }
+}
+
 int take_part(tutti::Communicator& world, Flags flags, const Program& program) {
   is_elastic = world.job().min_ranks > 0;
   if (is_elastic) {
@@ -74,8 +93,12 @@ int take_part(tutti::Communicator& world, Flags flags, const Program& program) {
     if (flags.virtual_ranks == 0) flags.virtual_ranks = world.job().full_size;
   }
   int status = 0;
+  const auto run = [&](tutti::Elastic& job) {
+    if (is_elastic) require_same_flags(world, flags);
+    status = program.run(job, flags);
+  };
   const bool has_stayed = tutti::run_elastic(
-      world, [&](tutti::Elastic& job) { status = program.run(job, flags); },
+      world, run,
       {.checkpoint_path = flags.checkpoint, .require_finite = true, .wants_to_leave = [] {
          return is_asked_to_leave.load();
        }});
@@ -88,8 +111,7 @@ int run_job(int argc, char** argv, const Program& program) {
   std::optional<tutti::Communicator> world;
   try {
     const Flags flags = parse_flags(argc, argv);
-    const char* const min_ranks = std::getenv("TUTTI_MIN_RANKS");
-    if (min_ranks != nullptr && std::strtol(min_ranks, nullptr, 10) > 0) program.prepare(flags);
+    if (is_to_be_elastic()) program.prepare(flags);
     world = join(flags);
     return take_part(*world, flags, program);
   } catch (const Usage& usage) {

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "examples/train_mlp/dataset.h"
 
@@ -10,11 +11,14 @@ class KeptData {
  public:
   /// Reads them on this process alone, if it can.
   void preload(const Flags& flags);
-  /// Collective. Unless all ranks have the same already, rank 0 reads them for all.
+  /// Collective. The first rank that has them sends them to those that have none, or others. If
+  /// none has, rank 0 reads them for all.
   const Data& get(const tutti::Communicator& world, const Flags& flags,
                   const std::optional<ModelFile>& start);
 
  private:
+  void hand_over(const tutti::Communicator& world, int source, const std::vector<int>& takers);
+
   std::optional<Data> data_;
   /// Empty without data, and in a job that is not elastic.
   std::string fingerprint_;

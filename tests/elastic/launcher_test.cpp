@@ -72,6 +72,43 @@ TEST(ElasticRun, AFrozenRankIsKilledAndReplaced) {
   EXPECT_THAT(job.out, AllOf(HasSubstr(undisturbed(3)), HasSubstr("finished as rank 2 of 3")));
 }
 
+TEST(ElasticRun, AFrozenRankThatLeavesNoMajorityEndsTheJob) {
+  const Scratch folder;
+  Words rest = workers_with(folder, 0, "fault=freeze in=step at=3");
+  rest.insert(rest.begin(), {"--grace", "0"});
+  const Finished job = run(elastic_run(2, 1, 0, rest), {{"TUTTI_HEARTBEAT_TIMEOUT", "3"}});
+  EXPECT_EQ(job.status, 128 + SIGKILL);
+  EXPECT_THAT(job.err, HasSubstr("is no majority"));
+}
+
+TEST(ElasticRun, TooFewRanksWaitForASlowReplacementAndForNoOther) {
+  const Scratch folder;
+  Words rest = workers_with(folder, 1, "fault=kill in=step at=3");
+  rest[2] = "[ $TUTTI_ATTEMPT = 0 ] || sleep 5; " + rest[2];
+  const Finished relieved = run(elastic_run(2, 2, 1, rest), {{"TUTTI_HEARTBEAT_TIMEOUT", "3"}});
+  EXPECT_EQ(relieved.status, 0) << relieved.err;
+  EXPECT_THAT(relieved.out, HasSubstr("generation 1 begins"));
+  const Finished left = run(elastic_run(2, 2, 0, rest), {{"TUTTI_HEARTBEAT_TIMEOUT", "999"}});
+  EXPECT_EQ(left.status, 1);
+  EXPECT_THAT(left.err, HasSubstr("down to 1 of its 2 ranks"));
+}
+
+TEST(ElasticRun, AJobThatLosesAllRanksBeginsAgainButNotOneThatAllHaveLeft) {
+  const Scratch folder;
+  const auto all_ranks_do = [&](const std::string& fault) {
+    const std::string script =
+        "[ $TUTTI_ATTEMPT = 0 ] && f=" + fault + "; exec \"$@\" fault=$f in=step at=3";
+    return run(elastic_run(3, 2, 9, {"sh", "-c", script, "sh", worker_path(), folder.path()}));
+  };
+  const Finished lost = all_ranks_do("kill");
+  EXPECT_EQ(lost.status, 0) << lost.err;
+  EXPECT_THAT(lost.err, HasSubstr("; restarting ("));
+  EXPECT_THAT(lost.out, HasSubstr(undisturbed(3)));
+  const Finished left = all_ranks_do("leave");
+  EXPECT_EQ(left.status, 3);
+  EXPECT_THAT(left.out, Not(HasSubstr("finished")));
+}
+
 TEST(ElasticRun, AReplacementThatIsTooLateDoesNotHoldUpTheEnd) {
   const Scratch folder;
   const Finished job =

@@ -1,5 +1,6 @@
 // Ranks of one host that die, freeze, leave and join.
 #include <csignal>
+#include <thread>
 
 #include <fmt/core.h>
 
@@ -91,6 +92,43 @@ TEST(Losses, ANewcomerWaitsForRoomAndOneWithOtherSettingsIsRefused) {
   EXPECT_THAT(job[0].out(), Not(HasSubstr("generation 1")));
 }
 
+TEST(Losses, ANewcomerFoundsNoSecondJobWhileTheFirstIsBusy) {
+  ByHand job(2, 1);
+  job.hold();
+  Process& doorkeeper = job.start(0, fault("kill", "step", 5));
+  // Alone, it would found the job in five seconds. Until then it takes the master port.
+  std::this_thread::sleep_for(std::chrono::milliseconds(300));
+  job.start(1, fault("dawdle", "step", 5));
+  doorkeeper.wait();
+  job.start(0);
+  job.await_holding({1, 2});
+  EXPECT_THAT(job[2].out(), Not(HasSubstr("generation 0")));
+  job.release();
+  job.expect_finish({1, 2});
+
+  job.start(0, {}, {}, {{"TUTTI_JOIN_ONLY", "1"}, {"TUTTI_TIMEOUT", "6"}});
+  job.expect_failure({3}, "in vain for a running job");
+}
+
+TEST(Losses, WorkAfterTheLastCallIsNotLost) {
+  ByHand job(3, 2);
+  job.start_all({{0, fault("kill", "end", 0)}});
+  job.expect_finish({1, 2});
+}
+
+TEST(Losses, ASideWithoutAMajorityOutwaitsAPause) {
+  ByHand job(3, 1);
+  job.hold();
+  job.start_all();
+  job.await_holding({0, 1, 2});
+  ::kill(job[1].id(), SIGSTOP);
+  ::kill(job[2].id(), SIGKILL);
+  std::this_thread::sleep_for(std::chrono::seconds(7));
+  ::kill(job[1].id(), SIGCONT);
+  job.release();
+  job.expect_finish({0, 1});
+}
+
 TEST(Losses, AJobBeginsWithoutARankThatNeverComes) {
   ByHand job(3, 2);
   job.start(2);
@@ -151,7 +189,7 @@ TEST(Losses, AFrozenRankThatWakesAfterTheEndDoesNotTakeTheOthersForDead) {
 }
 
 TEST(Losses, TooFewRanksSaveAndEnd) {
-  ByHand job(3, 3, {}, {"path=1"});
+  ByHand job(3, 3, short_heartbeat(), {"path=1"});
   job.start_all({{0, fault("kill", "step", 6)}});
   job.expect_failure({1, 2}, "down to 2 of its 3 ranks, and needs 3. Its state is saved in");
   EXPECT_THAT(job[1].err(), HasSubstr("rank 0 died"));

@@ -7,8 +7,8 @@
 //   ranks=N        virtual ranks; by default the job's own
 //   model=KIND     "batchnorm" or "sharded"
 //   path=1         has FOLDER/saved as its checkpoint, resumes from it, and saves every 10 steps
-//   fault=ACTION   "kill", "freeze", "leave", "throw", "return" or "mismatch"
-//   in=PLACE       "step", "save", "restore" (of a generation) or "regroup" (after microseconds)
+//   fault=ACTION   "kill", "freeze", "dawdle", "leave", "throw", "return" or "mismatch"
+//   in=PLACE       "step", "save", "restore" or "end" (of a generation), "regroup" (microseconds)
 //   at=N           which of these
 #include <unistd.h>
 
@@ -45,6 +45,7 @@ bool reach(const std::string& place, std::int64_t number, const tutti::Communica
   const std::string fault = std::exchange(flags["fault"], "");
   if (fault == "kill") std::raise(SIGKILL);
   if (fault == "freeze") std::raise(SIGSTOP);
+  if (fault == "dawdle") std::this_thread::sleep_for(std::chrono::seconds(7));
   if (fault == "throw") throw std::runtime_error("a bug in the program");
   if (fault == "mismatch") world.barrier();
   wants_to_leave |= fault == "leave";
@@ -145,6 +146,7 @@ void train(tutti::Elastic& job) {
     if (entry.dtype != tutti::DType::Float32) continue;
     for (const float value : entry.read().to_vector()) bits += fmt::format("{:a} ", value);
   }
+  reach("end", world.job().generation, world);
   say(fmt::format("weights {:x}", std::hash<std::string>()(bits)));
   say(fmt::format("finished as rank {} of {} on {}, {} visits after {} epochs", world.rank(),
                   world.size(), world.backend(), std::ranges::min(visits), sampler.epoch()));

@@ -64,7 +64,13 @@ TEST_F(ElasticMlp, RandomKillsChangeNoBitAndLoseNoLine) {
     std::set<std::string> epochs;
     for (const std::string& line : lines_of(finished.out)) epochs.insert(json_field(line, "epoch"));
     ASSERT_EQ(epochs.size(), kEpochs) << finished.err;
-    kills += count_of(finished.err, "was killed by SIGKILL");
+    const std::size_t hits = count_of(finished.err, "was killed by SIGKILL");
+    // Only the loss of all who hold the state makes the job begin again.
+    if (count_of(finished.err, "restarting") + count_of(finished.err, "begins again") == 0) {
+      ASSERT_LE(lines_of(finished.out).size(), kEpochs + hits) << finished.err;
+      ASSERT_LE(count_of(finished.err, "Training on"), 1U) << finished.err;
+    }
+    kills += hits;
   }
   std::cout << kills << " kills\n";
 }
@@ -86,6 +92,34 @@ TEST_F(ElasticMlp, SigtermMakesOneRankLeaveOrAllSave) {
   EXPECT_EQ(count_of(stopped.out, "\nepoch "), step / 5);
   const std::string epochs = std::to_string(step / 5 + 2);
   EXPECT_TRUE(weights(3, flags + epochs) == weights(3, "--epochs " + epochs));
+}
+
+TEST_F(ElasticMlp, ANewcomerGetsDataThatItCannotRead) {
+  const std::string flags = "--validation 0.2 --standardize --checkpoint @saved --resume --epochs ";
+  Words piped = elastic(3, "--min-ranks 2 --max-restarts 2", flags + "1000000 --data /dev/stdin");
+  piped.insert(piped.begin(),
+               {"bash", "-c", "exec \"$@\" < <(cat \"$0\")", scratch.path("table.csv")});
+  Process job(piped);
+  await_text(job, "epoch 2/");
+  // Only the first rank 0 could read the pipe.
+  for (const std::size_t times : {1, 2}) {
+    ::kill(ranks_under(job, "train_mlp").at(0), SIGKILL);
+    await_text(job, ": 3 ranks on 1 host", times);
+  }
+  ::kill(job.id(), SIGTERM);
+  job.wait();
+  const std::string epochs = std::to_string(step_in("saved") / 4 + 2);
+  EXPECT_TRUE(weights(3, flags + epochs) ==
+              weights(3, "--validation 0.2 --standardize --epochs " + epochs));
+}
+
+TEST_F(ElasticMlp, RanksMustHaveTheSameFlags) {
+  Words launcher = tutti_run(2);
+  launcher.insert(launcher.end(),
+                  {"--min-ranks", "1", "sh", "-c", "exec \"$@\" --lr 0.$((RANK + 1))", "sh"});
+  const Finished finished = run(command(launcher, ""));
+  EXPECT_EQ(finished.status, 1);
+  EXPECT_EQ(count_of(finished.err, "ranks differ in their flags"), 1U) << finished.err;
 }
 
 TEST_F(ElasticMlp, ShardingNeedsACheckpointUnlessItIsAutomatic) {

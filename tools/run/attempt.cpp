@@ -38,11 +38,11 @@ void leave_controlling_terminal() {
 
 }  // namespace
 
-Attempt::Attempt(const Job& job, int number) : job_(job) {
+Attempt::Attempt(const Job& job, int restarts) : job_(job), restarts_(restarts) {
   if (job.options.min_ranks > 0) crew_.emplace(job.options);
   try {
     for (int rank = 0; rank < job.options.ranks && !outcome_.failed(); ++rank) {
-      start_rank(rank, number);
+      start_rank(rank);
     }
     output_.start();
   } catch (const Error& error) {
@@ -57,14 +57,14 @@ Attempt::~Attempt() {
   if (is_running()) job_.guardian.kill_descendants();
 }
 
-void Attempt::start_rank(int local_rank, int attempt) {
+void Attempt::start_rank(int local_rank) {
   const int rank = job_.environment.rank_of(local_rank);
   const std::string prefix = job_.options.prefix ? fmt::format("[{}] ", rank) : "";
   const Descriptor out = output_.add_stream(STDOUT_FILENO, prefix);
   const Descriptor err = output_.add_stream(STDERR_FILENO, prefix);
   std::vector<std::string> command = job_.options.command;
-  std::vector<std::string> variables =
-      job_.environment.variables(local_rank, attempt, crew_ ? crew_->enrol(rank) : "");
+  std::vector<std::string> variables = job_.environment.variables(
+      local_rank, restarts_, crew_ ? crew_->enrol(rank) : std::map<std::string, std::string>());
   const std::vector<char*> argv = as_pointers(command);
   const std::vector<char*> envp = as_pointers(variables);
   Pipe exec_error = open_pipe();
@@ -119,7 +119,7 @@ void Attempt::advance() {
 }
 
 void Attempt::forgo_restart_if_unread() {
-  if (!outcome_.failed() || outcome_.is_final || job_.options.max_restarts == 0 || crew_) return;
+  if (!outcome_.failed() || outcome_.is_final || job_.options.max_restarts == 0) return;
   if (!has_reader_left()) return;
   outcome_.is_final = true;
   outcome_.cause += "; not restarting, since the reader of the output has left";
@@ -160,14 +160,8 @@ bool Attempt::reap(pid_t process) {
     outcome = {128 + WTERMSIG(status),
                fmt::format("rank {} was killed by {}", rank, describe_signal(WTERMSIG(status)))};
   }
-  if (crew_ && !outcome_.failed()) {
-    const Crew::Exit exit = crew_->judge(rank, status);
-    if (exit == Crew::Exit::Loss) {
-      ::kill(-process, SIGKILL);  // The program under a wrapper script would keep its place.
-      replace(rank, outcome);
-    }
-    if (exit != Crew::Exit::Fault) return true;
-  }
+  if (crew_ && !outcome_.failed() && get_over(process, rank, status, outcome)) return true;
+  outcome.is_final = crew_.has_value();
   if (status == 0) return true;
   // A killed rank's sockets close before it can be reaped, so a survivor may end first. Survivors
   // end by an exit code, or by the SIGABRT of an uncaught exception.
@@ -180,27 +174,37 @@ bool Attempt::reap(pid_t process) {
   return true;
 }
 
-void Attempt::replace(int rank, const Outcome& loss) {
+bool Attempt::get_over(pid_t process, int rank, int status, const Outcome& outcome) {
+  const Crew::Exit exit = crew_->judge(rank, status);
+  if (exit == Crew::Exit::Fault) return false;
+  if (exit == Crew::Exit::FalseStart && status != 0) fail(outcome);
+  if (exit == Crew::Exit::Harmless || outcome_.failed()) return true;
+  ::kill(-process, SIGKILL);  // The program under a wrapper script would keep its place.
+  last_loss_ = {std::max(outcome.code, 1), outcome.cause};
   const int most = job_.options.max_restarts;
-  if (crew_->has_finished() || replacements_ == most) {
-    last_loss_ = {std::max(loss.code, 1), loss.cause};
-    if (is_running() || crew_->has_finished()) report(loss.cause + "; not replacing it");
-    return;
+  if (exit == Crew::Exit::InVain || crew_->has_finished() || restarts_ == most) {
+    if (is_running() || crew_->has_finished()) report(outcome.cause + "; not replacing it");
+  } else if (!crew_->is_orphaned()) {
+    report(fmt::format("{}; replacing it ({} of {})", outcome.cause, ++restarts_, most));
+    try {
+      start_rank(rank - job_.environment.rank_of(0));
+    } catch (const Error& error) {
+      fail({1, detail::cause_of(error), true});
+    }
   }
-  report(fmt::format("{}; replacing it ({} of {})", loss.cause, ++replacements_, most));
-  try {
-    start_rank(rank - job_.environment.rank_of(0), replacements_);
-  } catch (const Error& error) {
-    fail({1, detail::cause_of(error)});
-  }
+  return true;
 }
 
 void Attempt::tend_crew() {
-  const std::vector<int> strays = crew_->find_strays();
+  const std::vector<int> strays = crew_->review(restarts_ < job_.options.max_restarts);
   for (const auto& [process, rank] : running_) {
     if (std::ranges::binary_search(strays, rank)) ::kill(-process, SIGKILL);
   }
-  if (crew_->is_stranded() || (!is_running() && !crew_->has_finished())) fail(last_loss_);
+  if (crew_->is_orphaned() || crew_->is_too_small() || (!is_running() && !crew_->has_finished())) {
+    last_loss_.is_final = !crew_->is_orphaned();
+    fail(last_loss_);
+    kill_at_ = Clock::now();  // They hold no state.
+  }
 }
 
 void Attempt::fail(const Outcome& outcome) {

@@ -1,5 +1,5 @@
-// One start of this node's ranks, watched until all have ended. An elastic job has only one, in
-// which lost ranks are replaced.
+// One start of this node's ranks, watched until all have ended. In an elastic job it also replaces
+// those that are lost.
 #pragma once
 
 #include <sys/types.h>
@@ -28,8 +28,8 @@ struct Job {
 
 class Attempt {
  public:
-  /// Starts the ranks.
-  Attempt(const Job& job, int number);
+  /// Starts the ranks, after that many restarts.
+  Attempt(const Job& job, int restarts);
   ~Attempt();
 
   /// Handles what happens within a tenth of a second, and returns early if something does.
@@ -39,22 +39,26 @@ class Attempt {
 
   bool is_running() const { return !running_.empty(); }
   const Outcome& outcome() const { return outcome_; }
+  /// With the replacements of single ranks.
+  int restarts() const { return restarts_; }
   /// Once no rank runs: ends what they left behind, and passes on the last of the output.
   void finish();
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  void start_rank(int local_rank, int attempt);
+  void start_rank(int local_rank);
   void handle(const siginfo_t& signal);
   bool reap(pid_t process);
-  void replace(int rank, const Outcome& loss);
+  /// Deals with the exit of an elastic job's rank, unless the program has failed.
+  bool get_over(pid_t process, int rank, int status, const Outcome& outcome);
   void tend_crew();
   void forgo_restart_if_unread();
   void ask_to_stop(int signal, Seconds grace);
   void signal_ranks(int signal) const;
 
   Job job_;
+  int restarts_;
   Output output_;
   /// Ranks by process id. Each leads a process group.
   std::map<pid_t, int> running_;
@@ -62,8 +66,6 @@ class Attempt {
   Outcome outcome_;
   /// Of an elastic job.
   std::optional<Crew> crew_;
-  int replacements_ = 0;
-  /// The last rank that was lost and not replaced.
   Outcome last_loss_;
   /// Whether the known cause may be a rank that merely noticed another's death.
   bool cause_is_doubtful_ = false;

@@ -12,6 +12,7 @@
 namespace tutti::run {
 namespace {
 
+using detail::Relief;
 using detail::Standing;
 
 bool has_place_in(const Standing& generation, const Standing& rank) {
@@ -27,49 +28,90 @@ bool was_ended_from_outside(int status) {
 
 }  // namespace
 
-std::string Crew::enrol(int rank) {
+std::map<std::string, std::string> Crew::enrol(int rank) {
   detail::Descriptor file(::memfd_create("tutti-standing", MFD_CLOEXEC));
   if (!file) detail::fail_errno("make a file in memory");
-  std::string path = fmt::format("/proc/{}/fd/{}", ::getpid(), file.get());
+  std::map<std::string, std::string> variables = {
+      {Standing::kVariable, fmt::format("/proc/{}/fd/{}", ::getpid(), file.get())}};
+  // A second job would begin with no state, and overwrite the first one's files.
+  if (has_begun_) variables.emplace("TUTTI_JOIN_ONLY", "1");
   hands_[rank] = {std::move(file)};
-  return path;
+  return variables;
+}
+
+void Crew::read_standings() {
+  for (auto& [rank, hand] : hands_) {
+    Standing standing = Standing::read(hand.file.get());
+    if (standing.id != 0) hand.standing = std::move(standing);
+    has_begun_ |= hand.standing.has_had_place();
+  }
 }
 
 Crew::Exit Crew::judge(int rank, int status) {
+  read_standings();
   const Hand hand = std::move(hands_.extract(rank).mapped());
-  const Standing standing = Standing::read(hand.file.get());
+  const Standing& standing = hand.standing;
   if (hand.is_unneeded) return Exit::Harmless;
-  if (standing.is_out || was_ended_from_outside(status)) return Exit::Loss;
+  switch (standing.leaving) {
+    case Standing::Leaving::HasNoPlace:
+      if (!standing.has_had_place()) return has_begun_ ? Exit::InVain : Exit::FalseStart;
+      failed_generation_ = standing;
+      return Exit::Loss;
+    case Standing::Leaving::ByRequest:
+      return Exit::Loss;
+    case Standing::Leaving::No:
+      if (was_ended_from_outside(status)) return Exit::Loss;
+      break;
+    case Standing::Leaving::WithAllOthers:
+      break;
+  }
   if (status != 0) return Exit::Fault;
   if (!last_generation_) last_generation_ = standing;
   return Exit::Harmless;
 }
 
-std::vector<int> Crew::find_strays() {
-  std::map<int, Standing> standings;
-  for (const auto& [rank, hand] : hands_) standings[rank] = Standing::read(hand.file.get());
+bool Crew::is_behind(const Standing& rank) const {
+  const auto has_gone_on = [&](const auto& entry) {
+    const Standing& other = entry.second.standing;
+    return other.job == rank.job && other.generation > rank.generation &&
+           !has_place_in(other, rank);
+  };
+  const bool is_in_failed_generation =
+      failed_generation_.job == rank.job && failed_generation_.generation >= rank.generation;
+  return rank.has_had_place() &&
+         (is_in_failed_generation || std::ranges::any_of(hands_, has_gone_on));
+}
+
+std::vector<int> Crew::review(bool has_restarts_left) {
+  read_standings();
+  const bool is_one_coming = std::ranges::any_of(
+      hands_, [](const auto& entry) { return !entry.second.standing.has_had_place(); });
+  Relief relief = has_restarts_left || options_.nodes > 1 ? Relief::Unknown : Relief::NoneWillCome;
+  if (is_one_coming) relief = Relief::IsComing;
+
   std::vector<int> strays;
   for (auto& [rank, hand] : hands_) {
-    const Standing& own = standings[rank];
-    const auto has_gone_on = [&](const auto& other) {
-      return other.second.job == own.job && other.second.generation > own.generation &&
-             !has_place_in(other.second, own);
-    };
-    if (!hand.behind && std::ranges::any_of(standings, has_gone_on)) hand.behind.emplace();
-    hand.is_unneeded = last_generation_ && last_generation_->generation >= 0 &&
-                       !has_place_in(*last_generation_, own) && !own.is_out;
+    Standing::write_relief(hand.file.get(), relief);
+    if (is_behind(hand.standing) != hand.behind.has_value())
+      hand.behind = hand.behind ? std::nullopt : std::optional(detail::Stopwatch());
+    hand.is_unneeded = last_generation_ && last_generation_->has_had_place() &&
+                       !has_place_in(*last_generation_, hand.standing) &&
+                       hand.standing.leaving == Standing::Leaving::No;
     if (hand.is_unneeded || (hand.behind && hand.behind->elapsed() >= options_.grace))
       strays.push_back(rank);
   }
   return strays;
 }
 
-bool Crew::is_stranded() const {
-  const auto has_joined = [](const auto& entry) {
-    return Standing::read(entry.second.file.get()).generation >= 0;
-  };
-  return options_.nodes == 1 && !has_finished() && std::ssize(hands_) < options_.min_ranks &&
-         std::ranges::none_of(hands_, has_joined);
+bool Crew::is_orphaned() const {
+  const auto has_place = [](const auto& entry) { return entry.second.standing.has_had_place(); };
+  return options_.nodes == 1 && has_begun_ && !has_finished() &&
+         std::ranges::none_of(hands_, has_place);
+}
+
+bool Crew::is_too_small() const {
+  return options_.nodes == 1 && !has_begun_ && !has_finished() &&
+         std::ssize(hands_) < options_.min_ranks;
 }
 
 }  // namespace tutti::run

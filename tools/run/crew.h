@@ -21,37 +21,51 @@ class Crew {
   enum class Exit {
     /// The program has come to its end, or this rank was not needed any more.
     Harmless,
-    /// The job can go on without it.
+    /// Another process may take its place.
     Loss,
-    /// The program has failed.
+    /// It was to be such a replacement, but found no job that took it in.
+    InVain,
+    /// The job has not come about.
+    FalseStart,
+    /// The program has failed, or the job has stopped.
     Fault,
   };
 
   explicit Crew(const Options& options) : options_(options) {}
 
-  /// The path of the file for a process that is about to start as that rank.
-  std::string enrol(int rank);
+  /// For a process that is about to start as that rank: the variables that tie it to the launcher.
+  std::map<std::string, std::string> enrol(int rank);
   /// `status` is that of `waitpid`.
   Exit judge(int rank, int status);
   /// Whether a rank has come to the program's end.
   bool has_finished() const { return last_generation_.has_value(); }
 
-  /// The ranks that the job has long gone on without, or has finished without. They are to be
-  /// killed.
-  std::vector<int> find_strays();
-  /// Whether the running ranks are too few to begin a job, and none is in one.
-  bool is_stranded() const;
+  /// Reads all files, and tells the ranks whether replacements are coming. Gives the ranks that the
+  /// job has long gone on without, or has finished without. They are to be killed.
+  std::vector<int> review(bool has_restarts_left);
+  /// These are known only of a job on one node: that it has begun, and all ranks with a place are
+  /// gone; and that it has not, and has too few to begin.
+  bool is_orphaned() const;
+  bool is_too_small() const;
 
  private:
   struct Hand {
     detail::Descriptor file;
-    /// Runs from when it was found left behind.
+    /// As of the last review.
+    detail::Standing standing = {};
+    /// Runs while its generation is known to be over.
     std::optional<detail::Stopwatch> behind = {};
     bool is_unneeded = false;
   };
 
+  void read_standings();
+  bool is_behind(const detail::Standing& rank) const;
+
   const Options& options_;
   std::map<int, Hand> hands_;
+  bool has_begun_ = false;
+  /// That of the last rank which has failed to get from there to another.
+  detail::Standing failed_generation_;
   /// That of the first rank to finish.
   std::optional<detail::Standing> last_generation_;
 };

@@ -9,7 +9,6 @@
 #include <map>
 #include <string_view>
 
-#include "backends/elastic/standing.h"
 #include "backends/net/crypto.h"
 #include "core/base/environment.h"
 #include "core/base/fail.h"
@@ -49,8 +48,8 @@ JobEnvironment::JobEnvironment(const Options& options)
   }
 }
 
-std::vector<std::string> JobEnvironment::variables(int local_rank, int attempt,
-                                                   const std::string& standing_file) const {
+std::vector<std::string> JobEnvironment::variables(
+    int local_rank, int attempt, const std::map<std::string, std::string>& further) const {
   std::map<std::string, std::string, std::less<>> own = {
       {"RANK", std::to_string(rank_of(local_rank))},
       {"WORLD_SIZE", std::to_string(options_.nodes * options_.ranks)},
@@ -61,7 +60,7 @@ std::vector<std::string> JobEnvironment::variables(int local_rank, int attempt,
       {"TUTTI_ATTEMPT", std::to_string(attempt)},
   };
   if (!token_.empty()) own["TUTTI_TOKEN"] = token_;
-  if (options_.min_ranks > 0) own[detail::Standing::kVariable] = standing_file;
+  own.insert(further.begin(), further.end());
   if (options_.min_ranks > 0 || detail::env_text("TUTTI_MIN_RANKS"))
     own["TUTTI_MIN_RANKS"] = std::to_string(options_.min_ranks);
 

@@ -1,6 +1,7 @@
 // What a rank is told about its job.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -15,9 +16,9 @@ class JobEnvironment {
   explicit JobEnvironment(const Options& options);
 
   int rank_of(int local_rank) const { return options_.node_rank * options_.ranks + local_rank; }
-  /// All of a rank's variables, as NAME=VALUE. Only an elastic job has a `standing_file`.
+  /// All of a rank's variables, as NAME=VALUE.
   std::vector<std::string> variables(int local_rank, int attempt,
-                                     const std::string& standing_file) const;
+                                     const std::map<std::string, std::string>& further) const;
 
  private:
   const Options& options_;

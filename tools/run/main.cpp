@@ -58,7 +58,8 @@ int launch(const Options& options) {
     Attempt attempt({options, environment, guardian, signals}, number);
     const Outcome outcome = supervise(attempt, nodes);
     if (!outcome.failed()) return 0;
-    if (outcome.is_final || number == options.max_restarts || options.min_ranks > 0) {
+    number = attempt.restarts();
+    if (outcome.is_final || number == options.max_restarts) {
       report(outcome.cause);
       return outcome.code;
     }
