@@ -179,14 +179,16 @@ void Agreement::lead() {
   }
 
   awaited_.clear();
+  bool is_one_silent = false;
   for (const Roster& precedent : precedents) {
     for (int rank = 0; rank < std::ssize(precedent.members); ++rank) {
       if (!settled.insert(precedent.members[rank].id).second) continue;
       const Presence presence = contacts_.call(precedent.members[rank]);
-      own_.has_doubts |= presence == Presence::Silent;
+      is_one_silent |= presence == Presence::Silent;
       if (presence == Presence::Heard || presence == Presence::Unknown) awaited_.push_back(rank);
     }
   }
+  own_.has_doubts |= is_one_silent;
   if (!awaited_.empty()) return;
 
   Roster offer{random_id(), 0, options_.terms, draw_up(applying, precedents)};
@@ -196,7 +198,9 @@ void Agreement::lead() {
     offer.generation = std::max(offer.generation, precedent.generation + 1);
   }
   if (!precedents.empty()) offer.job = precedents.front().job;
-  if (!is_worth_waiting(offer.members.size())) accept(std::move(offer));
+  const bool waits = is_worth_waiting(offer.members.size());
+  offer.is_interim = waits && is_one_silent && own_.roster.exists();
+  if (!waits || offer.is_interim) accept(std::move(offer));
 }
 
 /// Those who have had a place keep their order, and newcomers follow.
@@ -289,6 +293,7 @@ std::string Agreement::describe_wait() const {
     std::ranges::sort(ranks);
     return fmt::format("{} to call regroup(). Every rank must call it.", name_ranks(ranks));
   }
+  if (has_had_place_ && most_applicants_ > 0) return "newcomers, since the job has too few ranks.";
   if (has_had_place_) return "the other ranks to call regroup(). Every rank must call it.";
   if (own_.roster.exists()) {
     return "a place in the running job. It takes in newcomers while it has fewer ranks than "

@@ -21,13 +21,13 @@ Member decode_member(std::string_view bytes) {
 std::string encode_roster(const Roster& roster) {
   std::vector<std::string> members(roster.members.size());
   std::ranges::transform(roster.members, members.begin(), encode_member);
-  return pack(roster.job, roster.generation, roster.terms, members);
+  return pack(roster.job, roster.generation, roster.terms, members, roster.is_interim);
 }
 
 Roster decode_roster(std::string_view bytes) {
   Roster roster;
   std::vector<std::string> members;
-  WireReader(bytes).unpack(roster.job, roster.generation, roster.terms, members);
+  WireReader(bytes).unpack(roster.job, roster.generation, roster.terms, members, roster.is_interim);
   for (const std::string& member : members) roster.members.push_back(decode_member(member));
   return roster;
 }

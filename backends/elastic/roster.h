@@ -30,6 +30,9 @@ struct Roster {
   /// The settings that a newcomer must share.
   std::string terms = {};
   std::vector<Member> members = {};
+  /// It is too small, and its members apply again at once. It only leaves silent ranks behind, so
+  /// that a launcher can replace them.
+  bool is_interim = false;
 
   bool exists() const { return generation >= 0; }
   /// Null unless it is a member.

@@ -54,7 +54,8 @@ class Generations final : public Succession, public std::enable_shared_from_this
     while (true) {
       Assembly::Seat seat = take_seat(has_met_silence);
       try {
-        return connect(seat);
+        Communicator world = connect(seat);
+        if (!seat.roster.is_interim) return world;
       } catch (const Error& error) {
         if (error.kind() != ErrorKind::RankLost) throw;
       }

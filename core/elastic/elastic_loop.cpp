@@ -198,13 +198,12 @@ bool ElasticLoop::wants_to_leave() {
 
 /// A signal to the whole job reaches its ranks within a step or so, so all are asked once more.
 void ElasticLoop::change_ranks(const Checkpoint& checkpoint) {
-  is_leaving_ = wants_to_leave();
-  const std::vector<std::string> wishes = world_.all_gather_strings(pack(is_leaving_), call_);
+  const std::vector<std::string> wishes = world_.all_gather_strings(pack(wants_to_leave()), call_);
   std::vector<int> leavers = all_ranks(world_.size());
   std::erase_if(leavers, [&](int rank) { return !unpack<bool>(wishes[rank]); });
   const std::string& path = options_.checkpoint_path;
-  do_all_leave_ = std::ssize(leavers) == world_.size();
-  if (do_all_leave_ && !path.empty()) {
+  const bool do_all_leave = std::ssize(leavers) == world_.size();
+  if (do_all_leave && !path.empty()) {
     if (!is_sharded()) checkpoint.save(path, {.require_finite = options_.require_finite});
     if (world_.is_main())
       log(LogLevel::Warning,
@@ -215,6 +214,9 @@ void ElasticLoop::change_ranks(const Checkpoint& checkpoint) {
                          ? "the job regroups to take in newcomers. Let this exception pass."
                          : fmt::format("{} asked to leave.", name_ranks(leavers)),
                      leavers);
+  // Only now: after a loss in the calls above, all regroup and come here again.
+  is_leaving_ = has_asked_to_leave_;
+  do_all_leave_ = do_all_leave;
   Access::group(world_)->abort(change);
   throw Error(change);
 }

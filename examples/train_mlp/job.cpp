@@ -77,7 +77,9 @@ tutti::Communicator join(const Flags& flags) {
 /// A newcomer may have been started by another hand.
 void require_same_flags(const tutti::Communicator& world, const Flags& flags) {
   const std::vector<std::string> all = world.all_gather_strings(
-      fmt::format("{}, for {} epochs", describe_settings(flags, world.size()), flags.epochs));
+      fmt::format("{}; --epochs {} --max-steps {} --checkpoint '{}' --output '{}'",
+                  describe_settings(flags, world.size()), flags.epochs, flags.max_steps,
+                  flags.checkpoint, flags.output));
   for (int rank = 1; rank < world.size(); ++rank) {
     if (all[rank] == all[0]) continue;
     throw std::runtime_error(
@@ -90,6 +92,7 @@ int take_part(tutti::Communicator& world, Flags flags, const Program& program) {
   is_elastic = world.job().min_ranks > 0;
   if (is_elastic) {
     std::signal(SIGTERM, [](int) { is_asked_to_leave = true; });
+    if (!flags.checkpoint.empty()) defer_stop_signals();
     if (flags.virtual_ranks == 0) flags.virtual_ranks = world.job().full_size;
   }
   int status = 0;

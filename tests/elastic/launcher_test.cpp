@@ -63,7 +63,8 @@ TEST(ElasticRun, AFrozenRankIsKilledAndReplaced) {
   folder.write("hold", "");
   Words rest = workers_with(folder, 0, "fault=freeze in=step at=3");
   rest.insert(rest.begin(), {"--grace", "0"});
-  Process launcher(elastic_run(3, 2, 1, rest), {{"TUTTI_HEARTBEAT_TIMEOUT", "4"}});
+  // The others are too few to go on without it.
+  Process launcher(elastic_run(3, 3, 1, rest), {{"TUTTI_HEARTBEAT_TIMEOUT", "4"}});
   await_output(launcher, "holding as rank 2 of 3");
   std::filesystem::remove(folder.path("hold"));
   const Finished job = launcher.wait();
@@ -93,20 +94,42 @@ TEST(ElasticRun, TooFewRanksWaitForASlowReplacementAndForNoOther) {
   EXPECT_THAT(left.err, HasSubstr("down to 1 of its 2 ranks"));
 }
 
-TEST(ElasticRun, AJobThatLosesAllRanksBeginsAgainButNotOneThatAllHaveLeft) {
+TEST(ElasticRun, LosingAllRanksCostsOneRestart) {
   const Scratch folder;
-  const auto all_ranks_do = [&](const std::string& fault) {
-    const std::string script =
-        "[ $TUTTI_ATTEMPT = 0 ] && f=" + fault + "; exec \"$@\" fault=$f in=step at=3";
-    return run(elastic_run(3, 2, 9, {"sh", "-c", script, "sh", worker_path(), folder.path()}));
-  };
-  const Finished lost = all_ranks_do("kill");
-  EXPECT_EQ(lost.status, 0) << lost.err;
-  EXPECT_THAT(lost.err, HasSubstr("; restarting ("));
-  EXPECT_THAT(lost.out, HasSubstr(undisturbed(3)));
-  const Finished left = all_ranks_do("leave");
-  EXPECT_EQ(left.status, 3);
-  EXPECT_THAT(left.out, Not(HasSubstr("finished")));
+  folder.write("hold", "");
+  Process launcher(elastic_run(3, 2, 1, {worker_path(), folder.path()}));
+  for (const std::string rank : {"0", "1", "2"}) await_output(launcher, "holding as rank " + rank);
+  const std::vector<pid_t> ranks = ranks_under(launcher, "elastic_worker");
+  ASSERT_EQ(ranks.size(), 3U);
+  for (const int signal : {SIGSTOP, SIGKILL}) {
+    for (const pid_t rank : ranks) ::kill(rank, signal);
+  }
+  std::filesystem::remove(folder.path("hold"));
+  const Finished job = launcher.wait();
+  EXPECT_EQ(job.status, 0) << job.err;
+  EXPECT_THAT(job.err, HasSubstr("; restarting (1 of 1)"));
+  EXPECT_THAT(job.out, HasSubstr(undisturbed(3)));
+}
+
+TEST(ElasticRun, AJobThatAllRanksLeaveIsNotRestarted) {
+  const Scratch folder;
+  const Finished job =
+      run(elastic_run(3, 2, 9, {worker_path(), folder.path(), "fault=leave", "in=step", "at=3"}));
+  EXPECT_EQ(job.status, 3);
+  EXPECT_THAT(job.out, Not(HasSubstr("finished")));
+}
+
+TEST(ElasticRun, AJobThatWaitsForAReplacementSavesWhenItIsStopped) {
+  const Scratch folder;
+  Words rest = workers_with(folder, 1, "fault=kill in=step at=3");
+  rest[2] = "[ $TUTTI_ATTEMPT = 0 ] || exec sleep 999; trap '' TERM; " + rest[2];
+  rest.emplace_back("path=1");
+  Process launcher(elastic_run(2, 2, 1, rest));
+  ASSERT_TRUE(eventually([&] { return launcher.err().find("replacing") != std::string::npos; }));
+  ::kill(launcher.id(), SIGTERM);
+  const Finished job = launcher.wait();
+  EXPECT_EQ(job.status, 128 + SIGTERM);
+  EXPECT_THAT(job.err, HasSubstr("Its state is saved in"));
 }
 
 TEST(ElasticRun, AReplacementThatIsTooLateDoesNotHoldUpTheEnd) {

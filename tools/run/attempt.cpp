@@ -38,7 +38,8 @@ void leave_controlling_terminal() {
 
 }  // namespace
 
-Attempt::Attempt(const Job& job, int restarts) : job_(job), restarts_(restarts) {
+Attempt::Attempt(const Job& job, int restarts)
+    : job_(job), first_restarts_(restarts), restarts_(restarts) {
   if (job.options.min_ranks > 0) crew_.emplace(job.options);
   try {
     for (int rank = 0; rank < job.options.ranks && !outcome_.failed(); ++rank) {
@@ -135,7 +136,10 @@ void Attempt::handle(const siginfo_t& signal) {
     ::raise(SIGSTOP);
     signal_ranks(SIGCONT);
   } else if (!is_stop_request(number)) {
-    signal_ranks(number);
+    for (const auto& [process, rank] : running_) {
+      // A newcomer has no handler yet, and would die of it.
+      if (!crew_ || !crew_->is_newcomer(rank)) ::kill(-process, number);
+    }
   } else if (!interrupted_) {
     interrupted_ = true;
     fail({128 + number, "stopped by " + describe_signal(number), true});
@@ -202,6 +206,8 @@ void Attempt::tend_crew() {
   }
   if (crew_->is_orphaned() || crew_->is_too_small() || (!is_running() && !crew_->has_finished())) {
     last_loss_.is_final = !crew_->is_orphaned();
+    // Replacements that found nothing to join do not count against a restart of all.
+    restarts_ = std::max(first_restarts_, restarts_ - crew_->count_unplaced());
     fail(last_loss_);
     kill_at_ = Clock::now();  // They hold no state.
   }
@@ -211,6 +217,7 @@ void Attempt::fail(const Outcome& outcome) {
   outcome_.is_final |= outcome.is_final;
   if (outcome_.failed()) return;
   outcome_ = outcome;
+  if (crew_) crew_->announce(detail::Relief::NoneWillCome);  // Ranks that wait for more then save.
   terminate_at_ = Clock::now() + kTimeToReport;
 }
 

@@ -58,6 +58,7 @@ class Attempt {
   void signal_ranks(int signal) const;
 
   Job job_;
+  const int first_restarts_;
   int restarts_;
   Output output_;
   /// Ranks by process id. Each leads a process group.

@@ -82,16 +82,36 @@ bool Crew::is_behind(const Standing& rank) const {
          (is_in_failed_generation || std::ranges::any_of(hands_, has_gone_on));
 }
 
+Relief Crew::outlook(bool has_restarts_left) const {
+  const bool is_complete = options_.nodes == 1 && !has_restarts_left;
+  if (is_complete && (std::ssize(hands_) < options_.min_ranks || count_unplaced() == 0))
+    return Relief::NoneWillCome;
+  const auto is_on_its_way = [&](const auto& entry) {
+    return entry.second.standing.id == 0 || (entry.second.behind && has_restarts_left);
+  };
+  return std::ranges::any_of(hands_, is_on_its_way) ? Relief::IsComing : Relief::Unknown;
+}
+
+void Crew::announce(Relief relief) const {
+  for (const auto& [rank, hand] : hands_) Standing::write_relief(hand.file.get(), relief);
+}
+
+int Crew::count_unplaced() const {
+  return static_cast<int>(std::ranges::count_if(
+      hands_, [](const auto& entry) { return !entry.second.standing.has_had_place(); }));
+}
+
+bool Crew::is_newcomer(int rank) const {
+  const auto hand = hands_.find(rank);
+  return has_begun_ && hand != hands_.end() &&
+         !Standing::read(hand->second.file.get()).has_had_place();
+}
+
 std::vector<int> Crew::review(bool has_restarts_left) {
   read_standings();
-  const bool is_one_coming = std::ranges::any_of(
-      hands_, [](const auto& entry) { return !entry.second.standing.has_had_place(); });
-  Relief relief = has_restarts_left || options_.nodes > 1 ? Relief::Unknown : Relief::NoneWillCome;
-  if (is_one_coming) relief = Relief::IsComing;
-
+  announce(outlook(has_restarts_left));
   std::vector<int> strays;
   for (auto& [rank, hand] : hands_) {
-    Standing::write_relief(hand.file.get(), relief);
     if (is_behind(hand.standing) != hand.behind.has_value())
       hand.behind = hand.behind ? std::nullopt : std::optional(detail::Stopwatch());
     hand.is_unneeded = last_generation_ && last_generation_->has_had_place() &&
@@ -104,9 +124,8 @@ std::vector<int> Crew::review(bool has_restarts_left) {
 }
 
 bool Crew::is_orphaned() const {
-  const auto has_place = [](const auto& entry) { return entry.second.standing.has_had_place(); };
   return options_.nodes == 1 && has_begun_ && !has_finished() &&
-         std::ranges::none_of(hands_, has_place);
+         count_unplaced() == std::ssize(hands_);
 }
 
 bool Crew::is_too_small() const {

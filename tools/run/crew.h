@@ -43,6 +43,11 @@ class Crew {
   /// Reads all files, and tells the ranks whether replacements are coming. Gives the ranks that the
   /// job has long gone on without, or has finished without. They are to be killed.
   std::vector<int> review(bool has_restarts_left);
+  void announce(detail::Relief relief) const;
+  /// The running ranks that have never had a place, and whether this is one, in a job that has
+  /// begun.
+  int count_unplaced() const;
+  bool is_newcomer(int rank) const;
   /// These are known only of a job on one node: that it has begun, and all ranks with a place are
   /// gone; and that it has not, and has too few to begin.
   bool is_orphaned() const;
@@ -59,6 +64,7 @@ class Crew {
   };
 
   void read_standings();
+  detail::Relief outlook(bool has_restarts_left) const;
   bool is_behind(const detail::Standing& rank) const;
 
   const Options& options_;
