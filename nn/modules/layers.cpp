@@ -50,6 +50,20 @@ Embedding::Embedding(std::int64_t rows, std::int64_t features)
 
 Tensor Embedding::forward(const Tensor& input) { return embedding(input, weight); }
 
+LayerNorm::LayerNorm(std::int64_t features, float eps)
+    : weight(register_parameter("weight", ones({features}))),
+      bias(register_parameter("bias", zeros({features}))),
+      eps_(eps) {}
+
+Tensor LayerNorm::forward(const Tensor& input) {
+  if (input.dim() == 0 || input.size(-1) != weight.numel()) {
+    refuse("LayerNorm({0}) takes [..., {0}], not {1}", weight.numel(), to_string(input));
+  }
+  const Tensor centred = input - mean(input, -1, true);
+  const Tensor variance = mean(centred * centred, -1, true);
+  return centred / sqrt(variance + eps_) * weight + bias;
+}
+
 Dropout::Dropout(float probability) : probability_(probability) {
   if (!(probability >= 0 && probability <= 1)) {
     refuse("Dropout takes a probability from 0 to 1, not {}", probability);

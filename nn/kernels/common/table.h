@@ -8,9 +8,7 @@
 
 #include <tutti/view.h>
 
-#include "nn/kernels/common/dense.h"
-#include "nn/kernels/common/strided.h"
-#include "nn/kernels/common/updates.h"
+#include "nn/kernels/common/list.h"
 
 namespace tutti::nn::detail {
 
@@ -23,7 +21,7 @@ struct Matrices {
   std::int64_t batch_stride = 0;
 };
 
-/// out [batch, m, n], contiguous, = a [m, k] times b [k, n], plus `bias` [n] unless that is null.
+/// out [batch, m, n] = a [m, k] times b [k, n], plus `bias` [n] unless that is null.
 /// None of the four lengths is 0.
 struct Gemm {
   float* out = nullptr;
@@ -34,6 +32,11 @@ struct Gemm {
   std::int64_t n = 1;
   std::int64_t k = 1;
   std::int64_t batch = 1;
+  /// Contiguous unless given.
+  std::int64_t out_row_stride = n;
+  std::int64_t out_batch_stride = m * n;
+  /// Whether the product is added to what `out` holds.
+  bool accumulates = false;
 };
 
 /// Calls take effect in order: at once on the CPU, on the default stream on a GPU.
@@ -46,17 +49,9 @@ class Kernels {
   virtual void release_cache() = 0;
 
   virtual void run(const Gemm& kernel) = 0;
-  // Each of these has the effect of kernel(i) for all i below kernel.count, which may be 0.
-  virtual void run(const Map& kernel) = 0;
-  virtual void run(const Copy& kernel) = 0;
-  virtual void run(const Reduce& kernel) = 0;
-  virtual void run(const ArgMax& kernel) = 0;
-  virtual void run(const GatherRows& kernel) = 0;
-  virtual void run(const ScatterRows& kernel) = 0;
-  virtual void run(const CrossEntropy& kernel) = 0;
-  virtual void run(const RandomMask& kernel) = 0;
-  virtual void run(const SgdUpdate& kernel) = 0;
-  virtual void run(const AdamUpdate& kernel) = 0;
+#define TUTTI_DECLARE_RUN(Kernel) virtual void run(const Kernel& kernel) = 0;
+  TUTTI_FOR_EACH_KERNEL(TUTTI_DECLARE_RUN)
+#undef TUTTI_DECLARE_RUN
 };
 
 Kernels& cpu_kernels();

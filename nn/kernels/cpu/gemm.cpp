@@ -20,7 +20,7 @@ using tutti::detail::divide_up;
 constexpr std::int64_t kGemmGrain = 1 << 20;
 
 Gemm item_of(Gemm gemm, std::int64_t item) {
-  gemm.out += item * gemm.m * gemm.n;
+  gemm.out += item * gemm.out_batch_stride;
   gemm.a.data += item * gemm.a.batch_stride;
   gemm.b.data += item * gemm.b.batch_stride;
   return gemm;

@@ -24,11 +24,13 @@ void with_matrix(const Matrices& matrix, std::int64_t rows, std::int64_t columns
 }  // namespace
 
 void gemm_with_eigen(const Gemm& gemm, Tile tile) {
-  Eigen::Map<Matrix<Eigen::RowMajor>> out(gemm.out, gemm.m, gemm.n);
+  Eigen::Map<Matrix<Eigen::RowMajor>, 0, Eigen::OuterStride<>> out(gemm.out, gemm.m, gemm.n,
+                                                                   gemm.out_row_stride);
   auto result = out.block(tile.row, tile.column, tile.rows, tile.columns);
+  if (!gemm.accumulates) result.setZero();
   with_matrix(gemm.a, gemm.m, gemm.k, [&](const auto& a) {
     with_matrix(gemm.b, gemm.k, gemm.n, [&](const auto& b) {
-      result.noalias() =
+      result.noalias() +=
           a.middleRows(tile.row, tile.rows) * b.middleCols(tile.column, tile.columns);
     });
   });

@@ -11,19 +11,6 @@ namespace {
 
 using tutti::detail::vectorised;
 
-/// How many items of `elements` each make a thread's worth.
-std::int64_t grain_for(std::int64_t elements) {
-  return kGrain / std::max<std::int64_t>(elements, 1) + 1;
-}
-
-template <class Kernel>
-void run_each(const Kernel& kernel, std::int64_t elements_per_item) {
-  parallel_for(kernel.count, grain_for(elements_per_item),
-               [&](std::int64_t begin, std::int64_t end) {
-                 for (std::int64_t i = begin; i < end; ++i) kernel(i);
-               });
-}
-
 template <class Kernel>
 void run_vectorised(const Kernel& kernel) {
   parallel_for(kernel.count, kGrain, [&](std::int64_t begin, std::int64_t end) {
@@ -65,33 +52,50 @@ class CpuKernels final : public Kernels {
   std::shared_ptr<void> allocate(std::size_t bytes) override { return allocate_cached(bytes); }
   void release_cache() override { release_idle_blocks(); }
 
-  void run(const Gemm& kernel) override { run_on_cpu(kernel); }
-  void run(const Map& kernel) override { run_on_cpu(kernel); }
-  void run(const Copy& kernel) override { run_on_cpu(kernel); }
-  void run(const ArgMax& kernel) override { run_each(kernel, kernel.length); }
-  void run(const GatherRows& kernel) override { run_each(kernel, 1); }
-  void run(const CrossEntropy& kernel) override { run_each(kernel, kernel.classes); }
-  void run(const RandomMask& kernel) override { run_vectorised(kernel); }
-  void run(const SgdUpdate& kernel) override { run_vectorised(kernel); }
-  void run(const AdamUpdate& kernel) override { run_vectorised(kernel); }
-
-  void run(const Reduce& kernel) override {
-    if (kernel.op == ReduceOp::Sum) reduce_rows<ReduceOp::Sum>(kernel);
-    if (kernel.op == ReduceOp::SumOfSquares) reduce_rows<ReduceOp::SumOfSquares>(kernel);
-    if (kernel.op == ReduceOp::Max) reduce_rows<ReduceOp::Max>(kernel);
-  }
-
-  void run(const ScatterRows& kernel) override {
-    const auto add_columns = [&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t n = 0; n < kernel.index_count; ++n) {
-        for (std::int64_t column = begin; column < end; ++column) kernel.add(n, column);
-      }
-    };
-    parallel_for(kernel.count, grain_for(kernel.index_count), add_columns);
-  }
+#define TUTTI_RUN_ON_CPU(Kernel) \
+  void run(const Kernel& kernel) override { run_on_cpu(kernel); }
+  TUTTI_RUN_ON_CPU(Gemm)
+  TUTTI_FOR_EACH_KERNEL(TUTTI_RUN_ON_CPU)
+#undef TUTTI_RUN_ON_CPU
 };
 
 }  // namespace
+
+void run_on_cpu(const ArgMax& kernel) { run_each(kernel, kernel.length); }
+void run_on_cpu(const RandomMask& kernel) { run_vectorised(kernel); }
+void run_on_cpu(const SgdUpdate& kernel) { run_vectorised(kernel); }
+void run_on_cpu(const AdamUpdate& kernel) { run_vectorised(kernel); }
+
+void run_on_cpu(const Reduce& kernel) {
+  if (kernel.op == ReduceOp::Sum) reduce_rows<ReduceOp::Sum>(kernel);
+  if (kernel.op == ReduceOp::SumOfSquares) reduce_rows<ReduceOp::SumOfSquares>(kernel);
+  if (kernel.op == ReduceOp::Max) reduce_rows<ReduceOp::Max>(kernel);
+}
+
+void run_on_cpu(const GatherRows& kernel) {
+  if (kernel.count == 0) return;
+  const auto copy_rows = [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t n = begin; n < end; ++n) {
+      const std::int64_t row = kernel.indices[n];
+      float* out = kernel.out + n * kernel.width;
+      if (row >= 0 && row < kernel.rows) {
+        std::copy_n(kernel.table + row * kernel.width, kernel.width, out);
+      } else {
+        std::fill_n(out, kernel.width, NAN);
+      }
+    }
+  };
+  parallel_for(kernel.count / kernel.width, grain_for(kernel.width), copy_rows);
+}
+
+void run_on_cpu(const ScatterRows& kernel) {
+  const auto add_columns = [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t n = 0; n < kernel.index_count; ++n) {
+      for (std::int64_t column = begin; column < end; ++column) kernel.add(n, column);
+    }
+  };
+  parallel_for(kernel.count, grain_for(kernel.index_count), add_columns);
+}
 
 Kernels& cpu_kernels() {
   static CpuKernels instance;

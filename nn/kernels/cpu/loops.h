@@ -1,17 +1,45 @@
-// The kernels that take more than a plain loop to run well on a CPU.
+// How the CPU runs each kernel.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "nn/kernels/common/table.h"
+#include "nn/kernels/cpu/pool.h"
 
 namespace tutti::nn::detail {
 
 /// With fewer elements than this for each, threads cost more than they give.
 inline constexpr std::int64_t kGrain = 1 << 15;
 
+/// How many items of `elements` each make a thread's worth.
+inline std::int64_t grain_for(std::int64_t elements) {
+  return kGrain / std::max<std::int64_t>(elements, 1) + 1;
+}
+
+template <class Kernel>
+void run_each(const Kernel& kernel, std::int64_t elements_per_item) {
+  parallel_for(kernel.count, grain_for(elements_per_item),
+               [&](std::int64_t begin, std::int64_t end) {
+                 for (std::int64_t i = begin; i < end; ++i) kernel(i);
+               });
+}
+
+template <class Kernel>
+void run_on_cpu(const Kernel& kernel) {
+  run_each(kernel, 1);
+}
+
+// These take more than that plain loop to run well.
 void run_on_cpu(const Gemm& kernel);
 void run_on_cpu(const Map& kernel);
 void run_on_cpu(const Copy& kernel);
+void run_on_cpu(const Reduce& kernel);
+void run_on_cpu(const ArgMax& kernel);
+void run_on_cpu(const GatherRows& kernel);
+void run_on_cpu(const ScatterRows& kernel);
+void run_on_cpu(const RandomMask& kernel);
+void run_on_cpu(const SgdUpdate& kernel);
+void run_on_cpu(const AdamUpdate& kernel);
 
 }  // namespace tutti::nn::detail

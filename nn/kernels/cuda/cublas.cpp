@@ -1,6 +1,7 @@
 #include "nn/kernels/cuda/cublas.h"
 
 #include <mutex>
+#include <utility>
 
 #include "core/base/fail.h"
 #include "core/device/cuda/driver.h"
@@ -41,15 +42,16 @@ void call_cublas(const Gemm& p, Device device) {
   auto& [mutex, handle] = core::gpu::per_device<Handle>(device);
   const std::lock_guard lock(mutex);
   const float one = 1;
-  const float zero = 0;
+  const float kept = p.accumulates ? 1 : 0;
   const cublasStatus_t status =
-      p.batch == 1 ? cublas().cublasSgemm_64(handle, operation(p.b), operation(p.a), p.n, p.m, p.k,
-                                             &one, p.b.data, p.b.row_stride, p.a.data,
-                                             p.a.row_stride, &zero, p.out, p.n)
-                   : cublas().cublasSgemmStridedBatched_64(
-                         handle, operation(p.b), operation(p.a), p.n, p.m, p.k, &one, p.b.data,
-                         p.b.row_stride, p.b.batch_stride, p.a.data, p.a.row_stride,
-                         p.a.batch_stride, &zero, p.out, p.n, p.m * p.n, p.batch);
+      p.batch == 1
+          ? cublas().cublasSgemm_64(handle, operation(p.b), operation(p.a), p.n, p.m, p.k, &one,
+                                    p.b.data, p.b.row_stride, p.a.data, p.a.row_stride, &kept,
+                                    p.out, p.out_row_stride)
+          : cublas().cublasSgemmStridedBatched_64(
+                handle, operation(p.b), operation(p.a), p.n, p.m, p.k, &one, p.b.data,
+                p.b.row_stride, p.b.batch_stride, p.a.data, p.a.row_stride, p.a.batch_stride, &kept,
+                p.out, p.out_row_stride, p.out_batch_stride, p.batch);
   check(status, "multiply matrices");
 }
 
@@ -79,9 +81,16 @@ void gemm_on_gpu(Gemm product, Device device) {
   const auto a = align(product.a, product.m, product.k, product.batch, device);
   const auto b = align(product.b, product.k, product.n, product.batch, device);
   if (is_aligned(product.out)) return call_cublas(product, device);
-  const View out(product.out, product.batch * product.m * product.n, device);
+  const View out(product.out,
+                 (product.batch - 1) * product.out_batch_stride +
+                     (product.m - 1) * product.out_row_stride + product.n,
+                 device);
   const std::shared_ptr<void> result = core::allocate(device, out.size_bytes());
   product.out = static_cast<float*>(result.get());
+  if (product.accumulates ||
+      std::cmp_not_equal(out.count(), product.batch * product.m * product.n)) {
+    core::copy(out, {product.out, out.count(), device});
+  }
   call_cublas(product, device);
   core::copy({product.out, out.count(), device}, out);
 }

@@ -2,32 +2,27 @@
 #pragma once
 
 #include "core/device/cuda/kernel.h"
-#include "nn/kernels/common/dense.h"
-#include "nn/kernels/common/strided.h"
-#include "nn/kernels/common/updates.h"
+#include "nn/kernels/common/list.h"
 
 namespace tutti::nn::detail {
 
-/// Adds `bias` to each row of `out`.
+/// Adds `bias` to each row of a product.
 struct AddBias {
   std::int64_t count = 0;
   float* out = nullptr;
   const float* bias = nullptr;
+  std::int64_t rows = 1;
   std::int64_t width = 1;
+  std::int64_t row_stride = 0;
+  std::int64_t batch_stride = 0;
 
-  TUTTI_HOST_DEVICE void operator()(std::int64_t i) const { out[i] += bias[i % width]; }
+  TUTTI_HOST_DEVICE void operator()(std::int64_t i) const {
+    const std::int64_t row = i / width;
+    out[row / rows * batch_stride + row % rows * row_stride + i % width] += bias[i % width];
+  }
 };
 
 TUTTI_KERNEL(AddBias)
-TUTTI_KERNEL(Map)
-TUTTI_KERNEL(Copy)
-TUTTI_KERNEL(Reduce)
-TUTTI_KERNEL(ArgMax)
-TUTTI_KERNEL(GatherRows)
-TUTTI_KERNEL(ScatterRows)
-TUTTI_KERNEL(CrossEntropy)
-TUTTI_KERNEL(RandomMask)
-TUTTI_KERNEL(SgdUpdate)
-TUTTI_KERNEL(AdamUpdate)
+TUTTI_FOR_EACH_KERNEL(TUTTI_KERNEL)
 
 }  // namespace tutti::nn::detail

@@ -25,18 +25,13 @@ class CudaKernels final : public Kernels {
   void run(const Gemm& kernel) override {
     gemm_on_gpu(kernel, device_);
     if (kernel.bias == nullptr) return;
-    launch(AddBias{kernel.batch * kernel.m * kernel.n, kernel.out, kernel.bias, kernel.n});
+    launch(AddBias{kernel.batch * kernel.m * kernel.n, kernel.out, kernel.bias, kernel.m, kernel.n,
+                   kernel.out_row_stride, kernel.out_batch_stride});
   }
-  void run(const Map& kernel) override { launch(kernel); }
-  void run(const Copy& kernel) override { launch(kernel); }
-  void run(const Reduce& kernel) override { launch(kernel); }
-  void run(const ArgMax& kernel) override { launch(kernel); }
-  void run(const GatherRows& kernel) override { launch(kernel); }
-  void run(const ScatterRows& kernel) override { launch(kernel); }
-  void run(const CrossEntropy& kernel) override { launch(kernel); }
-  void run(const RandomMask& kernel) override { launch(kernel); }
-  void run(const SgdUpdate& kernel) override { launch(kernel); }
-  void run(const AdamUpdate& kernel) override { launch(kernel); }
+#define TUTTI_LAUNCH(Kernel) \
+  void run(const Kernel& kernel) override { launch(kernel); }
+  TUTTI_FOR_EACH_KERNEL(TUTTI_LAUNCH)
+#undef TUTTI_LAUNCH
 
  private:
   template <class Kernel>

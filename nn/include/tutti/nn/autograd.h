@@ -29,4 +29,9 @@ using Backward = std::function<std::vector<Tensor>(const Tensor& gradient)>;
 TUTTI_API Tensor custom_function(std::vector<Tensor> inputs, const std::function<Tensor()>& forward,
                                  Backward backward);
 
+/// Gives `body(input)`, but frees what was computed on the way, and runs `body` again in `backward`
+/// with the same random numbers. The gradients keep their bits. `body` is kept until then, so it
+/// must not refer to local variables. Only its result may be used outside it.
+TUTTI_API Tensor recompute(std::function<Tensor(const Tensor&)> body, const Tensor& input);
+
 }  // namespace tutti::nn

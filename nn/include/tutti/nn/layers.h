@@ -70,6 +70,20 @@ class TUTTI_API LayerNorm : public Module {
   float eps_;
 };
 
+/// Divides the last dimension by its root mean square.
+class TUTTI_API RMSNorm : public Module {
+ public:
+  explicit RMSNorm(std::int64_t features, float eps = 1e-6F);
+
+  Tensor& weight;
+
+ protected:
+  Tensor forward(const Tensor& input) override;
+
+ private:
+  float eps_;
+};
+
 struct BatchNormOptions {
   float eps = 1e-5F;
   float momentum = 0.1F;
@@ -128,6 +142,11 @@ class TUTTI_API ReLU : public Module {
 class TUTTI_API GELU : public Module {
  protected:
   Tensor forward(const Tensor& input) override { return gelu(input); }
+};
+
+class TUTTI_API SiLU : public Module {
+ protected:
+  Tensor forward(const Tensor& input) override { return silu(input); }
 };
 
 class TUTTI_API Tanh : public Module {

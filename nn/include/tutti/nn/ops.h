@@ -1,6 +1,8 @@
 // Operations on float32 tensors of one device. Shapes broadcast as in NumPy.
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <vector>
 
 #include <tutti/nn/tensor.h>
@@ -26,16 +28,47 @@ TUTTI_API Tensor exp(const Tensor& x);
 TUTTI_API Tensor log(const Tensor& x);
 TUTTI_API Tensor pow(const Tensor& x, float exponent);
 TUTTI_API Tensor sqrt(const Tensor& x);
+TUTTI_API Tensor erf(const Tensor& x);
+TUTTI_API Tensor sin(const Tensor& x);
+TUTTI_API Tensor cos(const Tensor& x);
+/// Either bound may be infinite.
+TUTTI_API Tensor clamp(const Tensor& x, float low, float high);
+
+// Comparisons take tensors of any type, and give bool.
+TUTTI_API Tensor eq(const Tensor& a, const Tensor& b);
+TUTTI_API Tensor ne(const Tensor& a, const Tensor& b);
+TUTTI_API Tensor lt(const Tensor& a, const Tensor& b);
+TUTTI_API Tensor le(const Tensor& a, const Tensor& b);
+TUTTI_API Tensor gt(const Tensor& a, const Tensor& b);
+TUTTI_API Tensor ge(const Tensor& a, const Tensor& b);
+TUTTI_API Tensor eq(const Tensor& a, double b);
+TUTTI_API Tensor ne(const Tensor& a, double b);
+TUTTI_API Tensor lt(const Tensor& a, double b);
+TUTTI_API Tensor le(const Tensor& a, double b);
+TUTTI_API Tensor gt(const Tensor& a, double b);
+TUTTI_API Tensor ge(const Tensor& a, double b);
+/// `a` where the bool `condition` holds, and `b` elsewhere. Both have one type, which may be any.
+TUTTI_API Tensor where(const Tensor& condition, const Tensor& a, const Tensor& b);
+TUTTI_API Tensor where(const Tensor& condition, const Tensor& a, double b);
+TUTTI_API Tensor where(const Tensor& condition, double a, const Tensor& b);
 
 TUTTI_API Tensor relu(const Tensor& x);
 /// The exact form, with erf.
 TUTTI_API Tensor gelu(const Tensor& x);
+/// The approximation with tanh, as in GPT-2.
+TUTTI_API Tensor gelu_tanh(const Tensor& x);
+TUTTI_API Tensor silu(const Tensor& x);
 TUTTI_API Tensor tanh(const Tensor& x);
 TUTTI_API Tensor sigmoid(const Tensor& x);
 TUTTI_API Tensor softmax(const Tensor& x, int dim = -1);
 TUTTI_API Tensor log_softmax(const Tensor& x, int dim = -1);
 /// Zeroes each element with `probability` and scales up the rest. Draws `rank_random()` once.
 TUTTI_API Tensor dropout(const Tensor& x, float probability);
+
+// These normalise the last dimension. `weight` and `bias` have its length, or are no tensor.
+TUTTI_API Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                            float eps = 1e-5F);
+TUTTI_API Tensor rms_norm(const Tensor& x, const Tensor& weight, float eps = 1e-6F);
 
 // Over all elements, or along one dimension. Ties share the gradient of `max` and `min`.
 TUTTI_API Tensor sum(const Tensor& x);
@@ -58,13 +91,41 @@ TUTTI_API Tensor cat(const std::vector<Tensor>& tensors, int dim = 0);
 /// The rows of `table` at integer `indices` of any shape. An index out of range is an error on the
 /// CPU; on a GPU, which is not waited for, it gives NaN.
 TUTTI_API Tensor embedding(const Tensor& indices, const Tensor& table);
+/// Picks along `dim`, as in PyTorch: for `dim` 1, out[i][j] = x[i][indices[i][j]]. An index out of
+/// range is treated as in `embedding`.
+TUTTI_API Tensor gather(const Tensor& x, int dim, const Tensor& indices);
+
+struct AttentionOptions {
+  /// Query i sees only the keys up to i.
+  bool causal = false;
+  /// Broadcasts to [..., queries, keys]: bool, true where a query sees a key, or float32, which is
+  /// added to the scores. It takes no gradient. A query that sees no key gives zeros.
+  Tensor mask = {};
+  /// The share of the weights that is dropped. Above 0, it draws `rank_random()` once.
+  float dropout = 0;
+  /// Multiplies the scores. By default it is 1 / sqrt(features).
+  std::optional<float> scale = {};
+};
+
+/// Scaled dot-product attention, of `query` [..., queries, features] on `key` [..., keys, features]
+/// and `value` [..., keys, outputs]. The leading dimensions, usually batch and heads, are equal.
+/// The weights are not kept, so memory is linear in the length.
+TUTTI_API Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                           const AttentionOptions& options = {});
 
 enum class Reduction { Mean, Sum, None };
 
 /// Of `logits` [..., classes], classes last, and integer `targets` [...]. A target out of range is
-/// treated as in `embedding`.
+/// treated as in `embedding`. One that equals `ignore_index` has no loss, and no part in the mean.
 TUTTI_API Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
                                Reduction reduction = Reduction::Mean);
+TUTTI_API Tensor cross_entropy(const Tensor& logits, const Tensor& targets, Reduction reduction,
+                               std::int64_t ignore_index);
+/// `cross_entropy` of `linear(x, weight)`, for many classes: the logits turn into their gradient in
+/// place, which halves the memory.
+TUTTI_API Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& targets,
+                                      Reduction reduction = Reduction::Mean,
+                                      std::optional<std::int64_t> ignore_index = {});
 /// The shapes must be equal.
 TUTTI_API Tensor mse_loss(const Tensor& input, const Tensor& target,
                           Reduction reduction = Reduction::Mean);

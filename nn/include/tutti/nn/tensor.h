@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <initializer_list>
+#include <iosfwd>
 #include <memory>
 #include <span>
 #include <string>
@@ -74,6 +75,10 @@ class TUTTI_API Tensor {
   /// One length may be -1: whatever is left.
   Tensor reshape(Shape shape) const;
   Tensor transpose(int first, int second) const;
+  /// Dimension i of the result is dimension `dims[i]` of this one.
+  Tensor permute(const std::vector<int>& dims) const;
+  /// Slices of `size` positions along `dim`. The last may be shorter.
+  std::vector<Tensor> split(std::int64_t size, int dim = 0) const;
   /// Positions [begin, end) along `dim`. Negative ones count from the end.
   Tensor slice(int dim, std::int64_t begin, std::int64_t end) const;
   /// Position `index` along `dim`, without that dimension.
@@ -122,6 +127,8 @@ TUTTI_API Tensor empty(Shape shape, DType dtype = DType::Float32, Device device 
 TUTTI_API Tensor zeros(Shape shape, DType dtype = DType::Float32, Device device = {});
 TUTTI_API Tensor ones(Shape shape, DType dtype = DType::Float32, Device device = {});
 TUTTI_API Tensor full(Shape shape, double value, DType dtype = DType::Float32, Device device = {});
+/// 0, 1, ..., `count` - 1.
+TUTTI_API Tensor arange(std::int64_t count, DType dtype = DType::Int64, Device device = {});
 
 /// A copy of `values` on `device`.
 TUTTI_API Tensor tensor(ConstView values, Shape shape, Device device = {});
@@ -150,6 +157,14 @@ TUTTI_API Tensor rank_normal(Shape shape, float mean = 0, float deviation = 1, D
 
 /// "float32[64, 10] on cpu"
 TUTTI_API std::string to_string(const Tensor& tensor);
+/// Prints the values in nested brackets. Of a large tensor it prints each dimension's ends.
+TUTTI_API std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);
+
+/// How many threads compute on the CPU. By default that is `OMP_NUM_THREADS`, or else this rank's
+/// share of the cores. No result depends on it.
+TUTTI_API int num_threads();
+/// 0 brings back the default.
+TUTTI_API void set_num_threads(int count);
 
 /// Tensors' memory is kept for reuse. This hands what is idle back to the system.
 TUTTI_API void release_cached_memory(Device device = {});

@@ -30,17 +30,18 @@ class GemmKernel {
     const Operand a = Operand::of(gemm.a).from(tile.row, 0);
     const Operand b = Operand::of(gemm.b).from(0, tile.column);
     const float* bias = gemm.bias != nullptr ? gemm.bias + tile.column : nullptr;
-    float* out = gemm.out + tile.row * gemm.n + tile.column;
-    if (!gemm.b.transposed || tile.rows >= tile.columns) {
-      return multiply({out, gemm.n, bias}, a, b, tile.rows, tile.columns, gemm.k);
+    const Index down = gemm.out_row_stride;
+    float* out = gemm.out + tile.row * down + tile.column;
+    if (!gemm.b.transposed || tile.rows >= tile.columns || gemm.accumulates) {
+      return multiply({out, down, bias}, a, b, tile.rows, tile.columns, gemm.k, gemm.accumulates);
     }
     for (Index row = 0; row < tile.rows; row += kTurnedWidth) {
       for (Index column = 0; column < tile.columns; column += kTurnedHeight) {
         const Index rows = least(kTurnedWidth, tile.rows - row);
         const Index columns = least(kTurnedHeight, tile.columns - column);
         multiply({turned_, kTurnedWidth, nullptr}, b.from(0, column).flipped(),
-                 a.from(row, 0).flipped(), columns, rows, gemm.k);
-        transpose(out + row * gemm.n + column, gemm.n, turned_, kTurnedWidth, columns, rows,
+                 a.from(row, 0).flipped(), columns, rows, gemm.k, false);
+        transpose(out + row * down + column, down, turned_, kTurnedWidth, columns, rows,
                   bias != nullptr ? bias + column : nullptr);
       }
     }
@@ -97,7 +98,8 @@ class GemmKernel {
 
   static Index least(Index a, Index b) { return a < b ? a : b; }
 
-  void multiply(Result out, Operand a, Operand b, Index m, Index n, Index k) const {
+  void multiply(Result out, Operand a, Operand b, Index m, Index n, Index k,
+                bool accumulates) const {
     // The panels are filled in long runs along whichever way `b` lies in memory.
     const Index most_depth =
         least(k, b.across == 1 ? 256 : least(kMostDepth, panel_size_ / kWidth));
@@ -113,7 +115,7 @@ class GemmKernel {
                panels_,
                depth,
                columns,
-               at > 0},
+               at > 0 || accumulates},
               m);
       }
     }

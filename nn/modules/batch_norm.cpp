@@ -1,4 +1,4 @@
-// The normalising layers.
+// Batch normalisation.
 #include <tutti/nn/layers.h>
 
 #include "nn/modules/module_state.h"
@@ -25,20 +25,6 @@ Tensor sum_over_ranks(const Tensor& x, const Communicator& group) {
 Tensor incremented(const Tensor& counter) { return counter.to(DType::Float32) + 1; }
 
 }  // namespace
-
-LayerNorm::LayerNorm(std::int64_t features, float eps)
-    : weight(register_parameter("weight", ones({features}))),
-      bias(register_parameter("bias", zeros({features}))),
-      eps_(eps) {}
-
-Tensor LayerNorm::forward(const Tensor& input) {
-  if (input.dim() == 0 || input.size(-1) != weight.numel()) {
-    refuse("LayerNorm({0}) takes [..., {0}], not {1}", weight.numel(), to_string(input));
-  }
-  const Tensor centred = input - mean(input, -1, true);
-  const Tensor variance = mean(centred * centred, -1, true);
-  return centred / sqrt(variance + eps_) * weight + bias;
-}
 
 BatchNorm1d::BatchNorm1d(std::int64_t features, BatchNormOptions options)
     : weight(register_parameter("weight", ones({features}))),

@@ -1,0 +1,22 @@
+// The one list of kernels. Each is a struct with a `count`, and has the effect of kernel(i) for all
+// i below that, which may be 0. A GPU runs just that, and so does the CPU unless cpu/loops.h
+// declares a faster way.
+#pragma once
+
+#include "nn/kernels/common/dense.h"
+#include "nn/kernels/common/strided.h"
+#include "nn/kernels/common/updates.h"
+
+// clang-format off
+#define TUTTI_FOR_EACH_KERNEL(X) \
+  X(Map)                         \
+  X(Copy)                        \
+  X(Reduce)                      \
+  X(ArgMax)                      \
+  X(GatherRows)                  \
+  X(ScatterRows)                 \
+  X(CrossEntropy)                \
+  X(RandomMask)                  \
+  X(SgdUpdate)                   \
+  X(AdamUpdate)
+// clang-format on
