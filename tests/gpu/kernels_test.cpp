@@ -1,75 +1,13 @@
 // Each GPU kernel against the CPU's, on the same inputs.
-#include <cmath>
-#include <functional>
-
 #include <gtest/gtest.h>
 
-#include "nn/kernels/common/table.h"
-#include "tests/gpu/gpus.h"
+#include "tests/gpu/bench.h"
 #include "tests/support/ranks.h"
 
 namespace tutti::test {
 namespace {
 
 using namespace nn::detail;
-
-/// A kernel's buffers on one device.
-class Bench {
- public:
-  explicit Bench(Device device) : device_(device) {}
-
-  template <class T>
-  T* put(const std::vector<T>& values) {
-    memory_.push_back(tutti::detail::upload(values, device_));
-    return static_cast<T*>(memory_.back().get());
-  }
-  /// Random floats, which are compared afterwards.
-  float* floats(std::size_t count) {
-    float* data = put(random_floats(count, memory_.size()));
-    compared_.emplace_back(data, count, device_);
-    return data;
-  }
-  template <class Kernel>
-  void run(const Kernel& kernel) const {
-    kernels(device_).run(kernel);
-  }
-
-  std::vector<float> results() const {
-    std::vector<float> all;
-    for (const View& view : compared_) {
-      all.resize(all.size() + view.count());
-      tutti::detail::copy(view, std::span(all).last(view.count()));
-    }
-    return all;
-  }
-
- private:
-  Device device_;
-  std::vector<std::shared_ptr<void>> memory_;
-  std::vector<View> compared_;
-};
-
-/// The GPU's own exp, log and the like may differ from the CPU's in the last bits.
-constexpr float kExact = 0;
-constexpr float kLibraryFunctions = 2e-6F;
-
-void expect_same_as_cpu(float tolerance, const std::function<void(Bench&)>& work) {
-  TUTTI_NEEDS_GPUS(1);
-  on_ranks(1, [&](Communicator& world) {
-    Bench cpu(Device::cpu());
-    Bench gpu(world.device());
-    ASSERT_FALSE(world.device().is_cpu());
-    work(cpu);
-    work(gpu);
-    const std::vector<float> expected = cpu.results();
-    const std::vector<float> actual = gpu.results();
-    ASSERT_FALSE(expected.empty());
-    for (std::size_t i = 0; i < expected.size(); ++i) {
-      if (actual[i] == expected[i] || (std::isnan(actual[i]) && std::isnan(expected[i]))) continue;
-      ASSERT_NEAR(actual[i], expected[i], tolerance * (1 + std::abs(expected[i]))) << "at " << i;
-    }
-  });
-}
 
 constexpr std::int64_t kRows = 37;
 constexpr std::int64_t kColumns = 53;

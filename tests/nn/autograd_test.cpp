@@ -9,62 +9,8 @@ using namespace nn;
 using enum ErrorKind;
 using ::testing::ElementsAre;
 
-using Inputs = std::vector<Tensor>;
-
-struct Case {
-  const char* name;
-  std::vector<Shape> shapes;
-  std::function<Tensor(const Inputs&)> function;
-  bool needs_positive = false;
-};
-
-/// Values that are further from zero, and from each other, than a finite difference reaches.
-Tensor spaced_values(const Shape& shape, int seed, bool positive) {
-  Tensor result = empty(shape);
-  int index = seed * 5;
-  for (float& value : result.view().as<float>()) {
-    const float magnitude = 0.4F + 0.03F * static_cast<float>(++index * 17 % 41);
-    value = positive || index % 3 != 0 ? magnitude : -magnitude;
-  }
-  return result;
-}
-
-void check_against_finite_differences(const Case& op) {
-  constexpr float kStep = 0.005F;
-  Inputs inputs;
-  for (const Shape& shape : op.shapes) {
-    inputs.push_back(spaced_values(shape, static_cast<int>(inputs.size()), op.needs_positive));
-    inputs.back().set_requires_grad();
-  }
-  const Tensor output = op.function(inputs);
-  const Tensor weights = values(output.shape(), 9, 0.5F, 2);
-  output.backward(weights);
-
-  const NoGrad no_grad;
-  for (const Tensor& input : inputs) {
-    std::vector<float> slopes;
-    for (float& element : input.view().as<float>()) {
-      const float original = element;
-      element = original + kStep;
-      const Tensor above = op.function(inputs).clone();
-      element = original - kStep;
-      slopes.push_back(sum((above - op.function(inputs)) * weights).item() / (2 * kStep));
-      element = original;
-    }
-    EXPECT_TRUE(is_close(input.grad(), tensor(slopes, input.shape()), 2e-3F)) << op.name;
-  }
-}
-
-/// Runs a layer with `x[1]` and `x[2]` as its weight and bias.
-template <class Layer>
-Tensor through(Layer&& layer, const Inputs& x) {
-  layer.weight = x[1];
-  layer.bias = x[2];
-  return layer(x[0]);
-}
-
 TEST(Autograd, ElementwiseOperationsMatchFiniteDifferences) {
-  const Case cases[] = {
+  const GradientCase cases[] = {
       {"add", {{2, 3}, {3}}, [](auto& x) { return x[0] + x[1]; }},
       {"subtract", {{2, 1}, {4, 1, 3}}, [](auto& x) { return x[0] - x[1]; }},
       {"multiply", {{2, 3}, {}}, [](auto& x) { return x[0] * x[1]; }},
@@ -83,11 +29,11 @@ TEST(Autograd, ElementwiseOperationsMatchFiniteDifferences) {
       {"sigmoid", {{5}}, [](auto& x) { return sigmoid(x[0]); }},
       {"dropout", {{20}}, [](auto& x) { return manual_seed(1), dropout(x[0], 0.4F); }},
   };
-  for (const Case& op : cases) check_against_finite_differences(op);
+  for (const GradientCase& op : cases) check_against_finite_differences(op);
 }
 
 TEST(Autograd, ShapesAndReductionsMatchFiniteDifferences) {
-  const Case cases[] = {
+  const GradientCase cases[] = {
       {"clone", {{2, 3}}, [](auto& x) { return x[0].clone(); }},
       {"transpose", {{2, 3, 4}}, [](auto& x) { return x[0].transpose(0, 2).contiguous(); }},
       {"reshape", {{2, 3}}, [](auto& x) { return x[0].transpose(0, 1).reshape({-1}); }},
@@ -106,12 +52,12 @@ TEST(Autograd, ShapesAndReductionsMatchFiniteDifferences) {
       {"softmax", {{3, 4}}, [](auto& x) { return softmax(x[0], 0); }},
       {"log_softmax", {{3, 4}}, [](auto& x) { return log_softmax(x[0]); }},
   };
-  for (const Case& op : cases) check_against_finite_differences(op);
+  for (const GradientCase& op : cases) check_against_finite_differences(op);
 }
 
 TEST(Autograd, ProductsLossesAndLayersMatchFiniteDifferences) {
   const Tensor classes = integers({2, 0, 3, 2}, {2, 2});
-  const Case cases[] = {
+  const GradientCase cases[] = {
       {"matmul", {{2, 3}, {3, 4}}, [](auto& x) { return matmul(x[0], x[1]); }},
       {"matmul with itself", {{3, 3}}, [](auto& x) { return matmul(x[0], x[0]); }},
       {"matmul of vectors", {{3}, {3}}, [](auto& x) { return matmul(x[0], x[1]); }},
@@ -128,7 +74,7 @@ TEST(Autograd, ProductsLossesAndLayersMatchFiniteDifferences) {
       {"LayerNorm", {{2, 5}, {5}, {5}}, [](auto& x) { return through(LayerNorm(5), x); }},
       {"BatchNorm1d", {{4, 2, 2}, {2}, {2}}, [](auto& x) { return through(BatchNorm1d(2), x); }},
   };
-  for (const Case& op : cases) check_against_finite_differences(op);
+  for (const GradientCase& op : cases) check_against_finite_differences(op);
 }
 
 Tensor variable(float a, float b) { return tensor({a, b}, {2}).set_requires_grad(); }
@@ -168,10 +114,11 @@ TEST(Autograd, RunsCustomFunctions) {
     return sum(custom_function({x, ignored}, [&] { return x * 1; }, std::move(backward)));
   };
   expect_error(InvalidArgument, {"1 gradients for 2 inputs"},
-               [&] { reversed([](auto& g) { return Inputs{g}; }).backward(); });
-  expect_error(InvalidArgument, {"float32[2]", "float32[]"},
-               [&] { reversed([](auto& g) { return Inputs{sum(g), g}; }).backward(); });
-  reversed([](auto& g) { return Inputs{-g, Tensor()}; }).backward();
+               [&] { reversed([](auto& g) { return std::vector<Tensor>{g}; }).backward(); });
+  expect_error(InvalidArgument, {"float32[2]", "float32[]"}, [&] {
+    reversed([](auto& g) { return std::vector<Tensor>{sum(g), g}; }).backward();
+  });
+  reversed([](auto& g) { return std::vector<Tensor>{-g, Tensor()}; }).backward();
   EXPECT_THAT(x.grad().to_vector(), ElementsAre(-1, -1));
   EXPECT_FALSE(ignored.grad().defined());
 }
@@ -201,7 +148,8 @@ TEST(Autograd, WhatIsFrozenWhenItIsUsedGetsNoGradient) {
       [](auto& x, auto& w) { return linear(x, w); },
       [](auto& x, auto& w) { return cat({x * 3, w}); },
       [](auto& x, auto& w) {
-        return custom_function({x, w}, [&] { return x; }, [](auto& g) { return Inputs{g * 3, g}; });
+        return custom_function(
+            {x, w}, [&] { return x; }, [](auto& g) { return std::vector<Tensor>{g * 3, g}; });
       }};
   for (const auto& use : uses) {
     const Tensor x = full({1, 1}, 2).set_requires_grad();

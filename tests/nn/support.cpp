@@ -8,6 +8,20 @@
 #include "core/base/environment.h"
 
 namespace tutti::test {
+namespace {
+
+/// Values that are further from zero, and from each other, than a finite difference reaches.
+nn::Tensor spaced_values(const nn::Shape& shape, int seed, bool positive) {
+  nn::Tensor result = nn::empty(shape);
+  int index = seed * 5;
+  for (float& value : result.view().as<float>()) {
+    const float magnitude = 0.4F + 0.03F * static_cast<float>(++index * 17 % 41);
+    value = positive || index % 3 != 0 ? magnitude : -magnitude;
+  }
+  return result;
+}
+
+}  // namespace
 
 Device device_of(const Communicator& world) {
   if (detail::env_text("TUTTI_TEST_DEVICE") != "cuda") return Device::cpu();
@@ -46,6 +60,32 @@ nn::Tensor labels(std::int64_t count, std::uint32_t seed, std::int64_t limit) {
     }
   }
   return ::testing::AssertionSuccess();
+}
+
+void check_against_finite_differences(const GradientCase& op) {
+  constexpr float kStep = 0.005F;
+  std::vector<nn::Tensor> inputs;
+  for (const nn::Shape& shape : op.shapes) {
+    inputs.push_back(spaced_values(shape, static_cast<int>(inputs.size()), op.needs_positive));
+    inputs.back().set_requires_grad();
+  }
+  const nn::Tensor output = op.function(inputs);
+  const nn::Tensor weights = values(output.shape(), 9, 0.5F, 2);
+  output.backward(weights);
+
+  const nn::NoGrad no_grad;
+  for (const nn::Tensor& input : inputs) {
+    std::vector<float> slopes;
+    for (float& element : input.view().as<float>()) {
+      const float original = element;
+      element = original + kStep;
+      const nn::Tensor above = op.function(inputs).clone();
+      element = original - kStep;
+      slopes.push_back(sum((above - op.function(inputs)) * weights).item() / (2 * kStep));
+      element = original;
+    }
+    EXPECT_TRUE(is_close(input.grad(), nn::tensor(slopes, input.shape()), 2e-3F)) << op.name;
+  }
 }
 
 std::vector<std::uint32_t> bits(const nn::Tensor& tensor) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -29,6 +30,25 @@ nn::Tensor labels(std::int64_t count, std::uint32_t seed, std::int64_t limit);
 /// Whether no element is further off than `tolerance` times the largest expected magnitude.
 ::testing::AssertionResult is_close(const nn::Tensor& actual, const nn::Tensor& expected,
                                     float tolerance = 1e-5F);
+
+/// A function of float32 tensors with these shapes.
+struct GradientCase {
+  const char* name;
+  std::vector<nn::Shape> shapes;
+  std::function<nn::Tensor(const std::vector<nn::Tensor>&)> function;
+  bool needs_positive = false;
+};
+
+/// Expects the gradient of each input to match central differences.
+void check_against_finite_differences(const GradientCase& op);
+
+/// Runs a layer on `x[0]`, with `x[1]` and `x[2]` as its weight and bias.
+template <class Layer>
+nn::Tensor through(Layer&& layer, const std::vector<nn::Tensor>& x) {
+  layer.weight = x[1];
+  layer.bias = x[2];
+  return layer(x[0]);
+}
 
 /// A copy of some state, by name, to be compared bit for bit.
 using Snapshot = std::map<std::string, std::vector<std::uint32_t>>;

@@ -1,0 +1,57 @@
+// Running kernels on a GPU and on the CPU, with the same inputs.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "nn/kernels/common/table.h"
+#include "tests/gpu/gpus.h"
+
+namespace tutti::test {
+
+/// A kernel's buffers on one device.
+class Bench {
+ public:
+  explicit Bench(Device device) : device_(device) {}
+
+  template <class T>
+  T* put(const std::vector<T>& values) {
+    memory_.push_back(tutti::detail::upload(values, device_));
+    return static_cast<T*>(memory_.back().get());
+  }
+  /// Random floats, which are compared afterwards.
+  float* floats(std::size_t count) {
+    float* data = put(random_floats(count, memory_.size()));
+    compared_.emplace_back(data, count, device_);
+    return data;
+  }
+  template <class Kernel>
+  void run(const Kernel& kernel) const {
+    nn::detail::kernels(device_).run(kernel);
+  }
+
+  std::vector<float> results() const {
+    std::vector<float> all;
+    for (const View& view : compared_) {
+      all.resize(all.size() + view.count());
+      tutti::detail::copy(view, std::span(all).last(view.count()));
+    }
+    return all;
+  }
+
+ private:
+  Device device_;
+  std::vector<std::shared_ptr<void>> memory_;
+  std::vector<View> compared_;
+};
+
+/// The GPU's own exp, log and the like may differ from the CPU's in the last bits.
+inline constexpr float kExact = 0;
+inline constexpr float kLibraryFunctions = 2e-6F;
+
+/// Runs `work` on both, and compares all that it took from `Bench::floats`. Skips without a GPU.
+void expect_same_as_cpu(float tolerance, const std::function<void(Bench&)>& work);
+
+}  // namespace tutti::test
