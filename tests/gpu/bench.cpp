@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "tests/support/ranks.h"
+#include "tests/nn/support.h"
 
 namespace tutti::test {
 
@@ -20,6 +20,20 @@ void expect_same_as_cpu(float tolerance, const std::function<void(Bench&)>& work
     for (std::size_t i = 0; i < expected.size(); ++i) {
       if (actual[i] == expected[i] || (std::isnan(actual[i]) && std::isnan(expected[i]))) continue;
       ASSERT_NEAR(actual[i], expected[i], tolerance * (1 + std::abs(expected[i]))) << "at " << i;
+    }
+  });
+}
+
+void expect_same_tensors_as_cpu(float tolerance,
+                                const std::function<std::vector<nn::Tensor>(Device)>& work) {
+  TUTTI_NEEDS_GPUS(1);
+  on_ranks(1, [&](Communicator& world) {
+    const std::vector<nn::Tensor> expected = work(Device::cpu());
+    const std::vector<nn::Tensor> actual = work(world.device());
+    ASSERT_FALSE(expected.empty());
+    for (std::size_t i = 0; i < expected.size(); ++i) {
+      EXPECT_FALSE(actual[i].device().is_cpu());
+      EXPECT_TRUE(is_close(actual[i], expected[i], tolerance)) << "tensor " << i;
     }
   });
 }

@@ -6,6 +6,8 @@
 #include <span>
 #include <vector>
 
+#include <tutti/nn/tensor.h>
+
 #include "nn/kernels/common/table.h"
 #include "tests/gpu/gpus.h"
 
@@ -53,5 +55,8 @@ inline constexpr float kLibraryFunctions = 2e-6F;
 
 /// Runs `work` on both, and compares all that it took from `Bench::floats`. Skips without a GPU.
 void expect_same_as_cpu(float tolerance, const std::function<void(Bench&)>& work);
+/// The same for whole operations: compares the tensors that `work` gives on each device.
+void expect_same_tensors_as_cpu(float tolerance,
+                                const std::function<std::vector<nn::Tensor>(Device)>& work);
 
 }  // namespace tutti::test

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "nn/kernels/common/dense.h"
+#include "nn/kernels/common/selection.h"
 #include "nn/kernels/common/strided.h"
 #include "nn/kernels/common/updates.h"
 
@@ -11,6 +12,11 @@
 #define TUTTI_FOR_EACH_KERNEL(X) \
   X(Map)                         \
   X(Copy)                        \
+  X(Iota)                        \
+  X(Compare)                     \
+  X(Where)                       \
+  X(GatherElements)              \
+  X(ScatterElements)             \
   X(Reduce)                      \
   X(ArgMax)                      \
   X(GatherRows)                  \

@@ -34,6 +34,9 @@ void run_on_cpu(const Kernel& kernel) {
 void run_on_cpu(const Gemm& kernel);
 void run_on_cpu(const Map& kernel);
 void run_on_cpu(const Copy& kernel);
+void run_on_cpu(const Compare& kernel);
+void run_on_cpu(const Where& kernel);
+void run_on_cpu(const ScatterElements& kernel);
 void run_on_cpu(const Reduce& kernel);
 void run_on_cpu(const ArgMax& kernel);
 void run_on_cpu(const GatherRows& kernel);
