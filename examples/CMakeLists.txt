@@ -1,4 +1,4 @@
-# Apart from train_mlp, the examples use only the public headers, and land in build/examples/.
+# Apart from the trainers, the examples use only the public headers, and land in build/examples/.
 
 add_library(socket_backend STATIC socket_backend/socket_backend.cpp)
 tutti_set_defaults(socket_backend)
@@ -15,5 +15,8 @@ endif()
 if(TARGET tutti::nn)
   tutti_add_executable(custom_module custom_module/main.cpp tutti::nn)
   tutti_add_executable(eigen_trainer eigen_trainer/main.cpp tutti::data Eigen3::Eigen)
+  find_package(CLI11 REQUIRED)
+  find_package(nlohmann_json REQUIRED)
+  add_subdirectory(trainer)
   add_subdirectory(train_mlp)
 endif()

@@ -1,10 +1,6 @@
-find_package(CLI11 REQUIRED)
-find_package(nlohmann_json REQUIRED)
-
 tutti_add_program(train_mlp
-  main.cpp dataset.cpp evaluation.cpp flags.cpp job.cpp json.cpp kept_data.cpp loss_meter.cpp
+  main.cpp dataset.cpp evaluation.cpp flags.cpp json.cpp kept_data.cpp loss_meter.cpp
   memory.cpp model_file.cpp predictions.cpp report.cpp)
-target_link_libraries(train_mlp PRIVATE
-  tutti::nn tutti::data CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+target_link_libraries(train_mlp PRIVATE trainer)
 # These libraries take long to optimise, and run seldom.
 set_source_files_properties(flags.cpp json.cpp predictions.cpp PROPERTIES COMPILE_OPTIONS -O0)

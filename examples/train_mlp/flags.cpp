@@ -1,65 +1,14 @@
 #include "examples/train_mlp/flags.h"
 
-#include <charconv>
-#include <filesystem>
 #include <map>
-#include <string_view>
 
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
 
 #include "examples/train_mlp/memory.h"
+#include "examples/trainer/flag_parsing.h"
 
 namespace {
-
-constexpr std::int64_t kBillion = 1'000'000'000;
-
-template <class Number>
-Number parse_number(const std::string& flag, std::string_view text, Number least, Number most) {
-  Number value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error == std::errc() && end == text.data() + text.size() && value >= least && value <= most) {
-    return value;
-  }
-  throw CLI::ValidationError(flag,
-                             fmt::format("\"{}\" is not a {}number from {} to {}", text,
-                                         std::is_integral_v<Number> ? "whole " : "", least, most));
-}
-
-/// CLI11's own conversion would read 010 as 8, and let NaN through any range.
-template <class Target, class Number>
-CLI::Option* add_number(CLI::App& app, const std::string& flag, Target& target, Number least,
-                        Number most, const std::string& help) {
-  const auto store = [=, &target](const std::string& text) {
-    target = parse_number(flag, text, least, most);
-  };
-  return app.add_option_function<std::string>(flag, store, help)
-      ->type_name(std::is_integral_v<Number> ? "N" : "X");
-}
-
-CLI::Option* add_count(CLI::App& app, const std::string& flag, auto& target, std::int64_t least,
-                       std::int64_t most, const std::string& help) {
-  return add_number(app, flag, target, least, most, help);
-}
-
-CLI::Option* add_text(CLI::App& app, const std::string& flag, std::string& target,
-                      const std::string& type, const std::string& help) {
-  const auto is_given = [](const std::string& text) { return text.empty() ? "it is empty" : ""; };
-  return app.add_option(flag, target, help)->type_name(type)->check(is_given);
-}
-
-CLI::Option* add_choice(CLI::App& app, const std::string& flag, std::string& target,
-                        const std::vector<std::string>& choices, const std::string& help) {
-  const std::string listed = CLI::detail::join(choices, ", ");
-  const auto is_listed = [=](const std::string& text) {
-    if (std::ranges::find(choices, text) != choices.end()) return std::string();
-    return fmt::format("\"{}\" is not one of {}", text, listed);
-  };
-  return app.add_option(flag, target, fmt::format("{}: {}", help, listed))
-      ->type_name("NAME")
-      ->default_str(target)
-      ->check(is_listed);
-}
 
 std::vector<std::int64_t> parse_widths(const std::string& text) {
   std::vector<std::int64_t> widths;
@@ -121,7 +70,6 @@ void settle(Flags& flags, const CLI::App& app) {
   const auto any_given = [&](std::initializer_list<const char*> names) {
     return std::ranges::any_of(names, [&](const char* name) { return app.count(name) > 0; });
   };
-  flags.lr_is_given = any_given({"--lr"});
   flags.hidden_is_given = any_given({"--hidden"});
   const bool asks_to_train = any_given({"--epochs"}) && flags.epochs > 0;
   flags.only_predicts =
@@ -137,27 +85,7 @@ void settle(Flags& flags, const CLI::App& app) {
   }
 }
 
-/// Shows a flag's type and default, but not which other flags it needs or excludes.
-class ShortHelp : public CLI::Formatter {
- public:
-  ShortHelp() { column_width(28); }
-
-  std::string make_option_opts(const CLI::Option* option) const override {
-    if (option->get_items_expected_max() == 0) return "";
-    const std::string usual = option->get_default_str();
-    return fmt::format(" {}{}{}", option->get_type_name(), usual.empty() ? "" : "=", usual);
-  }
-};
-
 }  // namespace
-
-bool same_file(const std::string& first, const std::string& second) {
-  std::error_code error;
-  const auto resolve = [&](const std::string& path) {
-    return std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
-  };
-  return !first.empty() && !second.empty() && resolve(first) == resolve(second) && !error;
-}
 
 std::string with_flag_names(std::string text) {
   text = CLI::detail::find_and_replace(text, "the label or ignore option", "--label or --ignore");
@@ -179,8 +107,7 @@ Flags parse_flags(int argc, char** argv) {
   std::string separator = "auto";
   CLI::App app("Trains a multilayer perceptron to classify, on all ranks of a job.", "train_mlp");
   app.footer("Example: tutti-run -n 4 train_mlp --data iris.csv --standardize --epochs 50");
-  app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
-  app.formatter(std::make_shared<ShortHelp>());
+  set_style(app);
 
   app.option_defaults()->group("Data");
   CLI::Option* data =
@@ -229,33 +156,16 @@ Flags parse_flags(int argc, char** argv) {
   add_number(app, "--momentum", flags.momentum, 0.0, 1.0, "For sgd")->default_str("0");
   add_number(app, "--weight-decay", flags.weight_decay, 0.0, 1e38,
              "Default: 0.01 for adamw, else 0");
-  add_choice(app, "--schedule", flags.schedule, {"constant", "step", "cosine", "warmup"},
-             "Of the rate");
-  add_number(app, "--seed", flags.seed, std::uint64_t{0}, ~std::uint64_t{0},
-             "For the first weights and the order of samples")
-      ->default_str("0");
+  add_schedule_and_seed(app, flags);
 
-  app.option_defaults()->group("Ranks");
-  add_choice(app, "--backend", flags.backend, {"auto", "shm", "tcp", "mpi", "nccl", "gloo"},
-             "Overrides TUTTI_BACKEND");
-  add_choice(app, "--device", flags.device, {"auto", "cpu", "cuda"}, "Where to compute");
-  add_choice(app, "--shard", flags.shard, {"auto", "none", "optimizer", "full"},
-             "What ranks split up");
-  add_count(app, "--virtual-ranks", flags.virtual_ranks, 1, 1 << 20,
-            "Give the bits of a run on this many ranks");
+  add_rank_flags(app, flags);
 
   app.option_defaults()->group("Files and output");
   add_text(app, "--init", flags.init, "FILE",
            "Start from these weights, or a checkpoint's, with their classes and statistics");
   add_text(app, "--output", flags.output, "FILE", "Write the final weights (safetensors)");
-  CLI::Option* checkpoint =
-      add_text(app, "--checkpoint", flags.checkpoint, "FILE",
-               "Save the whole run after each epoch, and on SIGTERM or SIGUSR1");
-  add_count(app, "--checkpoint-every", flags.checkpoint_every, 0, kBillion * kBillion,
-            "Also save every so many steps")
-      ->needs(checkpoint);
-  app.add_flag("--resume", flags.resume, "Carry on from --checkpoint, if it exists")
-      ->needs(checkpoint);
+  add_checkpoint_flags(app, flags,
+                       "Save the whole run after each epoch, and on SIGTERM or SIGUSR1");
   add_count(app, "--max-steps", flags.max_steps, 0, kBillion * kBillion,
             "Save and stop at this step, counted across resumes");
   CLI::Option* predict = add_text(app, "--predict", flags.predict, "FILE",
@@ -264,18 +174,13 @@ Flags parse_flags(int argc, char** argv) {
       ->needs(predict);
   app.add_flag("--json", flags.json, "Print one JSON object per epoch, and all else on stderr");
 
-  try {
-    app.parse(argc, argv);
+  parse_or_throw_usage(app, argc, argv, flags, [&] {
     flags.hidden = parse_widths(hidden);
     flags.reading.header_line = parse_header(header);
     flags.reading.separator = parse_separator(separator);
     settle(flags, app);
     check_together(flags);
-  } catch (const CLI::CallForHelp&) {
-    throw Usage{app.help(), 0};
-  } catch (const CLI::ParseError& error) {
-    throw Usage{fmt::format("train_mlp: {}. See --help.\n", error.what()), 2};
-  }
+  });
   if (decimal == "point") flags.reading.decimal = tutti::DecimalMark::Point;
   if (decimal == "comma") flags.reading.decimal = tutti::DecimalMark::Comma;
   return flags;
@@ -290,6 +195,11 @@ std::string describe_settings(const Flags& flags, int world_size) {
   if (flags.weight_decay) text += fmt::format(" --weight-decay {}", *flags.weight_decay);
   if (flags.reading.standardize) text += " --standardize";
   if (flags.validation > 0) text += fmt::format(" --validation {}", flags.validation);
-  const int ranks = flags.virtual_ranks > 0 ? flags.virtual_ranks : world_size;
-  return text + fmt::format(" on {} rank{}", ranks, ranks == 1 ? "" : "s");
+  return text + describe_ranks(flags, world_size);
+}
+
+std::string describe_job(const Flags& flags, int world_size) {
+  return fmt::format("{}; --epochs {} --max-steps {} --checkpoint '{}' --output '{}'",
+                     describe_settings(flags, world_size), flags.epochs, flags.max_steps,
+                     flags.checkpoint, flags.output);
 }

@@ -2,7 +2,6 @@
 //
 //   mpirun -np 4 ./train_mlp
 #include <algorithm>
-#include <csignal>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -17,36 +16,19 @@
 #include "examples/train_mlp/dataset.h"
 #include "examples/train_mlp/evaluation.h"
 #include "examples/train_mlp/flags.h"
-#include "examples/train_mlp/job.h"
 #include "examples/train_mlp/kept_data.h"
 #include "examples/train_mlp/loss_meter.h"
 #include "examples/train_mlp/memory.h"
 #include "examples/train_mlp/model_file.h"
 #include "examples/train_mlp/predictions.h"
 #include "examples/train_mlp/report.h"
+#include "examples/trainer/job.h"
 
 namespace nn = tutti::nn;
 using tutti::Communicator;
 using tutti::Device;
 
 namespace {
-
-Device choose_device(const Communicator& world, const Flags& flags) {
-  if (flags.device == "cpu") return Device::cpu();
-  // Where there is no GPU, the first use of one says what is missing.
-  return flags.device == "cuda" ? Device::cuda(world.device().index) : world.device();
-}
-
-nn::Shard choose_shard(const Communicator& world, const Flags& flags, Device device) {
-  if (flags.shard == "full") return nn::Shard::Full;
-  // Each rank then updates only its slice of the weights. Between hosts that is left off, since
-  // sending the new weights cannot overlap the backward pass. An elastic job would lose a slice
-  // with each rank.
-  const tutti::JobInfo job = world.job();
-  const bool pays = world.size() > 1 && job.hosts == 1 && job.min_ranks == 0 && device.is_cpu();
-  const bool shards = flags.shard == "optimizer" || (flags.shard == "auto" && pays);
-  return shards ? nn::Shard::Optimizer : nn::Shard::None;
-}
 
 std::shared_ptr<nn::Module> make_mlp(const Widths& widths, Device device) {
   auto mlp = std::make_shared<nn::Sequential>();
@@ -67,16 +49,6 @@ std::unique_ptr<nn::Optimizer> make_optimizer(const nn::Module& model, const Fla
   const nn::AdamOptions options = {.lr = flags.lr, .weight_decay = flags.weight_decay};
   if (flags.optimizer == "adam") return std::make_unique<nn::Adam>(model.parameters(), options);
   return std::make_unique<nn::AdamW>(model.parameters(), options);
-}
-
-nn::Schedule make_schedule(const Flags& flags, std::int64_t steps_per_epoch) {
-  const std::int64_t steps = std::max<std::int64_t>(flags.epochs * steps_per_epoch, 1);
-  if (flags.schedule == "step") return nn::step_schedule((steps + 2) / 3);
-  if (flags.schedule == "cosine") return nn::cosine_schedule(steps);
-  if (flags.schedule == "warmup") {
-    return nn::warmup_schedule(steps / 20 + 1, nn::cosine_schedule(steps - steps / 20));
-  }
-  return nn::constant_schedule();
 }
 
 /// The steps that lead to where `sampler` stands. The schedule follows this and not its own count,
@@ -129,7 +101,8 @@ int train(tutti::Elastic& job, const Flags& flags, Kept& kept) {
                                     {.shard = shard, .virtual_ranks = flags.virtual_ranks});
   const Evaluator evaluator(world, model, widths, device);
   const std::unique_ptr<nn::Optimizer> optimizer = make_optimizer(model, flags);
-  const nn::Schedule schedule = make_schedule(flags, sampler.steps_per_epoch(flags.batch_size));
+  const nn::Schedule schedule =
+      choose_schedule(flags, flags.epochs * sampler.steps_per_epoch(flags.batch_size));
   const int ranks = std::max(flags.virtual_ranks, world.size());
   nn::Scheduler scheduler(*optimizer, [&](double lr, std::int64_t /*count*/) {
     return schedule(lr, place_of(sampler, flags.batch_size, ranks));
@@ -172,7 +145,9 @@ int train(tutti::Elastic& job, const Flags& flags, Kept& kept) {
   } else {
     report.introduce(data, device);
     report.notes(unlabelled.notes);
-    if (flags.resume) report.resumption(resumed, step, settings);
+    if (flags.resume)
+      report.note(describe_resumption(flags, resumed, step, settings,
+                                      describe_settings(flags, world.size())));
   }
 
   int signal = 0;
@@ -215,8 +190,7 @@ int train(tutti::Elastic& job, const Flags& flags, Kept& kept) {
     save();
     note_line();  // Rank 0 has been in a call since.
     if (signal != 0) {
-      report.note(fmt::format("Stopped by {} at step {}. --resume carries on.",
-                              signal == SIGTERM ? "SIGTERM" : "SIGUSR1", step));
+      report.note(describe_stop(signal, step));
       return 128 + signal;
     }
     job.commit(checkpoint);
@@ -265,11 +239,19 @@ int predict(const Communicator& world, const Flags& flags) {
 
 int main(int argc, char** argv) {
   Kept kept;
-  const auto prepare = [&](const Flags& flags) {
+  Flags flags;
+  const auto prepare = [&] {
     if (!flags.only_predicts) kept.data.preload(flags);
   };
-  const auto run = [&](tutti::Elastic& job, const Flags& flags) {
+  const auto run = [&](tutti::Elastic& job) {
     return flags.only_predicts ? predict(job.world(), flags) : train(job, flags, kept);
   };
-  return run_job(argc, argv, {prepare, run});
+  return run_job({.name = "train_mlp",
+                  .flags = flags,
+                  .parse = [&] { flags = parse_flags(argc, argv); },
+                  .describe = [&](int world_size) { return describe_job(flags, world_size); },
+                  .run = run,
+                  .memory_remedy = "Lower --hidden or --batch-size.",
+                  .prepare = prepare,
+                  .reword = with_flag_names});
 }

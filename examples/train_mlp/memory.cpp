@@ -1,15 +1,13 @@
 #include "examples/train_mlp/memory.h"
 
 #include <algorithm>
-#include <fstream>
 #include <numeric>
-#include <sstream>
 #include <stdexcept>
 
 #include <fmt/core.h>
 
-#include "core/agreement/share.h"
 #include "core/base/memory_limit.h"
+#include "examples/trainer/footprint.h"
 
 namespace {
 
@@ -21,13 +19,6 @@ double largest_layer(const Widths& widths) {
     largest = std::max(largest, static_cast<double>(widths[layer - 1]) * widths[layer]);
   }
   return largest;
-}
-
-/// Collective. The ranks that draw on the same memory as this one, itself included.
-int ranks_sharing_memory(const tutti::Communicator& world) {
-  std::ostringstream place;
-  place << world.job().ranks[world.rank()].host << std::ifstream("/proc/self/cgroup").rdbuf();
-  return static_cast<int>(std::ranges::count(world.all_gather_strings(place.str()), place.str()));
 }
 
 }  // namespace
@@ -54,8 +45,6 @@ void check_run_fits(const tutti::Communicator& world, const Flags& flags, const 
       std::inner_product(widths.begin() + 1, widths.end(), widths.begin(), 0.0, std::plus(),
                          [](double outputs, double inputs) { return outputs * (inputs + 1); });
   const double slice = parameters / world.size();
-  double weights = shard == Shard::Full ? std::max(slice, largest_layer(widths)) : parameters;
-  double gradients = !trains ? 0 : shard == Shard::Full ? slice : parameters;
   const int moment_count = flags.optimizer != "sgd" ? 2 : flags.momentum != 0 ? 1 : 0;
   const double moments = trains ? moment_count * (shard == Shard::None ? parameters : slice) : 0;
   // The backward pass needs each layer's output, and the widest is held before and after its ReLU.
@@ -63,25 +52,17 @@ void check_run_fits(const tutti::Communicator& world, const Flags& flags, const 
                      *std::max_element(widths.begin() + 1, widths.end());
   const double activations = trains ? row * batch : 0;
 
-  const int sharers = ranks_sharing_memory(world);
-  // This one limit does not count shared memory, where these may lie.
-  if (world.size() > 1 && tutti::detail::memory_limit(sharers).source == "`ulimit -d`") {
-    gradients = 0;
-    if (shard != Shard::None) weights = 0;
-  }
   // The moments come into being only after the first backward pass.
   const double floats =
-      weights + gradients + (steps_twice ? moments + activations : std::max(moments, activations));
+      weights_and_gradients(world, shard, parameters, largest_layer(widths), trains) +
+      (steps_twice ? moments + activations : std::max(moments, activations));
   const bool blames_batch = activations > floats / 2;
   const std::string what = blames_batch ? fmt::format("training on batches of {} samples", batch)
                                         : fmt::format("{} a model of {:.0f} or more parameters",
                                                       trains ? "training" : "loading", parameters);
   const char* remedy = blames_batch ? "Lower --batch-size or --hidden."
                                     : "Lower --hidden, or give --shard full and more hosts.";
-  tutti::detail::DeferredFailure failure;
-  failure.attempt(
-      [&] { tutti::detail::require_memory(floats * sizeof(float), what, remedy, sharers); });
-  failure.share(world, {});
+  require_floats(world, floats, what, remedy);
 }
 
 void check_hidden_layers_fit(const tutti::Communicator& world, const Flags& flags, Shard shard) {

@@ -26,12 +26,6 @@ class ElasticMlp : public TrainMlp {
     for (const std::string& word : words(options)) launcher.push_back(word);
     return command(launcher, flags);
   }
-
-  static void await_text(const Process& job, const std::string& text, std::size_t times = 1) {
-    EXPECT_TRUE(eventually([&] { return count_of(job.out() + job.err(), text) >= times; }))
-        << text << '\n'
-        << job.err();
-  }
 };
 
 TEST_F(ElasticMlp, RandomKillsChangeNoBitAndLoseNoLine) {

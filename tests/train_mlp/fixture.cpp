@@ -1,7 +1,5 @@
 #include "tests/train_mlp/fixture.h"
 
-#include <sstream>
-
 #include <fmt/core.h>
 
 #include <tutti/safetensors.h>
@@ -17,15 +15,6 @@ TrainMlp::TrainMlp() {
                          row % 3 == 1 ? -1.5 : row / 64.0, "xyz"[row % 3]);
   }
   scratch.write("table.csv", table);
-}
-
-Words TrainMlp::words(const std::string& text) const {
-  Words result;
-  std::istringstream stream(text);
-  for (std::string word; stream >> word;) {
-    result.push_back(word.starts_with('@') ? scratch.path(word.substr(1)) : word);
-  }
-  return result;
 }
 
 Words TrainMlp::command(Words launcher, const std::string& flags) const {
@@ -61,18 +50,6 @@ std::string TrainMlp::weights(int ranks, const std::string& flags) const {
 
 std::int64_t TrainMlp::step_in(const std::string& checkpoint) const {
   return SafetensorsFile(scratch.path(checkpoint)).read<std::int64_t>("step").front();
-}
-
-std::string json_field(const std::string& line, const std::string& name) {
-  const std::string key = fmt::format("\"{}\": ", name);
-  const std::string rest = line.substr(line.find(key)).substr(key.size());
-  return rest.substr(0, rest.find_first_of(",}"));
-}
-
-std::size_t count_of(const std::string& text, const std::string& part) {
-  std::size_t count = 0;
-  for (std::size_t at = 0; (at = text.find(part, at)) != text.npos; ++at) ++count;
-  return count;
 }
 
 }  // namespace tutti::test

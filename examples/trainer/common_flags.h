@@ -1,0 +1,47 @@
+// The flags that all trainers have, and what they select.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <string>
+
+#include <tutti/comm.h>
+#include <tutti/nn/optim.h>
+#include <tutti/nn/parallel.h>
+
+struct CommonFlags {
+  /// Only then does --lr replace a checkpoint's rate.
+  bool lr_is_given = false;
+  std::string schedule = "constant";
+  std::uint64_t seed = 0;
+
+  /// Empty leaves the choice to `TUTTI_BACKEND`.
+  std::string backend;
+  std::string device = "auto";
+  std::string shard = "auto";
+  int virtual_ranks = 0;
+
+  std::string init;
+  std::string output;
+  std::string checkpoint;
+  std::int64_t checkpoint_every = 0;
+  bool resume = false;
+  std::int64_t max_steps = std::numeric_limits<std::int64_t>::max();
+  bool json = false;
+};
+
+/// The program's last words. Thrown for a bad flag, and with status 0 for --help.
+struct Usage {
+  std::string text;
+  int status;
+};
+
+bool same_file(const std::string& first, const std::string& second);
+/// " on 4 ranks", which are the virtual ones if there are any.
+std::string describe_ranks(const CommonFlags& flags, int world_size);
+
+tutti::Device choose_device(const tutti::Communicator& world, const CommonFlags& flags);
+tutti::nn::Shard choose_shard(const tutti::Communicator& world, const CommonFlags& flags,
+                              tutti::Device device);
+/// For a run of this many `steps`.
+tutti::nn::Schedule choose_schedule(const CommonFlags& flags, std::int64_t steps);
