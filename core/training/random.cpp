@@ -68,6 +68,13 @@ void detail::set_virtual_random_rank(std::optional<int> rank) { virtual_rank = r
 void detail::set_noise_rank(int rank) { noise_rank = rank; }
 std::uint64_t detail::noise_random() { return draw_as(virtual_rank.value_or(noise_rank)); }
 
+std::function<void()> detail::bookmark_random() {
+  return [then = streams(), rank = virtual_rank] {
+    streams() = then;
+    virtual_rank = rank;
+  };
+}
+
 std::uint64_t detail::normal_draws(std::uint64_t count) {
   return count + (count % kNormalBlock == 0 ? 0 : kNormalBlock);
 }

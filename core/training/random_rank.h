@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 
 #include "core/base/internal.h"
@@ -15,6 +16,9 @@ TUTTI_INTERNAL void set_virtual_random_rank(std::optional<int> rank);
 TUTTI_INTERNAL void set_noise_rank(int rank);
 /// As `rank_random`, but it differs between a job's ranks from the start.
 TUTTI_INTERNAL std::uint64_t noise_random();
+
+/// Gives a function that takes all streams back to where they are now.
+TUTTI_INTERNAL std::function<void()> bookmark_random();
 
 /// How many numbers `fill_normal` takes from its generator for `count` values.
 TUTTI_INTERNAL std::uint64_t normal_draws(std::uint64_t count);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <mutex>
+#include <numeric>
 #include <utility>
 
 #include "core/base/log.h"
@@ -17,6 +18,7 @@ using namespace detail;
 namespace {
 
 thread_local bool grad_enabled = true;
+thread_local Tape* innermost_tape = nullptr;
 
 bool follows_whole(const Tensor& tensor) {
   return tensor.defined() && state_of(tensor).follows_whole;
@@ -46,12 +48,30 @@ Node& attach_node(const Tensor& result, std::vector<Tensor> inputs, Backward bac
   node->inputs = std::move(inputs);
   TensorState& state = state_of(result);
   state.requires_grad = true;
+  Tape::note(result);
   return *(state.node = std::move(node));
 }
 
-void save(Node& node, const Tensor& value) {
+void save(Node& node, const Tensor& value, bool is_rescued = false) {
   // A sharded parameter can be written to only in a forward pass, which checks for that.
-  if (value.defined() && !state_of(value).storage->is_sharded()) node.saved.emplace_back(value);
+  if (value.defined() && !state_of(value).storage->is_sharded())
+    node.saved.emplace_back(value, is_rescued);
+}
+
+/// Dense, with the dimensions in the order in which those of `model` lie in memory.
+Tensor empty_in_order_of(const Tensor& model) {
+  const TensorState& state = state_of(model);
+  Tensor result = empty(state.shape, DType::Float32, model.device());
+  if (model.is_contiguous()) return result;
+  std::vector<std::size_t> order(state.shape.size());
+  std::iota(order.rbegin(), order.rend(), 0);
+  std::ranges::stable_sort(order, {}, [&](std::size_t dim) { return state.strides[dim]; });
+  std::int64_t stride = 1;
+  for (const std::size_t dim : order) {
+    state_of(result).strides[dim] = stride;
+    stride *= state.shape[dim];
+  }
+  return result;
 }
 
 }  // namespace
@@ -85,6 +105,10 @@ Tensor detail::record(Tensor result, std::vector<Tensor> inputs, Backward backwa
   return result;
 }
 
+void detail::read_or_copy(const Tensor& result, const Tensor& value) {
+  if (Node* const node = state_of(result).node.get()) save(*node, value, true);
+}
+
 Tensor detail::mark(const Tensor& output, std::shared_ptr<Scope> scope) {
   if (!output.defined() || !is_float(output.dtype())) return output;
   Tensor marked = output.detach();
@@ -101,15 +125,53 @@ Tensor detail::gradient_buffer(const Tensor& leaf) {
 }
 
 Tensor detail::gradient_destination(const Tensor& input) {
-  const TensorState& state = state_of(input);
-  const bool is_only_contribution =
-      state.awaited == 1 && !state.received.defined() && !state.has_grad;
-  if (state.node == nullptr && is_only_contribution && state.hooks.empty()) {
-    Tensor buffer = gradient_buffer(input);
-    before_gradient_write(buffer);
-    return buffer;
+  TensorState& state = state_of(input);
+  if (state.received.defined() || state.destination.defined() || state.node != nullptr ||
+      state.has_grad || !state.hooks.empty()) {
+    Tensor memory = empty(state.shape, DType::Float32, input.device());
+    if (!state.destination.defined()) state.destination = memory;
+    return memory;
   }
-  return empty(state.shape, DType::Float32, input.device());
+  state.destination = gradient_buffer(input);
+  before_gradient_write(state.destination);
+  return state.destination;
+}
+
+Tensor detail::gradient_accumulator(const Tensor& input) {
+  TensorState& state = state_of(input);
+  if (state.received.defined() && same_elements(state.received, state.destination))
+    return state.received;
+  const Tensor sum = input.is_contiguous() ? gradient_destination(input) : empty_in_order_of(input);
+  if (state.received.defined()) {
+    copy_into(sum, state.received);
+  } else {
+    fill_into(flat_view(sum, 0, sum.numel()), 0);
+  }
+  return state.received = state.destination = sum;
+}
+
+Tensor detail::transposed_source(const Tensor& input) {
+  const TensorState& state = state_of(input);
+  if (state.node == nullptr || !state.node->is_transpose || !state.hooks.empty()) return {};
+  const Tensor& source = state.node->inputs.front();
+  return source.requires_grad() ? source : Tensor();
+}
+
+Tape::Tape()
+    : outer_(std::exchange(innermost_tape, this)),
+      was_grad_enabled_(std::exchange(grad_enabled, true)) {}
+
+Tape::~Tape() {
+  innermost_tape = outer_;
+  grad_enabled = was_grad_enabled_;
+}
+
+void Tape::note(const Tensor& result) {
+  const std::shared_ptr<Storage>& storage = state_of(result).storage;
+  if (innermost_tape == nullptr || storage->birth < innermost_tape->start_) return;
+  std::vector<std::shared_ptr<Storage>>& listed = innermost_tape->storages_;
+  const auto place = std::ranges::lower_bound(listed, storage->birth, {}, &Storage::birth);
+  if (place == listed.end() || *place != storage) listed.insert(place, storage);
 }
 
 Tensor custom_function(std::vector<Tensor> inputs, const std::function<Tensor()>& forward,

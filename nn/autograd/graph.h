@@ -31,6 +31,9 @@ class Edge {
 /// hold `result` itself, but they may hold `result.detach()`.
 Tensor record(Tensor result, std::vector<Tensor> inputs, Backward backward,
               std::initializer_list<Tensor> reads = {});
+/// Adds to what the backward of `result` reads, if it has one. The program may still overwrite
+/// `value` through its memory, which then moves to a copy: it must be a handle from `detach()`.
+void read_or_copy(const Tensor& result, const Tensor& value);
 /// `output` again, with a node in `scope`, even if it requires no gradient.
 Tensor mark(const Tensor& output, std::shared_ptr<Scope> scope);
 
@@ -45,5 +48,30 @@ Tensor gradient_buffer(const Tensor& leaf);
 /// For a node's backward: memory for the gradient of `input`. Where possible it is the very place
 /// in which that gradient is kept, which saves a copy.
 Tensor gradient_destination(const Tensor& input);
+/// For a node's backward: the sum of the contributions to the gradient of `input` so far, in the
+/// order in which its dimensions lie in memory. The node adds to it, and gives no gradient.
+Tensor gradient_accumulator(const Tensor& input);
+/// The tensor of which `input` is the transpose, if its gradient may be written straight there.
+Tensor transposed_source(const Tensor& input);
+
+/// While one lives, this thread records operations, and lists the storages of their results.
+class Tape {
+ public:
+  Tape();
+  Tape(const Tape&) = delete;
+  Tape& operator=(const Tape&) = delete;
+  ~Tape();
+
+  /// Lists the result's storage on the innermost tape, if it is new since that began.
+  static void note(const Tensor& result);
+  /// Each once, in the order of their making.
+  const std::vector<std::shared_ptr<Storage>>& storages() const { return storages_; }
+
+ private:
+  Tape* outer_;
+  bool was_grad_enabled_;
+  std::uint64_t start_ = next_birth();
+  std::vector<std::shared_ptr<Storage>> storages_;
+};
 
 }  // namespace tutti::nn::detail

@@ -96,7 +96,7 @@ class Pass {
       for (const Tensor& tensor : *list) {
         if (TensorState* state = Access::state(tensor)) {
           state->awaited = 0;
-          state->received = {};
+          state->received = state->destination = {};
         }
       }
     }
@@ -214,16 +214,27 @@ class Pass {
 
   static void contribute(const Tensor& tensor, const Tensor& gradient) {
     TensorState& state = state_of(tensor);
-    if (gradient.defined()) {
-      const Tensor part = checked_gradient(tensor, gradient);
-      // Not in place: one tensor may be the gradient of several.
-      state.received = state.received.defined() ? map(MapOp::Add, state.received, part) : part;
-    }
+    if (gradient.defined()) add_part(state, checked_gradient(tensor, gradient));
     if (--state.awaited == 0 && state.node == nullptr) keep_gradient(tensor);
+  }
+
+  static void add_part(TensorState& state, const Tensor& part) {
+    if (!state.received.defined()) {
+      state.received = part;
+      return;
+    }
+    // Any other tensor may be the gradient of several.
+    if (!same_elements(state.received, state.destination) &&
+        !same_elements(part, state.destination)) {
+      state.destination = empty(state.shape, DType::Float32, part.device());
+    }
+    map_into(state.destination, MapOp::Add, state.received, part);
+    state.received = state.destination;
   }
 
   static Tensor take_gradient(const Tensor& tensor) {
     TensorState& state = state_of(tensor);
+    state.destination = {};
     Tensor gradient = std::exchange(state.received, {});
     if (!gradient.defined()) return gradient;
     // Over a copy, since a hook may remove itself.
@@ -243,7 +254,7 @@ class Pass {
     before_gradient_write(buffer);
     if (state.has_grad) {
       map_into(buffer, MapOp::Add, buffer, gradient);
-    } else if (!gradient.is(buffer)) {
+    } else if (!same_elements(gradient, buffer)) {
       copy_into(buffer, gradient);
     }
     state.has_grad = true;

@@ -59,10 +59,17 @@ Tensor LayerNorm::forward(const Tensor& input) {
   if (input.dim() == 0 || input.size(-1) != weight.numel()) {
     refuse("LayerNorm({0}) takes [..., {0}], not {1}", weight.numel(), to_string(input));
   }
-  const Tensor centred = input - mean(input, -1, true);
-  const Tensor variance = mean(centred * centred, -1, true);
-  return centred / sqrt(variance + eps_) * weight + bias;
+  const Shape features = {weight.numel()};
+  if (weight.shape() == features && (!bias.defined() || bias.shape() == features))
+    return layer_norm(input, weight, bias, eps_);
+  // The program has put parameters in place that broadcast.
+  return layer_norm(input, {}, {}, eps_) * weight + bias;
 }
+
+RMSNorm::RMSNorm(std::int64_t features, float eps)
+    : weight(register_parameter("weight", ones({features}))), eps_(eps) {}
+
+Tensor RMSNorm::forward(const Tensor& input) { return rms_norm(input, weight, eps_); }
 
 Dropout::Dropout(float probability) : probability_(probability) {
   if (!(probability >= 0 && probability <= 1)) {

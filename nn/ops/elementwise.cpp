@@ -26,12 +26,15 @@ Tensor read_if(int reads, Derivative::Reads which, const Tensor& value) {
   return (reads & which) != 0 ? value : Tensor();
 }
 
-Tensor unary(MapOp op, const Tensor& x, float scalar, const Derivative& by_x) {
-  const Tensor result = map(op, x, scalar);
+Tensor unary(const Tensor& result, const Tensor& x, const Derivative& by_x) {
   const Tensor y = result.detach();
   return record(result, {x},
                 [=](const Tensor& gradient) { return std::vector{by_x.of(gradient, x, y)}; },
                 {read_if(by_x.reads, kFirst, x), read_if(by_x.reads, kSecond, y)});
+}
+
+Tensor unary(MapOp op, const Tensor& x, float scalar, const Derivative& by_x) {
+  return unary(map(op, x, scalar), x, by_x);
 }
 
 Derivative from_input(MapOp op) {
@@ -60,6 +63,18 @@ Tensor binary(MapOp op, const Tensor& a, const Tensor& b, const Derivative& by_a
   const int reads =
       (a.requires_grad() ? by_a.reads : kNeither) | (b.requires_grad() ? by_b.reads : kNeither);
   return record(result, {a, b}, backward, {read_if(reads, kFirst, a), read_if(reads, kSecond, b)});
+}
+
+/// The usual exponents need no logarithm.
+Tensor power(const Tensor& x, float exponent) {
+  if (exponent == 1) return map(MapOp::MultiplyScalar, x, 1);
+  if (exponent == 2) return map(MapOp::Multiply, x, x);
+  if (exponent == 3) return map(MapOp::Cube, x);
+  if (exponent == 0.5F) return map(MapOp::Sqrt, x);
+  if (exponent == -0.5F) return map(MapOp::InverseRoot, x);
+  if (exponent == -1) return map(MapOp::DivideScalar, x, 1);
+  if (exponent == -2) return map(MapOp::InverseSquare, x);
+  return map(MapOp::Pow, x, exponent);
 }
 
 Tensor mask(const Tensor& x, std::uint64_t key, float probability) {
@@ -116,6 +131,34 @@ Tensor relu(const Tensor& x) { return unary(MapOp::Relu, x, 0, from_result(MapOp
 Tensor gelu(const Tensor& x) { return unary(MapOp::Gelu, x, 0, from_input(MapOp::GeluGrad)); }
 Tensor tanh(const Tensor& x) { return unary(MapOp::Tanh, x, 0, from_result(MapOp::TanhGrad)); }
 
+Tensor silu(const Tensor& x) { return unary(MapOp::Silu, x, 0, from_input(MapOp::SiluGrad)); }
+Tensor erf(const Tensor& x) { return unary(MapOp::Erf, x, 0, from_input(MapOp::ErfGrad)); }
+
+Tensor gelu_tanh(const Tensor& x) {
+  return unary(MapOp::GeluTanh, x, 0, from_input(MapOp::GeluTanhGrad));
+}
+
+Tensor sin(const Tensor& x) {
+  return unary(MapOp::Sin, x, 0,
+               {kFirst, [](auto& g, auto& angle, auto&) { return g * cos(angle); }});
+}
+
+Tensor cos(const Tensor& x) {
+  return unary(MapOp::Cos, x, 0,
+               {kFirst, [](auto& g, auto& angle, auto&) { return -g * sin(angle); }});
+}
+
+Tensor clamp(const Tensor& x, float low, float high) {
+  if (!(low <= high))
+    refuse("clamp takes a lower bound and then an upper one, not {} and {}", low, high);
+  const Tensor result = map(MapOp::AtLeast, x, low);
+  map_into(result, MapOp::AtMost, result, result, high);
+  const auto where_unchanged = [](const Tensor& g, const Tensor& before, const Tensor& after) {
+    return map(MapOp::ReluGrad, g, map(MapOp::Equal, before, after));
+  };
+  return unary(result, x, {kBoth, where_unchanged});
+}
+
 Tensor sigmoid(const Tensor& x) {
   return unary(MapOp::Sigmoid, x, 0, from_result(MapOp::SigmoidGrad));
 }
@@ -129,7 +172,7 @@ Tensor pow(const Tensor& x, float exponent) {
   const auto by_base = [=](const Tensor& g, const Tensor& base, const Tensor&) {
     return g * (pow(base, exponent - 1) * exponent);
   };
-  return unary(MapOp::Pow, x, exponent, {kFirst, by_base});
+  return unary(power(x, exponent), x, {kFirst, by_base});
 }
 
 Tensor dropout(const Tensor& x, float probability) {

@@ -1,7 +1,8 @@
 // Matrix products.
+#include "nn/ops/products.h"
+
 #include <tutti/nn/ops.h>
 
-#include "nn/autograd/graph.h"
 #include "nn/tensor/launch.h"
 
 namespace tutti::nn {
@@ -9,16 +10,6 @@ namespace tutti::nn {
 using namespace detail;
 
 namespace {
-
-Tensor flipped(const Tensor& x) { return x.detach().transpose(-2, -1); }
-
-/// The gradient that goes along `edge`, which is `a` times `b`.
-Tensor gradient_product(const Edge& edge, const Tensor& a, const Tensor& b) {
-  if (!edge) return {};
-  Tensor gradient = gradient_destination(edge.input());
-  product_into(gradient, a, b);
-  return gradient;
-}
 
 /// A factor is read only for the gradient of the other.
 Tensor factor_for(const Tensor& other, const Tensor& factor) {
@@ -41,11 +32,6 @@ Shape with_last(Shape shape, std::initializer_list<std::int64_t> sizes) {
   return shape;
 }
 
-/// [..., n] as one matrix of n columns.
-Tensor as_rows(const Tensor& x) {
-  return x.reshape({count_elements(without_last(x.shape(), 1)), x.size(-1)});
-}
-
 /// [..., m, n] as [count, m, n], after broadcasting its leading dimensions to `batch`.
 Tensor as_batch(const Tensor& x, const Shape& batch) {
   Tensor repeated = x.expand(with_last(batch, {x.size(-2), x.size(-1)}));
@@ -54,6 +40,31 @@ Tensor as_batch(const Tensor& x, const Shape& batch) {
 }
 
 }  // namespace
+
+Tensor detail::flipped(const Tensor& x) { return x.detach().transpose(-2, -1); }
+
+Tensor detail::gradient_product(const Edge& edge, const Tensor& a, const Tensor& b) {
+  if (!edge) return {};
+  if (const Tensor source = transposed_source(edge.input()); source.defined()) {
+    const Tensor gradient = gradient_destination(source);
+    product_into(gradient, flipped(b), flipped(a));
+    return flipped(gradient);
+  }
+  Tensor gradient = gradient_destination(edge.input());
+  product_into(gradient, a, b);
+  return gradient;
+}
+
+Tensor detail::as_rows(const Tensor& x) {
+  return x.reshape({count_elements(without_last(x.shape(), 1)), x.size(-1)});
+}
+
+void detail::check_linear(const Tensor& x, const Tensor& weight) {
+  if (x.dim() == 0 || weight.dim() != 2 || x.size(-1) != weight.size(1)) {
+    refuse("a linear layer with weights {} cannot take {}: their last lengths must be equal",
+           shape_text(weight.shape()), to_string(x));
+  }
+}
 
 Tensor matmul(const Tensor& a, const Tensor& b) {
   if (a.dim() == 0 || b.dim() == 0 || a.size(-1) != b.size(b.dim() == 1 ? 0 : -2)) {
@@ -71,10 +82,7 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
-  if (x.dim() == 0 || weight.dim() != 2 || x.size(-1) != weight.size(1)) {
-    refuse("a linear layer with weights {} cannot take {}: their last lengths must be equal",
-           shape_text(weight.shape()), to_string(x));
-  }
+  check_linear(x, weight);
   if (bias.defined() && (bias.dim() != 1 || bias.size(0) != weight.size(0))) {
     refuse("a bias {} does not fit weights {}", shape_text(bias.shape()),
            shape_text(weight.shape()));

@@ -27,6 +27,41 @@ Tensor shifted(const Tensor& x, int dim) {
   return map(MapOp::Subtract, x, reduce(ReduceOp::Max, x, dim));
 }
 
+/// Whether the elements along `dim` are rows that a row kernel can take.
+bool has_rows(const Tensor& x, int dim) { return dim + 1 == x.dim() && x.numel() > 0; }
+
+Tensor softmax_of_rows(const Tensor& x, bool is_log) {
+  check_floats(x);
+  const Tensor in = dense(x);
+  Tensor out = empty(x.shape(), DType::Float32, x.device());
+  kernels(x.device())
+      .run(SoftmaxRows{x.numel() / x.size(-1), data_of(out), data_of(in), x.size(-1), is_log});
+  return out;
+}
+
+Tensor softmax_values(const Tensor& x, int dim) {
+  if (has_rows(x, dim)) return softmax_of_rows(x, false);
+  Tensor y = exp(shifted(x, dim));
+  map_into(y, MapOp::Divide, y, reduce(ReduceOp::Sum, y, dim));
+  return y;
+}
+
+Tensor softmax_gradient(const Tensor& gradient, const Tensor& y, int dim) {
+  if (!has_rows(y, dim)) return y * (gradient - sum(gradient * y, dim, true));
+  const Tensor in = dense(gradient);
+  Tensor out = empty(y.shape(), DType::Float32, y.device());
+  kernels(y.device())
+      .run(SoftmaxGrad{y.numel() / y.size(-1), data_of(out), data_of(in), data_of(y), y.size(-1)});
+  return out;
+}
+
+Tensor log_softmax_values(const Tensor& x, int dim) {
+  if (has_rows(x, dim)) return softmax_of_rows(x, true);
+  Tensor y = shifted(x, dim);
+  map_into(y, MapOp::Subtract, y, log(sum(exp(y), dim, true)));
+  return y;
+}
+
 }  // namespace
 
 Tensor sum(const Tensor& x, int dim, bool keep_dim) {
@@ -75,18 +110,16 @@ Tensor argmax(const Tensor& x, int dim) {
 
 Tensor softmax(const Tensor& x, int dim) {
   dim = resolve_dim(x, dim);
-  const Tensor y = exp(shifted(x, dim));
-  map_into(y, MapOp::Divide, y, reduce(ReduceOp::Sum, y, dim));
+  const Tensor y = softmax_values(x, dim);
   const auto backward = [=](const Tensor& gradient) {
-    return std::vector{y * (gradient - sum(gradient * y, dim, true))};
+    return std::vector{softmax_gradient(gradient, y, dim)};
   };
   return record(y.detach(), {x}, backward, {y});
 }
 
 Tensor log_softmax(const Tensor& x, int dim) {
   dim = resolve_dim(x, dim);
-  const Tensor y = shifted(x, dim);
-  map_into(y, MapOp::Subtract, y, log(sum(exp(y), dim, true)));
+  const Tensor y = log_softmax_values(x, dim);
   const auto backward = [=](const Tensor& gradient) {
     return std::vector{gradient - exp(y) * sum(gradient, dim, true)};
   };

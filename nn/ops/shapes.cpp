@@ -79,9 +79,40 @@ Tensor Tensor::transpose(int first, int second) const {
   TensorState& state = state_of(result);
   std::swap(state.shape[first], state.shape[second]);
   std::swap(state.strides[first], state.strides[second]);
-  return record(result, {*this}, [=](const Tensor& gradient) {
-    return std::vector{gradient.transpose(first, second)};
-  });
+  record(result, {*this},
+         [=](const Tensor& gradient) { return std::vector{gradient.transpose(first, second)}; });
+  if (state.node != nullptr)
+    state.node->is_transpose = first != second && first + second == 2 * dim() - 3;
+  return result;
+}
+
+Tensor Tensor::permute(const std::vector<int>& dims) const {
+  const TensorState& state = state_of(*this);
+  Shape shape;
+  Shape strides;
+  std::vector<int> back(dim(), -1);
+  for (const int given : dims) {
+    const int from = resolve_dim(*this, given);
+    back[from] = static_cast<int>(shape.size());
+    shape.push_back(state.shape[from]);
+    strides.push_back(state.strides[from]);
+  }
+  if (dims.size() != back.size() || std::ranges::count(back, -1) > 0) {
+    refuse("permute takes each dimension of {} once, not {}", to_string(*this),
+           shape_text({dims.begin(), dims.end()}));
+  }
+  return record(view_of(*this, shape, strides, state.offset), {*this},
+                [back](const Tensor& gradient) { return std::vector{gradient.permute(back)}; });
+}
+
+std::vector<Tensor> Tensor::split(std::int64_t size, int dim) const {
+  if (size < 1) refuse("split takes a size of 1 or more, not {}", size);
+  const std::int64_t length = this->size(dim);
+  std::vector<Tensor> parts;
+  for (std::int64_t begin = 0; begin < length || parts.empty(); begin += size) {
+    parts.push_back(slice(dim, begin, begin + std::min(size, length - begin)));
+  }
+  return parts;
 }
 
 Tensor Tensor::slice(int dim, std::int64_t begin, std::int64_t end) const {
@@ -96,10 +127,13 @@ Tensor Tensor::slice(int dim, std::int64_t begin, std::int64_t end) const {
   Shape shape = state.shape;
   shape[dim] = last - first;
   return record(view_of(*this, shape, state.strides, state.offset + first * state.strides[dim]),
-                {*this}, [=, original = state.shape](const Tensor& gradient) {
-                  const Tensor padded = zeros(original, DType::Float32, gradient.device());
-                  copy_into(padded.slice(dim, first, last), gradient);
-                  return std::vector{padded};
+                {*this}, [=, to_whole = Edge(*this)](const Tensor& gradient) {
+                  if (to_whole) {
+                    const Tensor part =
+                        gradient_accumulator(to_whole.input()).slice(dim, first, last);
+                    map_into(part, MapOp::Add, part, gradient);
+                  }
+                  return std::vector<Tensor>(1);
                 });
 }
 
@@ -114,8 +148,12 @@ Tensor Tensor::select(int dim, std::int64_t index) const {
   TensorState& state = state_of(result);
   state.shape.erase(state.shape.begin() + dim);
   state.strides.erase(state.strides.begin() + dim);
-  return record(result, {kept}, [shape = kept.shape()](const Tensor& gradient) {
-    return std::vector{gradient.reshape(shape)};
+  return record(result, {kept}, [dim](const Tensor& gradient) {
+    const Tensor restored = gradient.detach();
+    TensorState& layout = state_of(restored);
+    layout.shape.insert(layout.shape.begin() + dim, 1);
+    layout.strides.insert(layout.strides.begin() + dim, 0);
+    return std::vector{restored};
   });
 }
 

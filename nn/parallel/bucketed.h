@@ -30,7 +30,7 @@ class BucketedReplica final : public Replica {
 
  private:
   /// What the ranks that are still in a join's loop are about to do.
-  enum class Activity { None, ShareBuffers, ShareGradients };
+  enum class Activity { None, ShareBuffers, ShareGradients, SharePassWeights };
   struct Notice {
     Activity activity = Activity::None;
     int lowest_rank = 0;
@@ -40,6 +40,7 @@ class BucketedReplica final : public Replica {
   void prepare_pass() override;
   void exchange_gradients() override;
   int buffer_source() override;
+  void announce_pass_weights() override;
 
   void make_buckets();
   void share_weights();

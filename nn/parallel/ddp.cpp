@@ -1,3 +1,4 @@
+#include <cmath>
 #include <utility>
 
 #include "core/agreement/compare.h"
@@ -35,6 +36,25 @@ std::vector<int> DistributedDataParallel::local_ranks() const {
 }
 
 DistributedDataParallel::NoSync DistributedDataParallel::no_sync() { return NoSync(replica_); }
+
+void DistributedDataParallel::backward(const Tensor& loss, double weight) {
+  if (weight < 0 || !std::isfinite(static_cast<float>(weight)))
+    refuse("the weight of a pass is a number of 0 or more, not {}", weight);
+  if (loss.numel() != 1) refuse("backward takes a scalar, not {}. Reduce it.", to_string(loss));
+  PassWeights& weights = replica_->pass_weights();
+  weights.offer(weight);
+  try {
+    loss.backward(full(loss.shape(), weight, DType::Float32, loss.device()));
+  } catch (...) {
+    weights.offer(std::nullopt);
+    throw;
+  }
+  if (weights.offer(std::nullopt)) {
+    fail(ErrorKind::InvalidState,
+         "this loss does not depend on the model, so its weight cannot count. Call backward on the "
+         "model that computed it.");
+  }
+}
 
 DistributedDataParallel::NoSync::NoSync(std::shared_ptr<Replica> replica)
     : replica_(std::move(replica)) {

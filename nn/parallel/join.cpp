@@ -43,6 +43,10 @@ int BucketedReplica::buffer_source() {
   return joining_ ? give_notice(Activity::ShareBuffers).lowest_rank : 0;
 }
 
+void BucketedReplica::announce_pass_weights() {
+  if (joining_) give_notice(Activity::SharePassWeights);
+}
+
 void BucketedReplica::join(const Optimizers& optimizers, const std::function<void()>& loop) {
   if (joining_) fail(ErrorKind::InvalidState, "join cannot run inside another join");
   check_all_held(layout_.parameters(), optimizers);
@@ -61,6 +65,7 @@ void BucketedReplica::join(const Optimizers& optimizers, const std::function<voi
   for (Notice notice; (notice = give_notice(Activity::None)).activity != Activity::None;) {
     if (notice.activity == Activity::ShareBuffers) broadcast_buffers(notice.lowest_rank, call());
     if (notice.activity == Activity::ShareGradients) reducer_->stand_in();
+    if (notice.activity == Activity::SharePassWeights) pass_weights().stand_in(group(), call());
   }
   share_outcome(optimizers, last_to_step_);
   reset_step();

@@ -51,7 +51,8 @@ Replica::Replica(std::shared_ptr<Module> module, const Communicator& group, DdpO
       site_(site),
       first_tag_(tutti::detail::reserve_tags(group, site)),
       has_buffers_(!module_->named_buffers().empty()),
-      virtual_ranks_(options_.virtual_ranks, group, layout_.device()) {}
+      virtual_ranks_(options_.virtual_ranks, group, layout_.device()),
+      pass_weights_(std::max(options_.virtual_ranks, group.size())) {}
 
 Replica::~Replica() {
   for (Module* module : intercepted_) Access::state(*module).around_forward = nullptr;
@@ -137,13 +138,15 @@ void Replica::broadcast_buffers(int source, CallOptions options) {
 
 void Replica::begin_backward(bool is_only_sink) {
   step_.check_idle();
-  const auto has_gradient = [this](const Flat& flat) { return layout_.any_gradient(flat); };
-  if (virtual_ranks_.are_on() && !step_.has_local_gradients() &&
-      std::ranges::any_of(layout_.flats(), has_gradient)) {
+  if (virtual_ranks_.are_on() && !step_.has_local_gradients() && has_gradients()) {
     fail(ErrorKind::InvalidState,
          "with virtual ranks each step starts without gradients. Call the model's zero_grad(), and "
          "accumulate under no_sync().");
   }
+  pass_weights_.begin_pass({.rank = mean().block().first + virtual_ranks_.turn(),
+                            .begins_step = !step_.has_local_gradients(),
+                            .finds_gradients = has_gradients(),
+                            .is_alone = is_only_sink});
   // Ranks that leave different parameters unused would interleave two models' buckets differently.
   const bool keeps_order = is_only_sink || options_.shard == Shard::Full;
   step_.plan_pass(keeps_order && !virtual_ranks_.take_turns());
@@ -155,10 +158,14 @@ void Replica::end_backward() {
   step_.end_pass();
   try {
     finish_pass();
+    pass_weights_.end_pass(has_gradients());
     if (!step_.pass_syncs()) return;
     const auto open = [this](Flat& flat) { open_gradients(flat); };
-    if (virtual_ranks_.take_turns() && !virtual_ranks_.end_turn(layout_, open)) return;
+    if (virtual_ranks_.take_turns() && !virtual_ranks_.end_turn(layout_, open)) {
+      return pass_weights_.end_pass(false);
+    }
     exchange_gradients();
+    if (pass_weights_.are_stated()) apply_pass_weights();
   } catch (const tutti::detail::UnusedGradients&) {
     throw;
   } catch (...) {
@@ -166,6 +173,21 @@ void Replica::end_backward() {
     throw;
   }
   step_.finish();
+}
+
+bool Replica::has_gradients() const {
+  return std::ranges::any_of(layout_.flats(),
+                             [this](const Flat& flat) { return layout_.any_gradient(flat); });
+}
+
+void Replica::apply_pass_weights() {
+  announce_pass_weights();
+  const float factor = pass_weights_.exchange(group_, call());
+  for (std::size_t index = 0; index < layout_.parameters().size(); ++index) {
+    if (!parameter(index).has_grad) continue;
+    const Tensor values = gradient_slice(index);
+    map_into(values, MapOp::MultiplyScalar, values, values, factor);
+  }
 }
 
 void Replica::abandon_backward() {

@@ -10,6 +10,7 @@
 #include "nn/autograd/gradient_sink.h"
 #include "nn/modules/module_state.h"
 #include "nn/parallel/flat_layout.h"
+#include "nn/parallel/pass_weights.h"
 #include "nn/parallel/step.h"
 #include "nn/parallel/virtual_ranks.h"
 #include "nn/tensor/parameter_store.h"
@@ -38,6 +39,7 @@ class Replica : public GradientSink,
   const Communicator& group() const { return group_; }
   const DdpOptions& options() const { return options_; }
   Step& step() { return step_; }
+  PassWeights& pass_weights() { return pass_weights_; }
   const VirtualRanks& virtual_ranks() const { return virtual_ranks_; }
   VirtualMean& mean() { return virtual_ranks_.mean(); }
   void broadcast_buffers(int source, CallOptions options);
@@ -64,6 +66,8 @@ class Replica : public GradientSink,
   virtual void open_gradients(Flat& /*flat*/) {}
   /// The rank whose buffers count. Collective, during a join.
   virtual int buffer_source() { return 0; }
+  /// Comes before the passes' weights are exchanged. Collective, during a join.
+  virtual void announce_pass_weights() {}
 
   CallOptions call(std::uint64_t tag = 0) const { return {.tag = first_tag_ + tag, .site = site_}; }
   TensorState& parameter(std::size_t index) const { return layout_.parameter(index); }
@@ -80,6 +84,8 @@ class Replica : public GradientSink,
 
  private:
   Tensor run_forward(const Forward& body);
+  bool has_gradients() const;
+  void apply_pass_weights();
 
   std::shared_ptr<Module> module_;
   Communicator group_;
@@ -90,6 +96,7 @@ class Replica : public GradientSink,
   std::vector<Module*> intercepted_;
   Step step_;
   VirtualRanks virtual_ranks_;
+  PassWeights pass_weights_;
 };
 
 /// For `Shard::None` and `Shard::Optimizer`.

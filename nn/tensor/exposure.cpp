@@ -78,8 +78,12 @@ class Watchlist {
     // Sharding may have taken the memory since. The version then fails the graph.
     if (storage.memory == nullptr) return;
     for (SavedValue* saved : storage.saved) {
-      if (!saved->hash_) saved->hash_ = hash_elements(saved->value_);
+      if (!saved->hash_ && !saved->is_rescued_) saved->hash_ = hash_elements(saved->value_);
     }
+  }
+
+  static void rescue_saved_values(const Storage& storage) {
+    for (SavedValue* saved : storage.saved) saved->rescue();
   }
 
  private:
@@ -91,9 +95,12 @@ class Watchlist {
   std::map<Storage*, Range> ranges_;
 };
 
-SavedValue::SavedValue(Tensor value)
-    : value_(std::move(value)), storage_(state_of(value_).storage) {
-  if (storage_->is_exposed && storage_->device.is_cpu()) sample_hash_ = hash_sample(value_);
+SavedValue::SavedValue(Tensor value, bool is_rescued)
+    : value_(std::move(value)), is_rescued_(is_rescued), storage_(state_of(value_).storage) {
+  if (storage_->is_exposed) {
+    rescue();
+    if (!is_rescued && storage_->device.is_cpu()) sample_hash_ = hash_sample(value_);
+  }
   Watchlist& list = Watchlist::instance();
   const std::scoped_lock lock(list.mutex);
   place_ = storage_->saved.insert(storage_->saved.end(), this);
@@ -107,6 +114,16 @@ SavedValue::~SavedValue() {
   if (storage_->is_exposed && storage_->saved.empty() && !storage_->is_read_only) {
     list.remove(*storage_);
   }
+}
+
+void SavedValue::rescue() {
+  TensorState& state = state_of(value_);
+  if (!is_rescued_ || state.storage != storage_ || storage_->memory == nullptr) return;
+  const Tensor copy = empty(state.shape, state.dtype, storage_->device);
+  copy_into(copy, value_);
+  state.storage = state_of(copy).storage;
+  state.strides = state_of(copy).strides;
+  state.offset = 0;
 }
 
 bool SavedValue::is_hashed() const {
@@ -125,6 +142,7 @@ void expose(Storage& storage) {
   const std::scoped_lock lock(list.mutex);
   storage.is_exposed = true;
   if (storage.is_read_only || !storage.saved.empty()) list.update(storage);
+  Watchlist::rescue_saved_values(storage);
   // To hash a GPU's memory would stall every kernel of the program's own.
   if (!storage.device.is_cpu()) return;
   Watchlist::hash_saved_values(storage);
@@ -144,6 +162,7 @@ void before_gradient_write(const Tensor& gradient) {
   const std::scoped_lock lock(Watchlist::instance().mutex);
   if (storage.saved.empty()) return;
   storage.is_exposed = true;
+  Watchlist::rescue_saved_values(storage);
   Watchlist::hash_saved_values(storage);
 }
 

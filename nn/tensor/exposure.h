@@ -23,7 +23,9 @@ struct Storage;
 /// A tensor that a node's backward will read, watched for as long as this lives.
 class SavedValue {
  public:
-  explicit SavedValue(Tensor value);
+  /// With `is_rescued`, a likely write is no fault: `value`, which must be the node's own handle,
+  /// moves to a copy before it.
+  explicit SavedValue(Tensor value, bool is_rescued = false);
   SavedValue(const SavedValue&) = delete;
   SavedValue& operator=(const SavedValue&) = delete;
   ~SavedValue();
@@ -36,7 +38,10 @@ class SavedValue {
  private:
   friend class Watchlist;
 
+  void rescue();
+
   Tensor value_;
+  bool is_rescued_;
   /// The value's own changes when its module moves to another device.
   std::shared_ptr<Storage> storage_;
   std::list<SavedValue*>::iterator place_;

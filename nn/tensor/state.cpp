@@ -9,6 +9,16 @@
 
 namespace tutti::nn::detail {
 
+std::uint64_t next_birth() {
+  static std::atomic<std::uint64_t> births = 1;
+  return births.fetch_add(1, std::memory_order_relaxed);
+}
+
+std::uint64_t& replay_start() {
+  thread_local std::uint64_t birth = 0;
+  return birth;
+}
+
 void* Storage::data() {
   if (memory != nullptr || bytes == 0) return memory.get();
   if (!fill) fail(ErrorKind::InvalidState, "{}", when_absent);
@@ -75,6 +85,14 @@ Tensor view_of(const Tensor& base, Shape shape, Shape strides, std::int64_t offs
 
 Tensor flat_view(const Tensor& base, std::int64_t first, std::int64_t count) {
   return view_of(base, {count}, {1}, state_of(base).offset + first);
+}
+
+bool same_elements(const Tensor& a, const Tensor& b) {
+  if (!b.defined()) return false;
+  const TensorState& first = state_of(a);
+  const TensorState& second = state_of(b);
+  return first.storage == second.storage && first.offset == second.offset &&
+         first.strides == second.strides;
 }
 
 bool fills_storage(const Tensor& tensor) {

@@ -47,11 +47,18 @@ struct Scope {
   std::function<void()> enter = {};
 };
 
+std::uint64_t next_birth();
+/// While `recompute` runs a body again, this thread's writes in place skip the storages that were
+/// born before this: the first run has made them. Otherwise it is 0.
+std::uint64_t& replay_start();
+
 /// The elements that a tensor and its views share. They find them anew at each use, so the memory
 /// may be moved into a bucket, or taken away and brought back.
 struct Storage {
   ~Storage();
 
+  /// Rises with each storage made.
+  const std::uint64_t birth = next_birth();
   Device device = {};
   std::size_t bytes = 0;
   std::shared_ptr<void> memory = {};
@@ -88,6 +95,8 @@ struct Node {
   /// What `backward` reads; or, if it is the program's own function, what it may read.
   std::list<SavedValue> saved = {};
   bool is_custom = false;
+  /// Whether the result is its input with the last two dimensions swapped.
+  bool is_transpose = false;
   /// Whether every path from here to a leaf goes through another type than float32. Programs use
   /// such a result as plain data too, so what would cut its gradient off is not refused.
   bool follows_cast = false;
@@ -122,6 +131,8 @@ struct TensorState {
   /// During a backward pass: how many contributions are yet to come, and the sum of the others.
   int awaited = 0;
   Tensor received;
+  /// Memory that the pass has set aside for the gradient, and so may add to in place.
+  Tensor destination;
 
   /// Both are set while the tensor is parameter `index` of a wrapped model.
   GradientSink* sink = nullptr;
@@ -165,6 +176,8 @@ inline bool follows_cast(const Tensor& tensor) {
 Tensor view_of(const Tensor& base, Shape shape, Shape strides, std::int64_t offset);
 /// `count` adjacent elements of a contiguous tensor, as a vector outside autograd.
 Tensor flat_view(const Tensor& base, std::int64_t first, std::int64_t count);
+/// Whether two tensors of one shape are the same elements in the same order. `b` may be no tensor.
+bool same_elements(const Tensor& a, const Tensor& b);
 /// Whether the tensor covers its storage, in order.
 bool fills_storage(const Tensor& tensor);
 

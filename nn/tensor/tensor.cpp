@@ -13,8 +13,8 @@ using namespace detail;
 
 namespace {
 
-/// Refuses what cannot be written in place, and counts the change.
-void begin_writing(const Tensor& tensor) {
+/// Refuses what cannot be written in place, and counts the change. False if it is to be skipped.
+bool begin_writing(const Tensor& tensor) {
   const TensorState& state = state_of(tensor);
   check_writable(*state.storage);
   if (state.requires_grad && is_grad_enabled() && !follows_cast(tensor)) {
@@ -27,7 +27,9 @@ void begin_writing(const Tensor& tensor) {
       refuse("cannot change the expanded {} in place: clone() it first", to_string(tensor));
     }
   }
+  if (state.storage->birth < replay_start()) return false;
   ++state.storage->version;
+  return true;
 }
 
 /// `source`, or a copy of it where writing to `target` could change it midway. Also minds the
@@ -83,27 +85,23 @@ void Tensor::copy_to(View destination) const {
 
 const Tensor& Tensor::copy_(const Tensor& source) const {
   const Tensor safe = safe_source(*this, source);
-  begin_writing(*this);
-  copy_into(*this, safe);
+  if (begin_writing(*this)) copy_into(*this, safe);
   return *this;
 }
 
 const Tensor& Tensor::fill_(double value) const {
-  begin_writing(*this);
-  fill_into(*this, value);
+  if (begin_writing(*this)) fill_into(*this, value);
   return *this;
 }
 
 const Tensor& Tensor::add_(const Tensor& other, float factor) const {
   const Tensor safe = safe_source(*this, other);
-  begin_writing(*this);
-  map_into(*this, MapOp::AddScaled, *this, safe, factor);
+  if (begin_writing(*this)) map_into(*this, MapOp::AddScaled, *this, safe, factor);
   return *this;
 }
 
 const Tensor& Tensor::mul_(float factor) const {
-  begin_writing(*this);
-  map_into(*this, MapOp::MultiplyScalar, *this, *this, factor);
+  if (begin_writing(*this)) map_into(*this, MapOp::MultiplyScalar, *this, *this, factor);
   return *this;
 }
 

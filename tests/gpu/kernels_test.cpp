@@ -83,8 +83,45 @@ TEST(GpuKernels, RowsByIndexAndDropout) {
 
 TEST(GpuKernels, CrossEntropy) {
   expect_same_as_cpu(kLibraryFunctions, [](Bench& bench) {
-    bench.run(CrossEntropy{kRows, bench.floats(kRows), bench.floats(kCount), bench.floats(kCount),
-                           bench.put(indices_below(kColumns, kRows)), kColumns});
+    bench.run(CrossEntropy{kRows, bench.floats(kCount), bench.put(indices_below(kColumns, kRows)),
+                           kColumns, bench.floats(kRows), bench.floats(kCount), bench.floats(kRows),
+                           bench.floats(kRows), true, 4});
+  });
+}
+
+TEST(GpuKernels, SoftmaxAndAttention) {
+  expect_same_as_cpu(kLibraryFunctions, [](Bench& bench) {
+    for (const bool is_log : {false, true}) {
+      bench.run(SoftmaxRows{kRows, bench.floats(kCount), bench.floats(kCount), kColumns, is_log});
+    }
+    bench.run(SoftmaxGrad{kRows, bench.floats(kCount), bench.floats(kCount), bench.floats(kCount),
+                          kColumns});
+    bench.run(AttentionWeights{.count = kRows,
+                               .scores = bench.floats(kCount),
+                               .gradients = bench.floats(kCount),
+                               .queries = 10,
+                               .length = kColumns,
+                               .scale = 0.5F,
+                               .first_reach = 47,
+                               .offsets = bench.floats(kColumns),
+                               .dropout = 0.25F,
+                               .dropout_key = 7,
+                               .in_dropout = {0, 10 * kColumns, kColumns}});
+  });
+}
+
+TEST(GpuKernels, LayerNorm) {
+  expect_same_as_cpu(kExact, [](Bench& bench) {
+    auto* moments = reinterpret_cast<RowMoments*>(bench.floats(2 * kRows));
+    const float* in = bench.floats(kCount);
+    const float* weight = bench.floats(kColumns);
+    const float* gradient = bench.floats(kCount);
+    bench.run(NormaliseRows{kRows, bench.floats(kCount), moments, in, weight,
+                            bench.floats(kColumns), kColumns, 1e-5F});
+    bench.run(
+        NormaliseRowsGrad{kRows, bench.floats(kCount), gradient, moments, in, weight, kColumns});
+    bench.run(
+        NormWeightGrad{4, bench.floats(2 * kColumns), gradient, moments, in, kColumns, kRows, 20});
   });
 }
 

@@ -8,7 +8,7 @@ tutti_add_test(nn_test
 tutti_add_test(selection_test SOURCES selection_test.cpp LIBRARIES tutti_nn_test_support)
 tutti_add_test(saved_state_test SOURCES saved_state_test.cpp LIBRARIES tutti_nn_test_support)
 tutti_add_test(cpu_test
-  SOURCES cpu_test.cpp gemm_test.cpp
+  SOURCES cpu_test.cpp gemm_test.cpp math_test.cpp
   LIBRARIES tutti_nn_test_support
   INTERNALS comm nn)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
@@ -20,3 +20,7 @@ tutti_add_test(parallel_test
   LIBRARIES tutti_nn_test_support tutti::data
   INTERNALS comm data nn)
 tutti_add_test(reference_test SOURCES reference_test.cpp LIBRARIES tutti_nn_test_support)
+tutti_add_test(transformer_test
+  SOURCES fused_test.cpp recompute_test.cpp weighted_test.cpp
+  LIBRARIES tutti_nn_test_support
+  INTERNALS comm nn)

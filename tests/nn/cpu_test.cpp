@@ -1,5 +1,7 @@
 // The CPU's kernels: products, threads, vector widths and memory.
+#include <array>
 #include <atomic>
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <thread>
@@ -29,7 +31,10 @@ Snapshot train() {
   AdamW optimizer(model.parameters());
   for (int step = 0; step < 2; ++step) {
     optimizer.zero_grad();
-    cross_entropy(model(labels(301, step, 50)), labels(301, step + 9, 259)).backward();
+    const Tensor x = model(labels(301, step, 50));
+    const Tensor heads = x.reshape({301, 7, 37}).transpose(0, 1);
+    const Tensor mixed = attention(heads, heads, softmax(heads), {.causal = true, .dropout = 0.1F});
+    cross_entropy(mixed.transpose(0, 1).reshape({301, 259}), labels(301, step + 9, 259)).backward();
     clip_grad_norm(model.parameters(), 0.1F);
     optimizer.step();
   }
@@ -48,48 +53,101 @@ int count_workers() {
 
 TEST(Cpu, ResultsDoNotDependOnTheNumberOfThreads) {
   on_each_instruction_set([&](InstructionSet) {
-    set_core_share(1);
+    set_num_threads(1);
     const Snapshot alone = train();
     for (const int threads : {2, 3, 7}) {
-      set_core_share(threads);
+      set_num_threads(threads);
       EXPECT_TRUE(train() == alone) << threads << " threads";
     }
   });
+  set_num_threads(0);
 }
 
 TEST(Cpu, ResultsDoNotDependOnAlignmentOrVectorWidth) {
   const auto run = [](std::int64_t offset) {
     const Tensor x = empty({offset + 37 * 45}).slice(0, offset, offset + 37 * 45).reshape({37, 45});
     x.copy_(values({37, 45}, 1));
-    return std::pair(bits(sum(sigmoid(x) * x / 3, 1) + sum(sum(x, 0))),
-                     bits(matmul(x, x.transpose(0, 1))));
+    return std::pair(bits(sum(layer_norm(x, {}, {}) * x / 3, 1) + sum(sum(x, 0))),
+                     bits(matmul(softmax(gelu(x)), sigmoid(x).transpose(0, 1))));
   };
   const auto widest = run(0);
-  on_each_instruction_set([&](InstructionSet) {
+  on_each_instruction_set([&](InstructionSet set) {
     const auto aligned = run(0);
+    // Products and the vector math round otherwise without FMA.
+    EXPECT_TRUE(set == InstructionSet::Baseline || aligned.second == widest.second);
     EXPECT_EQ(aligned.first, widest.first);
     for (const std::int64_t offset : {1, 2, 7}) EXPECT_EQ(run(offset), aligned);
   });
 }
 
-TEST(Cpu, ThreadsStayWithinTheShareAndSurviveAFork) {
+TEST(Cpu, ThreadsStayWithinTheSettingAndSurviveAFork) {
   on_ranks(1, [](Communicator&) {
-    set_core_share(1);
+    set_num_threads(1);
     const Snapshot expected = train();
     EXPECT_EQ(count_workers(), 0);
-    set_core_share(3);
+    set_num_threads(3);
     train();
     EXPECT_EQ(count_workers(), 2);
     on_ranks(1, [&](Communicator&) {
-      set_core_share(2);
+      set_num_threads(2);
       EXPECT_TRUE(train() == expected);
       EXPECT_EQ(count_workers(), 1);
     });
   });
 }
 
+TEST(Cpu, TheSettingComesBeforeOmpNumThreadsAndThatBeforeTheShare) {
+  // The variable is read once, so each case gets a process of its own.
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto exit_with_threads = [](const char* variable, int setting) {
+    setenv("OMP_NUM_THREADS", variable, 1);
+    set_core_share(7);
+    set_num_threads(setting);
+    std::_Exit(num_threads());
+  };
+  using ::testing::ExitedWithCode;
+  EXPECT_EXIT(exit_with_threads("", 0), ExitedWithCode(7), "");
+  EXPECT_EXIT(exit_with_threads("3,2", 0), ExitedWithCode(3), "");
+  EXPECT_EXIT(exit_with_threads("3", 5), ExitedWithCode(5), "");
+  EXPECT_EXIT(exit_with_threads("many", 0), ExitedWithCode(7), "OMP_NUM_THREADS is ignored");
+  expect_error(ErrorKind::InvalidArgument, {"-1"}, [] { set_num_threads(-1); });
+}
+
+TEST(Cpu, TheCacheServesOtherSizesAndKeepsLittleIdle) {
+  using nn::detail::allocate_cached;
+  constexpr std::size_t kMiB = 1 << 20;
+  release_cached_memory();
+  const std::size_t before = nn::detail::mapped_bytes();
+  const auto batch = [](std::size_t bytes) {
+    const std::array blocks = {allocate_cached(bytes), allocate_cached(3 * bytes),
+                               allocate_cached(4 * bytes)};
+  };
+  for (std::size_t bytes = kMiB; bytes <= 32 * kMiB; bytes += kMiB) batch(bytes);
+  EXPECT_LE(nn::detail::mapped_bytes() - before, 8 * 32 * kMiB * 5 / 4);
+  const std::uint64_t misses = nn::detail::cache_misses();
+  for (std::size_t bytes = 32 * kMiB; bytes > 50'000; bytes = bytes * 7 / 8) batch(bytes);
+  batch(32 * kMiB);
+  EXPECT_EQ(nn::detail::cache_misses(), misses);
+  release_cached_memory();
+  EXPECT_EQ(nn::detail::mapped_bytes(), before);
+}
+
+TEST(Cpu, BlocksInUseNeverOverlap) {
+  std::mt19937 random(1);
+  std::vector<Tensor> slots(20);
+  for (int turn = 0; turn < 2000; ++turn) {
+    const std::size_t slot = random() % slots.size();
+    if (slots[slot].defined()) {
+      ASSERT_EQ(max(abs(slots[slot] - static_cast<float>(slot))).item(), 0);
+    }
+    slots[slot] =
+        full({static_cast<std::int64_t>(1 + random() % 30'000)}, static_cast<double>(slot));
+    if (turn % 300 == 0) release_cached_memory();
+  }
+}
+
 TEST(Cpu, AnExceptionOnAnyThreadReachesTheCaller) {
-  set_core_share(3);
+  set_num_threads(3);
   for (const std::int64_t failing : {0, 1, 2, -1}) {
     std::atomic<int> started = 0;
     std::atomic<int> finished = 0;
@@ -107,11 +165,12 @@ TEST(Cpu, AnExceptionOnAnyThreadReachesTheCaller) {
     }
     EXPECT_EQ(finished, failing < 0 ? 3 : 2);
   }
+  set_num_threads(0);
 }
 
 TEST(Cpu, ASteadyStepTakesNoNewMemoryForTensors) {
   on_ranks(2, [](Communicator& world) {
-    set_core_share(1);
+    set_num_threads(1);
     for (const DdpOptions& options : {DdpOptions{},
                                       {.shard = Shard::Optimizer},
                                       {.shard = Shard::Full},

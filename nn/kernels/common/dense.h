@@ -1,4 +1,4 @@
-// Kernels over contiguous float32 elements: reductions, rows by index, the loss and dropout.
+// Kernels over contiguous float32 elements: reductions, rows by index and dropout.
 #pragma once
 
 #include <cmath>
@@ -6,6 +6,13 @@
 
 #include "core/base/host_device.h"
 #include "core/base/splitmix.h"
+
+/// Before a loop whose turns are independent, even where it writes over what it reads.
+#ifdef TUTTI_OPENMP_SIMD
+#define TUTTI_SIMD _Pragma("omp simd")
+#else
+#define TUTTI_SIMD
+#endif
 
 namespace tutti::nn::detail {
 
@@ -20,19 +27,26 @@ TUTTI_HOST_DEVICE float combine(ReduceOp op, float total, float x) {
   return x > total || std::isnan(x) ? x : total;
 }
 
-/// Reduces adjacent elements in 16 interleaved lanes: one order for every vector width.
-TUTTI_HOST_DEVICE float reduce_line(ReduceOp op, const float* x, std::int64_t length) {
+/// Reduces `term_at(i)` for i below `length` in 16 interleaved lanes: one order for every vector
+/// width.
+template <class Term>
+TUTTI_HOST_DEVICE float reduce_terms(ReduceOp op, std::int64_t length, const Term& term_at) {
   constexpr int kLanes = 16;
   float lanes[kLanes];
   for (float& lane : lanes) lane = identity(op);
   std::int64_t at = 0;
   for (; at + kLanes <= length; at += kLanes) {
-    for (int l = 0; l < kLanes; ++l) lanes[l] = combine(op, lanes[l], term(op, x[at + l]));
+    TUTTI_SIMD
+    for (int l = 0; l < kLanes; ++l) lanes[l] = combine(op, lanes[l], term_at(at + l));
   }
   float total = identity(op);
   for (const float lane : lanes) total = combine(op, total, lane);
-  for (; at < length; ++at) total = combine(op, total, term(op, x[at]));
+  for (; at < length; ++at) total = combine(op, total, term_at(at));
   return total;
+}
+
+TUTTI_HOST_DEVICE float reduce_line(ReduceOp op, const float* x, std::int64_t length) {
+  return reduce_terms(op, length, [=](std::int64_t at) { return term(op, x[at]); });
 }
 
 /// `in` [outer, length, inner] becomes `out` [outer, blocks, inner], of `count` elements. Each is
@@ -121,40 +135,14 @@ struct ScatterRows {
   }
 };
 
-/// The loss of each of `count` rows and, unless `slopes` is null, its derivative by each logit.
-/// A bad target gives NaN.
-struct CrossEntropy {
-  std::int64_t count = 0;
-  float* losses = nullptr;
-  float* slopes = nullptr;
-  const float* logits = nullptr;
-  const std::int64_t* targets = nullptr;
-  std::int64_t classes = 1;
+/// Whether dropout zeroes the element at `position`, as a hash of that and `key` decides.
+TUTTI_HOST_DEVICE bool is_dropped(std::uint64_t key, std::int64_t position, float probability) {
+  const std::uint64_t bits = tutti::detail::splitmix(key + static_cast<std::uint64_t>(position) *
+                                                               tutti::detail::kSplitMixStep);
+  return static_cast<float>(static_cast<std::int32_t>(bits >> 40)) * 0x1p-24F < probability;
+}
 
-  TUTTI_HOST_DEVICE void operator()(std::int64_t row) const {
-    const float* x = logits + row * classes;
-    float* slope = slopes != nullptr ? slopes + row * classes : nullptr;
-    const std::int64_t target = targets[row];
-    const bool valid = target >= 0 && target < classes;
-    float largest = x[0];
-    for (std::int64_t c = 1; c < classes; ++c) largest = x[c] > largest ? x[c] : largest;
-    double total = 0;
-    for (std::int64_t c = 0; c < classes; ++c) {
-      // Anything smaller would be subnormal in the products that follow, which is slow.
-      const float weight = x[c] - largest < -60 ? 0.0F : expf(x[c] - largest);
-      if (slope != nullptr) slope[c] = weight;
-      total += weight;
-    }
-    const float sum = valid ? static_cast<float>(total) : NAN;
-    losses[row] = logf(sum) - (valid ? x[target] - largest : 0.0F);
-    if (slope == nullptr) return;
-    for (std::int64_t c = 0; c < classes; ++c) {
-      slope[c] = slope[c] / sum - (c == target ? 1.0F : 0.0F);
-    }
-  }
-};
-
-/// out = in * (`scale` or 0), as a hash of `key` and the position decides.
+/// out = in * (`scale` or 0)
 struct RandomMask {
   std::int64_t count = 0;
   float* out = nullptr;
@@ -164,10 +152,7 @@ struct RandomMask {
   float scale = 1;
 
   TUTTI_HOST_DEVICE void operator()(std::int64_t i) const {
-    const std::uint64_t bits =
-        tutti::detail::splitmix(key + static_cast<std::uint64_t>(i) * tutti::detail::kSplitMixStep);
-    const float draw = static_cast<float>(static_cast<std::int32_t>(bits >> 40)) * 0x1p-24F;
-    out[i] = in[i] * (draw < probability ? 0.0F : scale);
+    out[i] = in[i] * (is_dropped(key, i, probability) ? 0.0F : scale);
   }
 };
 

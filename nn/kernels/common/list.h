@@ -4,7 +4,9 @@
 #pragma once
 
 #include "nn/kernels/common/dense.h"
+#include "nn/kernels/common/layer_norm.h"
 #include "nn/kernels/common/selection.h"
+#include "nn/kernels/common/softmax.h"
 #include "nn/kernels/common/strided.h"
 #include "nn/kernels/common/updates.h"
 
@@ -21,7 +23,13 @@
   X(ArgMax)                      \
   X(GatherRows)                  \
   X(ScatterRows)                 \
+  X(SoftmaxRows)                 \
+  X(SoftmaxGrad)                 \
   X(CrossEntropy)                \
+  X(AttentionWeights)            \
+  X(NormaliseRows)               \
+  X(NormaliseRowsGrad)           \
+  X(NormWeightGrad)              \
   X(RandomMask)                  \
   X(SgdUpdate)                   \
   X(AdamUpdate)

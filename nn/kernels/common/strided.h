@@ -7,6 +7,7 @@
 #include <tutti/view.h>
 
 #include "core/base/host_device.h"
+#include "nn/kernels/common/functions.h"
 
 namespace tutti::nn::detail {
 
@@ -40,71 +41,6 @@ struct Walk {
     return offsets;
   }
 };
-
-/// In the `...Grad` functions `a` is the result's gradient, and `b` the value named beside them.
-enum class MapOp : std::uint8_t {
-  Add,
-  Subtract,
-  Multiply,
-  Divide,
-  AddScaled,
-  Equal,
-  AddScalar,
-  MultiplyScalar,
-  DivideByScalar,
-  DivideScalar,
-  Pow,
-  Abs,
-  Exp,
-  Log,
-  Sqrt,
-  Relu,
-  Gelu,
-  Tanh,
-  Sigmoid,
-  AbsGrad,      // input
-  ReluGrad,     // result
-  GeluGrad,     // input
-  TanhGrad,     // result
-  SigmoidGrad,  // result
-  ClipFactor,
-};
-inline constexpr int kMapOpCount = static_cast<int>(MapOp::ClipFactor) + 1;
-
-TUTTI_HOST_DEVICE float normal_cdf(float x) { return 0.5F * (1 + erff(x * 0.70710678F)); }
-
-TUTTI_HOST_DEVICE float apply(MapOp op, float a, float b, float scalar) {
-  // clang-format off
-  switch (op) {
-    case MapOp::Add:            return a + b;
-    case MapOp::Subtract:       return a - b;
-    case MapOp::Multiply:       return a * b;
-    case MapOp::Divide:         return a / b;
-    case MapOp::AddScaled:      return a + scalar * b;
-    case MapOp::Equal:          return a == b ? 1.0F : 0.0F;
-    case MapOp::AddScalar:      return a + scalar;
-    case MapOp::MultiplyScalar: return a * scalar;
-    case MapOp::DivideByScalar: return a / scalar;
-    case MapOp::DivideScalar:   return scalar / a;
-    case MapOp::Pow:            return powf(a, scalar);
-    case MapOp::Abs:            return fabsf(a);
-    case MapOp::Exp:            return expf(a);
-    case MapOp::Log:            return logf(a);
-    case MapOp::Sqrt:           return sqrtf(a);
-    case MapOp::Relu:           return a < 0 ? 0.0F : a;  // Keeps a NaN.
-    case MapOp::Gelu:           return a * normal_cdf(a);
-    case MapOp::Tanh:           return tanhf(a);
-    case MapOp::Sigmoid:        return 1 / (1 + expf(-a));
-    case MapOp::AbsGrad:        return b == 0 ? 0.0F : (b < 0 ? -a : a);
-    case MapOp::ReluGrad:       return b <= 0 ? 0.0F : a;
-    case MapOp::GeluGrad:       return a * (normal_cdf(b) + b * 0.39894228F * expf(-0.5F * b * b));
-    case MapOp::TanhGrad:       return a * (1 - b * b);
-    case MapOp::SigmoidGrad:    return a * (1 - b) * b;
-    case MapOp::ClipFactor:     return a + 1e-6F < scalar ? 1.0F : scalar / (a + 1e-6F);
-  }
-  // clang-format on
-  return NAN;
-}
 
 /// out = op(a, b, scalar). `b` is `a` for a function of one input; `out` may be either.
 struct Map {

@@ -1,10 +1,8 @@
 #include "nn/kernels/cpu/memory.h"
 
 #include <pthread.h>
-#include <sys/mman.h>
 
 #include <algorithm>
-#include <atomic>
 #include <bit>
 #include <cstdlib>
 #include <mutex>
@@ -13,21 +11,16 @@
 
 #include "core/base/arithmetic.h"
 #include "core/base/fail.h"
-
-// These do nothing unless AddressSanitizer is on, which then sees through the cache.
-#if __has_include(<sanitizer/asan_interface.h>)
-#include <sanitizer/asan_interface.h>
-#else
-#define ASAN_POISON_MEMORY_REGION(start, size) static_cast<void>(size)
-#define ASAN_UNPOISON_MEMORY_REGION(start, size) static_cast<void>(size)
-#endif
+#include "nn/kernels/cpu/arena.h"
+#include "nn/kernels/cpu/poison.h"
 
 namespace tutti::nn::detail {
 namespace {
 
 using tutti::detail::kCacheLine;
-/// Blocks from this size on are mapped, so that releasing them does shrink the process.
-constexpr std::size_t kMapped = std::size_t{1} << 20;
+/// Blocks from this size on come from the arena. A small one that lived long would pin a segment.
+constexpr std::size_t kLarge = std::size_t{32} << 10;
+constexpr std::size_t kMostIdleSmallBytes = std::size_t{16} << 20;
 
 /// Eight sizes to each doubling, so that shapes that vary a little still share blocks.
 std::size_t size_class(std::size_t bytes) {
@@ -35,31 +28,21 @@ std::size_t size_class(std::size_t bytes) {
   return std::max(unit, tutti::detail::round_up(bytes, unit));
 }
 
-void* from_system(std::size_t size) {
-  if (size < kMapped) return std::aligned_alloc(kCacheLine, size);
-  void* block = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (block == MAP_FAILED) return nullptr;
-  madvise(block, size, MADV_HUGEPAGE);
-  return block;
-}
-
-void to_system(void* block, std::size_t size) {
-  ASAN_UNPOISON_MEMORY_REGION(block, size);
-  if (size < kMapped) {
-    std::free(block);
-  } else {
-    munmap(block, size);
-  }
-}
-
-/// An idle block holds the address of the next one of its size, so returning one never allocates.
 struct Cache {
   std::mutex mutex;
-  std::unordered_map<std::size_t, void*> idle;
-  std::atomic<std::uint64_t> misses = 0;
+  Arena large;
+  /// An idle block holds the address of the next one of its size, so returning one never allocates.
+  std::unordered_map<std::size_t, void*> idle_small;
+  std::size_t idle_small_bytes = 0;
+  std::uint64_t small_misses = 0;
 };
 
 void*& next_of(void* block) { return *static_cast<void**>(block); }
+
+void free_small(void* block, std::size_t size) {
+  ASAN_UNPOISON_MEMORY_REGION(block, size);
+  std::free(block);
+}
 
 /// Never destroyed, since tensors may outlive any static object.
 Cache& cache() {
@@ -71,51 +54,79 @@ Cache& cache() {
   return *instance;
 }
 
+std::shared_ptr<void> allocate_small(std::size_t bytes) {
+  const std::size_t size = size_class(bytes);
+  std::unique_lock lock(cache().mutex);
+  void*& first = cache().idle_small[size];
+  void* block = first;
+  if (block != nullptr) {
+    first = next_of(block);
+    cache().idle_small_bytes -= size;
+  } else {
+    ++cache().small_misses;
+    block = std::aligned_alloc(kCacheLine, size);
+  }
+  lock.unlock();
+  if (block == nullptr) return nullptr;
+  ASAN_POISON_MEMORY_REGION(block, size);
+  return {block, [&first, size](void* returned) {
+            const std::lock_guard guard(cache().mutex);
+            if (cache().idle_small_bytes >= kMostIdleSmallBytes) return free_small(returned, size);
+            ASAN_POISON_MEMORY_REGION(returned, size);
+            ASAN_UNPOISON_MEMORY_REGION(returned, sizeof(void*));
+            next_of(returned) = std::exchange(first, returned);
+            cache().idle_small_bytes += size;
+          }};
+}
+
+std::shared_ptr<void> allocate_large(std::size_t bytes) {
+  std::unique_lock lock(cache().mutex);
+  Arena::Block* const block = cache().large.take(bytes);
+  lock.unlock();
+  if (block == nullptr) return nullptr;
+  return {block->data, [block](void*) {
+            const std::lock_guard guard(cache().mutex);
+            ASAN_POISON_MEMORY_REGION(block->data, block->size);
+            cache().large.give_back(block);
+          }};
+}
+
 }  // namespace
 
 std::shared_ptr<void> allocate_cached(std::size_t bytes) {
-  std::size_t size = size_class(bytes);
-  std::unique_lock lock(cache().mutex);
-  // A large block that is idle and a little too big is better than one more.
-  if (size >= kMapped && cache().idle[size] == nullptr &&
-      cache().idle[size_class(size + 1)] != nullptr) {
-    size = size_class(size + 1);
-  }
-  void*& first = cache().idle[size];
-  void* block = first != nullptr ? std::exchange(first, next_of(first)) : nullptr;
-  lock.unlock();
-
-  if (block == nullptr) {
-    ++cache().misses;
-    block = from_system(size);
-  }
-  if (block == nullptr) {
+  const auto allocate = bytes < kLarge ? allocate_small : allocate_large;
+  std::shared_ptr<void> memory = allocate(bytes);
+  if (memory == nullptr) {
     release_idle_blocks();
-    block = from_system(size);
+    memory = allocate(bytes);
   }
-  if (block == nullptr) {
+  if (memory == nullptr) {
     tutti::detail::fail(ErrorKind::Unavailable,
                         "out of memory for a tensor of {} bytes. Use a smaller batch or model, or "
                         "shard it over more ranks.",
                         bytes);
   }
-  ASAN_POISON_MEMORY_REGION(block, size);
-  ASAN_UNPOISON_MEMORY_REGION(block, bytes);
-  return {block, [&first, size](void* returned) {
-            ASAN_POISON_MEMORY_REGION(returned, size);
-            ASAN_UNPOISON_MEMORY_REGION(returned, sizeof(void*));
-            const std::lock_guard guard(cache().mutex);
-            next_of(returned) = std::exchange(first, returned);
-          }};
+  ASAN_UNPOISON_MEMORY_REGION(memory.get(), bytes);
+  return memory;
 }
 
 void release_idle_blocks() {
   const std::lock_guard lock(cache().mutex);
-  for (auto& [size, first] : cache().idle) {
-    while (first != nullptr) to_system(std::exchange(first, next_of(first)), size);
+  cache().large.shrink_to(0);
+  for (auto& [size, first] : cache().idle_small) {
+    while (first != nullptr) free_small(std::exchange(first, next_of(first)), size);
   }
+  cache().idle_small_bytes = 0;
 }
 
-std::uint64_t cache_misses() { return cache().misses; }
+std::size_t mapped_bytes() {
+  const std::lock_guard lock(cache().mutex);
+  return cache().large.mapped_bytes();
+}
+
+std::uint64_t cache_misses() {
+  const std::lock_guard lock(cache().mutex);
+  return cache().small_misses + cache().large.mappings();
+}
 
 }  // namespace tutti::nn::detail

@@ -13,5 +13,7 @@ void release_idle_blocks();
 
 /// How often the cache has had to ask the system for memory.
 std::uint64_t cache_misses();
+/// What it holds for large blocks, in use or idle.
+std::size_t mapped_bytes();
 
 }  // namespace tutti::nn::detail

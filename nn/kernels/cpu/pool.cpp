@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <charconv>
 #include <chrono>
 #include <condition_variable>
 #include <exception>
@@ -11,7 +12,11 @@
 #include <thread>
 #include <utility>
 
+#include <tutti/nn/tensor.h>
+
+#include "core/base/environment.h"
 #include "core/base/fail.h"
+#include "core/base/log.h"
 #include "core/base/threads.h"
 
 namespace tutti::nn::detail {
@@ -113,12 +118,44 @@ Pool& pool() {
   return *instance;
 }
 
+constexpr int kMostThreads = 4096;
+std::atomic<int> chosen_threads = 0;
+
+/// 0 if it is unset. The variable is not Tutti's own, so a value that makes no sense is no error.
+int threads_from_environment() {
+  const std::optional<std::string> text = tutti::detail::env_text("OMP_NUM_THREADS");
+  if (!text) return 0;
+  int count = 0;
+  const char* const end = std::from_chars(text->data(), text->data() + text->size(), count).ptr;
+  // Further numbers are for nested loops.
+  if (count > 0 && count <= kMostThreads && (*end == '\0' || *end == ',')) return count;
+  tutti::detail::log(
+      LogLevel::Warning,
+      fmt::format("OMP_NUM_THREADS is ignored, since \"{}\" is no number from 1 to {}", *text,
+                  kMostThreads));
+  return 0;
+}
+
 }  // namespace
 
 void run_on_pool(std::int64_t count, std::int64_t grain, const RangeFunction& function) {
-  const std::int64_t parts = std::min<std::int64_t>(tutti::detail::core_share(), count / grain);
+  const std::int64_t parts = std::min<std::int64_t>(num_threads(), count / grain);
   if (parts < 2) return function(0, count);
   pool().run(count, static_cast<int>(parts), function);
 }
 
 }  // namespace tutti::nn::detail
+
+int tutti::nn::num_threads() {
+  if (const int chosen = detail::chosen_threads) return chosen;
+  static const int asked = detail::threads_from_environment();
+  return asked > 0 ? asked : tutti::detail::core_share();
+}
+
+void tutti::nn::set_num_threads(int count) {
+  if (count < 0 || count > detail::kMostThreads) {
+    tutti::detail::refuse("set_num_threads takes 1 to {} threads, or 0 for the default, not {}",
+                          detail::kMostThreads, count);
+  }
+  detail::chosen_threads = count;
+}

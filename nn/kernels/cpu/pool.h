@@ -10,7 +10,7 @@ using RangeFunction = std::function<void(std::int64_t begin, std::int64_t end)>;
 void run_on_pool(std::int64_t count, std::int64_t grain, const RangeFunction& function);
 
 /// Calls `function` on ranges that cover [0, count), each of `grain` or more, on no more threads
-/// than the rank's share of the cores. It must not depend on where the ranges are cut. If it throws
+/// than `num_threads()`. It must not depend on where the ranges are cut. If it throws
 /// on any thread, the caller gets that exception once all ranges have ended.
 template <class Function>
 void parallel_for(std::int64_t count, std::int64_t grain, const Function& function) {

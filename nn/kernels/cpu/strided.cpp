@@ -7,6 +7,7 @@
 #include "core/base/cpu.h"
 #include "nn/kernels/cpu/loops.h"
 #include "nn/kernels/cpu/pool.h"
+#include "nn/kernels/cpu/vector_math.h"
 
 namespace tutti::nn::detail {
 namespace {
@@ -27,19 +28,69 @@ void for_each_row(const Walk& walk, std::int64_t count, const Row& row) {
 
 using MapRow = void (*)(float* out, const float* a, const float* b, float scalar, std::int64_t n);
 
+using Staging = std::array<float, 256>;
+
+// A function that needs `VectorMath` runs in three steps over a block of elements: `apply` notes
+// the arguments, Eigen replaces them by their results, and `apply` runs again with those.
+
+enum Function { kExp, kTanh, kErf, kPow, kFunctions };
+
+/// Gives `apply` the functions that `call(function, argument)` stands for.
+template <class Call>
+struct MathBy {
+  Call call;
+
+  float exp(float x) const { return call(kExp, x); }
+  float tanh(float x) const { return call(kTanh, x); }
+  float erf(float x) const { return call(kErf, x); }
+  float pow(float x, float /*exponent*/) const { return call(kPow, x); }
+};
+
+template <class Call>
+MathBy<Call> math_by(Call call) {
+  return {call};
+}
+
 template <MapOp kOp>
 void map_row(float* out, const float* a, const float* b, float scalar, std::int64_t n) {
   vectorised([=] {
+    // The compiler works this out.
+    bool uses[kFunctions] = {};
+    apply(kOp, 0, 0, 0,
+          math_by([&](Function function, float x) { return uses[function] = true, x; }));
+    if (!uses[kExp] && !uses[kTanh] && !uses[kErf] && !uses[kPow]) {
 #pragma omp simd
-    for (std::int64_t i = 0; i < n; ++i) out[i] = apply(kOp, a[i], b[i], scalar);
+      for (std::int64_t i = 0; i < n; ++i) out[i] = apply(kOp, a[i], b[i], scalar);
+      return;
+    }
+
+    const VectorMath& math = vector_math();
+    alignas(64) Staging staged[kFunctions];
+    for (std::int64_t done = 0; done < n; done += std::ssize(staged[0])) {
+      const std::int64_t count = std::min<std::int64_t>(std::ssize(staged[0]), n - done);
+      const auto note = [&](std::int64_t i) {
+        apply(kOp, a[done + i], b[done + i], scalar,
+              math_by([&](Function function, float x) { return staged[function][i] = x; }));
+      };
+      const auto finish = [&](std::int64_t i) {
+        return apply(kOp, a[done + i], b[done + i], scalar,
+                     math_by([&](Function function, float) { return staged[function][i]; }));
+      };
+#pragma omp simd
+      for (std::int64_t i = 0; i < count; ++i) note(i);
+      if (uses[kExp]) math.exp(staged[kExp].data(), count);
+      if (uses[kTanh]) math.tanh(staged[kTanh].data(), count);
+      if (uses[kErf]) math.erf(staged[kErf].data(), count);
+      if (uses[kPow]) math.pow(staged[kPow].data(), count, scalar);
+#pragma omp simd
+      for (std::int64_t i = 0; i < count; ++i) out[done + i] = finish(i);
+    }
   });
 }
 
 constexpr auto kMapRows = []<int... kOps>(std::integer_sequence<int, kOps...>) {
   return std::array<MapRow, kMapOpCount>{map_row<static_cast<MapOp>(kOps)>...};
 }(std::make_integer_sequence<int, kMapOpCount>());
-
-using Staging = std::array<float, 256>;
 
 /// `n` elements that are `stride` apart, side by side: where they are, or in `staging`.
 const float* adjacent(const float* data, std::int64_t stride, std::int64_t n, Staging& staging) {

@@ -50,7 +50,8 @@ cublasStatus_t cublasSgemmStridedBatched_64(
     const float* beta, float* c_data, std::int64_t ldc, long long stride_c, std::int64_t batch) {
   const auto held = lock();
   require(handle->card == current_card(), "the cuBLAS handle belongs to another GPU");
-  require(*alpha == 1 && *beta == 0, "only plain products are simulated");
+  require(*alpha == 1 && (*beta == 0 || *beta == 1), "scaled products are not simulated");
+  const bool accumulates = *beta == 1;
   const Operand a{a_data, op_a, m, k, lda, stride_a};
   const Operand b{b_data, op_b, k, n, ldb, stride_b};
   const Operand c{c_data, CUBLAS_OP_N, m, n, ldc, stride_c};
@@ -60,7 +61,7 @@ cublasStatus_t cublasSgemmStridedBatched_64(
   const auto multiply = [=] {
     for (std::int64_t i = 0; i < batch * n * m; ++i) {
       const std::int64_t matrix = i / m / n, column = i / m % n, row = i % m;
-      float sum = 0;
+      float sum = accumulates ? c.at(matrix, row, column) : 0;
       for (std::int64_t step = 0; step < k; ++step) {
         const std::int64_t at = forwards ? step : k - 1 - step;
         sum += a.at(matrix, row, at) * b.at(matrix, at, column);

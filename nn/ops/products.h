@@ -1,0 +1,17 @@
+// For operations that contain a matrix product.
+#pragma once
+
+#include "nn/autograd/graph.h"
+
+namespace tutti::nn::detail {
+
+/// With the last two dimensions swapped, outside autograd.
+Tensor flipped(const Tensor& x);
+/// [..., n] as one matrix of n columns.
+Tensor as_rows(const Tensor& x);
+/// Refuses what `linear` cannot multiply.
+void check_linear(const Tensor& x, const Tensor& weight);
+/// The gradient that goes along `edge`, which is `a` times `b`.
+Tensor gradient_product(const Edge& edge, const Tensor& a, const Tensor& b);
+
+}  // namespace tutti::nn::detail
