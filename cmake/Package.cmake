@@ -21,7 +21,7 @@ foreach(entry comm:core data:samplers nn:nn mpi:backends/mpi)
 endforeach()
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-foreach(program tutti-run tutti-bench train_mlp)
+foreach(program tutti-run tutti-bench train_gpt2 train_mlp)
   if(TARGET ${program})
     set_property(TARGET ${program} APPEND PROPERTY INSTALL_RPATH $ORIGIN/${bin_to_lib})
     install(TARGETS ${program})

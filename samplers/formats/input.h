@@ -19,6 +19,8 @@ class Input {
   const std::string& path() const { return path_; }
   /// The first few bytes, which tell the format. Looking at them consumes nothing.
   std::string_view start() const { return start_; }
+  /// How many bytes have been read.
+  std::uint64_t position() const { return position_; }
 
   /// Throws if the file ends first.
   std::string read(std::size_t bytes);

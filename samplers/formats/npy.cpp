@@ -1,4 +1,6 @@
 // NumPy's .npy: a magic string, a version, a Python dictionary that describes the array, its data.
+#include "samplers/formats/npy.h"
+
 #include "core/base/fail.h"
 #include "samplers/formats/array.h"
 #include "samplers/formats/numbers.h"
@@ -13,7 +15,8 @@ constexpr std::size_t kLargestHeader = 10'000;
 
 class NpyHeader {
  public:
-  explicit NpyHeader(Input& input) : path_(input.path()) {
+  /// `remedy` is for a type that is neither a number nor text.
+  NpyHeader(Input& input, std::string_view remedy) : path_(input.path()), remedy_(remedy) {
     const int version = static_cast<std::uint8_t>(input.read(kMagic.size() + 2)[kMagic.size()]);
     if (version < 1 || version > 3) reject(fmt::format("has the unknown version {}", version));
     std::size_t length = 0;
@@ -72,10 +75,7 @@ class NpyHeader {
   }
 
   [[noreturn]] void refuse_type(std::string_view type) const {
-    fail(ErrorKind::BadData,
-         "{} holds {}. Save plain numbers, as array.astype(\"float32\") gives, or labels as "
-         "array.astype(str).",
-         path_, type);
+    fail(ErrorKind::BadData, "{} holds {}. {}", path_, type, remedy_);
   }
 
   /// The text from the start of a key's value on.
@@ -96,19 +96,33 @@ class NpyHeader {
   }
 
   std::string path_;
+  std::string_view remedy_;
   std::string text_;
 };
+
+Array read_npy_header(Input& input, std::string_view remedy) {
+  const NpyHeader header(input, remedy);
+  Array array{.column_major = header.column_major(), .shape = header.shape()};
+  header.read_type(array);
+  return array;
+}
 
 }  // namespace
 
 bool is_npy(const Input& input) { return input.start().starts_with(kMagic); }
 
 Array read_npy(Input& input) {
-  const NpyHeader header(input);
-  Array array{.column_major = header.column_major(), .shape = header.shape()};
-  header.read_type(array);
+  Array array = read_npy_header(
+      input,
+      "Save plain numbers, as array.astype(\"float32\") gives, or labels as array.astype(str).");
   read_elements(input, array);
   return array;
+}
+
+std::optional<NpyLayout> inspect_npy(const std::string& path, std::string_view remedy) {
+  Input input(path);
+  if (!is_npy(input)) return {};
+  return NpyLayout{read_npy_header(input, remedy), input.position()};
 }
 
 }  // namespace tutti::detail

@@ -1,0 +1,55 @@
+#include "tests/train_gpt2/fixture.h"
+
+#include <filesystem>
+
+#include <tutti/safetensors.h>
+
+namespace tutti::test {
+
+TrainGpt2::TrainGpt2() {
+  std::filesystem::copy(data_path("gpt2"), scratch.path("tiny"));
+  std::filesystem::rename(scratch.path("tiny/ids.npy"), scratch.path("ids.npy"));
+}
+
+Words TrainGpt2::command(Words launcher, const std::string& flags) const {
+  launcher.push_back(program_path("train_gpt2"));
+  for (const std::string& word :
+       words("--data @ids.npy --seq-len 8 --batch-size 2 --lr 0.01 --device cpu " + flags)) {
+    launcher.push_back(word);
+  }
+  return launcher;
+}
+
+Finished TrainGpt2::train(int ranks, const std::string& flags, const Variables& variables) const {
+  Finished finished = run(command(ranks == 1 ? Words{} : tutti_run(ranks), flags), variables);
+  EXPECT_EQ(finished.status, 0) << flags << '\n' << finished.err;
+  return finished;
+}
+
+std::string TrainGpt2::weights(int ranks, const std::string& flags,
+                               const Variables& variables) const {
+  std::filesystem::remove_all(scratch.path("out"));
+  train(ranks, "--output @out " + flags, variables);
+  return read_file(scratch.path("out/model.safetensors"));
+}
+
+void TrainGpt2::expect_refusal(const std::string& flags, const std::string& cause) const {
+  const Finished finished = run(command(tutti_run(2), flags));
+  EXPECT_TRUE(finished.status == 1 || finished.status == 2) << flags << ": " << finished.status;
+  EXPECT_EQ(count_of(finished.err, cause), 1U) << cause << '\n' << finished.err;
+  EXPECT_EQ(finished.out, "") << flags;
+}
+
+std::int64_t TrainGpt2::step_in(const std::string& checkpoint) const {
+  return SafetensorsFile(scratch.path(checkpoint)).read<std::int64_t>("step").front();
+}
+
+std::vector<double> column(const Finished& finished, const std::string& name) {
+  std::vector<double> values;
+  for (const std::string& line : lines_of(finished.out)) {
+    if (count_of(line, '"' + name + '"') > 0) values.push_back(std::stod(json_field(line, name)));
+  }
+  return values;
+}
+
+}  // namespace tutti::test

@@ -1,0 +1,190 @@
+// The models that train_gpt2 reads and writes.
+#include "examples/train_gpt2/model_files.h"
+
+#include <cstdlib>
+#include <filesystem>
+#include <iostream>
+#include <map>
+
+#include <tutti/nn.h>
+
+#include "examples/train_gpt2/json.h"
+#include "tests/train_gpt2/fixture.h"
+
+namespace tutti::test {
+namespace {
+
+using Tensors = std::map<std::string, nn::Tensor>;
+
+constexpr const char* kTable = "transformer.wte.weight";
+
+/// The largest difference from the "logits" that the file `recorded` has for its "ids".
+float logit_error(const std::string& folder, const std::string& recorded) {
+  const Config config = parse_config(read_config(folder), folder);
+  Gpt2 model(config, stored_weights(folder, config));
+  const SafetensorsFile file(recorded);
+  const std::vector<std::int64_t> ids = file.read<std::int64_t>("ids");
+  const std::vector<float> expected = file.read<float>("logits");
+  const nn::NoGrad no_grad;
+  return nn::max(nn::abs(model(nn::tensor(ids, file.info("ids").shape)) -
+                         nn::tensor(expected, file.info("logits").shape)))
+      .item();
+}
+
+class Gpt2Files : public TrainGpt2 {
+ protected:
+  Gpt2Files() {
+    const SafetensorsFile file(data_path("gpt2/model.safetensors"));
+    for (const TensorInfo& info : file.tensors()) {
+      const std::vector<float> values = file.read<float>(info.name);
+      recorded[info.name] = nn::tensor(values, info.shape);
+    }
+  }
+
+  void store(const Tensors& tensors, const std::string& file = "model.safetensors") const {
+    std::vector<NamedView> views;
+    for (const auto& [name, tensor] : tensors) views.push_back({name, tensor, tensor.shape()});
+    write_safetensors(scratch.path("tiny/" + file), views);
+  }
+
+  /// Adds keys to the recorded config. Of a key that comes twice, the later counts.
+  void configure(const std::string& keys) const {
+    const std::string text = read_file(data_path("gpt2/config.json"));
+    scratch.write("tiny/config.json", text.substr(0, text.rfind('}')) + ',' + keys + '}');
+  }
+
+  std::string loaded() const { return weights(2, "--init @tiny --max-steps 0 --shard full"); }
+
+  Tensors recorded;
+};
+
+TEST_F(Gpt2Files, LogitsAreThoseRecordedFromTransformers) {
+  EXPECT_LT(logit_error(data_path("gpt2"), data_path("gpt2/run.safetensors")), 1e-5);
+}
+
+TEST_F(Gpt2Files, EachPublishedLayoutGivesTheSameModel) {
+  const std::string expected = loaded();
+  EXPECT_EQ(SafetensorsFile(scratch.path("out/model.safetensors")).read<float>("wte.weight"),
+            recorded[kTable].to_vector());
+
+  Tensors bare = {{"h.0.attn.bias", nn::ones({1, 1, 12, 12}, DType::Bool)},
+                  {"h.0.attn.masked_bias", nn::full({}, -1e4)},
+                  {"lm_head.weight", recorded[kTable]}};
+  for (const auto& [name, tensor] : recorded) bare[name.substr(name.find('.') + 1)] = tensor;
+  store(bare);
+  EXPECT_TRUE(loaded() == expected) << "no prefix, masks, and the table under both names";
+  bare.erase("wte.weight");
+  store(bare);
+  EXPECT_TRUE(loaded() == expected) << "the table under the output layer's name";
+
+  std::filesystem::remove(scratch.path("tiny/model.safetensors"));
+  const auto middle = std::next(recorded.begin(), 9);
+  store({recorded.begin(), middle}, "first");
+  store({middle, recorded.end()}, "second");
+  std::string map;
+  for (const auto& [name, tensor] : recorded) {
+    map += fmt::format(R"(,"{}": "{}")", name, name < middle->first ? "first" : "second");
+  }
+  scratch.write("tiny/model.safetensors.index.json", R"({"weight_map": {)" + map.substr(1) + "}}");
+  configure(R"("n_layer": 7, "num_hidden_layers": 2, "activation_function": "gelu_pytorch_tanh")");
+  EXPECT_TRUE(loaded() == expected) << "several files, and other names in the config";
+}
+
+TEST_F(Gpt2Files, SixteenBitWeightsAreWidenedAndTheTokenizerIsCopied) {
+  configure(R"("dtype": "float16")");
+  scratch.write("tiny/merges.txt", "a b\n");
+  for (const DType type : {DType::Float16, DType::BFloat16}) {
+    Tensors narrow;
+    for (const auto& [name, tensor] : recorded) narrow[name] = tensor.to(type);
+    store(narrow);
+    loaded();
+    EXPECT_EQ(SafetensorsFile(scratch.path("out/model.safetensors")).read<float>("wte.weight"),
+              narrow[kTable].to_vector());
+  }
+  EXPECT_EQ(count_of(read_file(scratch.path("out/config.json")), R"("dtype": "float32")"), 1U);
+  EXPECT_EQ(read_file(scratch.path("out/merges.txt")), "a b\n");
+}
+
+TEST_F(Gpt2Files, AConfigThatCannotBeHonouredIsRefused) {
+  for (const char* key :
+       {R"("model_type": "llama")", R"("activation_function": "gelu")",
+        R"("scale_attn_weights": false)", R"("scale_attn_by_inverse_layer_idx": true)",
+        R"("add_cross_attention": true)", R"("tie_word_embeddings": false)",
+        R"("pruned_heads": {"0":[1]})", R"("quantization_config": {"bits":4})", R"("n_layer": 0)",
+        R"("n_layer": 18446744073709551615)", R"("n_embd": "12")", R"("layer_norm_epsilon": -1)"}) {
+    configure(key);
+    expect_refusal("--init @tiny", fmt::format("config.json has {}, but", key));
+  }
+  const std::map<std::string, std::string> causes = {
+      {R"("n_head": 5)", "must be a multiple of n_head"},
+      {R"("n_layer": 3)", R"(lacks the tensor "h.2.ln_1.weight")"},
+      {R"("n_layer": 1)", "for which its config has no place"},
+      {R"("vocab_size": 16000000)", "[37, 12], but its config asks for [16000000, 12]"},
+      {R"("n_positions": 7)", "--seq-len is 8, but the model has only 7 positions"},
+      {"\xFF", "is not JSON"},
+      {R"("a": )" + std::string(100'000, '['), "nested too deeply"}};
+  for (const auto& [keys, cause] : causes) {
+    configure(keys);
+    expect_refusal("--init @tiny", cause);
+  }
+}
+
+TEST_F(Gpt2Files, WeightsThatDoNotFitAreRefused) {
+  const auto refuse_with = [&](const std::string& name, const nn::Tensor& tensor,
+                               const std::string& cause) {
+    Tensors changed = recorded;
+    changed[name] = tensor;
+    store(changed);
+    expect_refusal("--init @tiny", cause);
+  };
+  refuse_with("lm_head.weight", recorded[kTable] * 2, "only models that tie the two");
+  refuse_with("wte.weight", recorded[kTable], "twice");
+  refuse_with(kTable, nn::zeros({37, 12}, DType::Int8), "as int8");
+  expect_refusal("--init @tiny/model.safetensors", "give --init the folder");
+  expect_refusal("--init @none", "does not exist");
+
+  std::filesystem::resize_file(scratch.path("tiny/model.safetensors"), 5000);
+  expect_refusal("--init @tiny", "cut short");
+  std::filesystem::remove(scratch.path("tiny/model.safetensors"));
+  expect_refusal("--init @tiny", "has neither model.safetensors nor");
+  scratch.write("tiny/model.safetensors.index.json", R"({"weight_map": {"a": "../b"}})");
+  expect_refusal("--init @tiny", "files in the same folder");
+  scratch.write("tiny/model.safetensors.index.json", R"({"weight_map": {"a": "b"}})");
+  expect_refusal("--init @tiny", "tiny/b: No such file");
+}
+
+class Gpt2BesideTransformers : public TrainGpt2 {
+ protected:
+  void SetUp() override {
+    if (python_ == nullptr || *python_ == '\0' ||
+        run({python_, "-c", "import transformers"}).status != 0) {
+      GTEST_SKIP() << "TUTTI_PYTHON names no Python with transformers";
+    }
+  }
+
+  float error_of(const std::string& folder) const {
+    const Finished finished =
+        run({python_, data_path("../train_gpt2/logits.py"), folder, scratch.path("logits")});
+    EXPECT_EQ(finished.status, 0) << finished.err;
+    const float error = logit_error(folder, scratch.path("logits"));
+    std::cout << folder << ": the logits differ by up to " << error << '\n';
+    return error;
+  }
+
+ private:
+  const char* python_ = std::getenv("TUTTI_PYTHON");
+};
+
+TEST_F(Gpt2BesideTransformers, ItLoadsTheOutput) {
+  train(1, "--layers 2 --width 16 --vocab 37 --output @out");
+  EXPECT_LT(error_of(scratch.path("out")), 1e-4);
+}
+
+TEST_F(Gpt2BesideTransformers, APublishedModelGivesTheSameLogits) {
+  const char* folder = std::getenv("TUTTI_GPT2");
+  if (folder == nullptr || *folder == '\0') GTEST_SKIP() << "TUTTI_GPT2 names no model's folder";
+  EXPECT_LT(error_of(folder), 1e-3);
+}
+
+}  // namespace
+}  // namespace tutti::test

@@ -1,0 +1,189 @@
+// train_gpt2's arithmetic, its checkpoints and its output.
+#include <algorithm>
+#include <csignal>
+#include <set>
+
+#include <gmock/gmock.h>
+
+#include <tutti/safetensors.h>
+
+#include "tests/train_gpt2/fixture.h"
+
+namespace tutti::test {
+namespace {
+
+using testing::DoubleNear;
+using testing::HasSubstr;
+using testing::Pointwise;
+
+TEST_F(TrainGpt2, TrainsAsPyTorchWasRecordedTo) {
+  const Finished finished = train(2,
+                                  "--init @tiny --accumulate 2 --seed 5 --max-steps 8 --json "
+                                  "--validation-data @ids.npy --output @out");
+  const SafetensorsFile recorded(data_path("gpt2/run.safetensors"));
+  EXPECT_THAT(column(finished, "loss"),
+              Pointwise(DoubleNear(2e-5), recorded.read<double>("losses")));
+  EXPECT_THAT(column(finished, "validation_loss"),
+              Pointwise(DoubleNear(2e-5), recorded.read<double>("validation_loss")));
+  EXPECT_EQ(column(finished, "step"), (std::vector<double>{1, 2, 3, 4, 5, 6, 7, 8}));
+  EXPECT_THAT(
+      lines_of(finished.out).front(),
+      testing::MatchesRegex(
+          R"(\{"step": 1, "loss": [0-9.]+, "tokens_per_s": [0-9.]+, "world_size": 2, "backend": "[a-z]+"\})"));
+  EXPECT_EQ(lines_of(finished.out).size(), 8U);
+
+  const SafetensorsFile output(scratch.path("out/model.safetensors"));
+  EXPECT_EQ(output.metadata().at("format"), "pt");
+  EXPECT_EQ(output.tensors().size(), 28U);
+  for (const TensorInfo& info : output.tensors()) {
+    std::vector<double> actual = output.read<double>(info.name);
+    std::vector<double> expected = recorded.read<double>("final/" + info.name);
+    if (info.name.ends_with("c_attn.bias")) {
+      // The keys' bias cancels in the softmax. Its gradient is rounding noise, which Adam scales
+      // up.
+      for (auto* values : {&actual, &expected})
+        values->erase(values->begin() + 12, values->begin() + 24);
+    }
+    EXPECT_THAT(actual, Pointwise(DoubleNear(1e-4), expected)) << info.name;
+  }
+}
+
+TEST_F(TrainGpt2, ShardingRecomputingAndVirtualRanksChangeNoBit) {
+  const std::string flags =
+      "--layers 2 --heads 2 --width 8 --vocab 37 --max-steps 4 --accumulate 2 --batch-size 1 "
+      "--validation 0.2 --validate-every 2 --json --output @out ";
+  const auto outcome = [&](int ranks, const std::string& more) {
+    const Finished finished = train(ranks, flags + more);
+    return std::tuple(column(finished, "loss"), column(finished, "validation_loss"),
+                      read_file(scratch.path("out/model.safetensors")));
+  };
+  std::set<double> first_losses;
+  for (const std::string dropout : {"--dropout 0 ", "--dropout 0.2 "}) {
+    const auto expected = outcome(3, dropout + "--shard none");
+    first_losses.insert(std::get<0>(expected).at(0));
+    for (const std::string mode : {"--shard optimizer", "--shard full", "--shard none --recompute",
+                                   "--shard full --recompute"}) {
+      EXPECT_TRUE(outcome(3, dropout + mode) == expected) << dropout << mode;
+      EXPECT_TRUE(outcome(2, dropout + mode + " --virtual-ranks 3") == expected) << dropout << mode;
+    }
+    EXPECT_TRUE(outcome(1, dropout + "--virtual-ranks 3") == expected) << dropout;
+  }
+  EXPECT_EQ(first_losses.size(), 2U) << "dropout must do something";
+}
+
+TEST_F(TrainGpt2, ThreadsChangeNoBit) {
+  // Large enough for the kernels to split their work.
+  const std::string flags =
+      "--layers 1 --width 128 --vocab 1000 --seq-len 100 --max-steps 2 --dropout 0.1";
+  EXPECT_TRUE(weights(1, flags, {{"OMP_NUM_THREADS", "1"}}) ==
+              weights(1, flags, {{"OMP_NUM_THREADS", "3"}}));
+}
+
+TEST_F(TrainGpt2, ResumingChangesNoBit) {
+  // An epoch has 6 steps.
+  const std::string flags =
+      "--init @tiny --dropout 0.1 --schedule warmup --epochs 2 --virtual-ranks 2 ";
+  const std::string expected = weights(2, flags);
+  const std::string resume = flags + "--checkpoint @saved --resume ";
+  EXPECT_THAT(train(2, resume + "--max-steps 2 --shard full").out, HasSubstr("starting afresh"));
+  EXPECT_EQ(column(train(1, resume + "--max-steps 6 --json"), "step"),
+            (std::vector<double>{3, 4, 5, 6}));
+  EXPECT_TRUE(weights(2, resume) == expected);
+  EXPECT_TRUE(weights(1, resume) == expected) << "a finished run stays as it is";
+  EXPECT_TRUE(weights(1, "--init @saved --max-steps 0") == expected);
+  expect_refusal("--checkpoint @saved --resume --heads 2", "holds another model");
+}
+
+TEST_F(TrainGpt2, ASignalSavesAndStops) {
+  const std::string flags = "--init @tiny --checkpoint @saved --resume --max-steps ";
+  Process job(command({}, flags + "1000000000"));
+  await_text(job, "step 10/");
+  ::kill(job.id(), SIGTERM);
+  EXPECT_EQ(job.wait().status, 128 + SIGTERM);
+  const std::string end = std::to_string(step_in("saved") + 2);
+  EXPECT_TRUE(weights(1, flags + end) == weights(1, "--init @tiny --max-steps " + end));
+}
+
+TEST_F(TrainGpt2, AnElasticJobSurvivesAKillWithTheSameBits) {
+  const std::string flags = "--init @tiny --dropout 0.1 --virtual-ranks 3 --json ";
+  for (const std::string mode : {"none", "full"}) {
+    SCOPED_TRACE(mode);
+    const std::string saving = fmt::format("--shard {0} --checkpoint @{0} --resume ", mode);
+    Words launcher = tutti_run(3);
+    launcher.insert(launcher.end(), {"--min-ranks", "2", "--max-restarts", "1"});
+    Process job(command(launcher, flags + saving + "--max-steps 1000000000"));
+    await_text(job, R"("step": 3,)");
+    ::kill(ranks_under(job, "train_gpt2").at(0), SIGKILL);
+    await_text(job, "Going on after");
+    // Once the newcomer is in, the job's size is announced for the second time.
+    await_text(job, "3 ranks on 1 host", 2);
+    ::kill(job.id(), SIGTERM);
+    const std::vector<double> lines = column(job.wait(), "step");
+
+    const std::int64_t step = step_in(mode);
+    EXPECT_GE(std::ssize(std::set(lines.begin(), lines.end())), step) << "no line is lost";
+    const std::string end = fmt::format("{}--max-steps {} ", flags, step + 2);
+    EXPECT_TRUE(weights(1, end + saving) == weights(1, end));
+  }
+}
+
+TEST_F(TrainGpt2, KeepsTheBestAndTheLastCheckpoints) {
+  scratch.write("run-step1000.st", "of a longer run");
+  scratch.write("run-step2.st.old", "the user's");
+  // The ids are random, so at this rate the model soon overfits.
+  const std::string flags =
+      "--init @tiny --validation 0.3 --validate-every 1 --lr 0.03 --json --resume --checkpoint "
+      "@run.st --checkpoint-every 4 --keep-last 2 --keep-best ";
+  std::vector<double> losses = column(train(2, flags + "--max-steps 20"), "validation_loss");
+  std::ranges::copy(column(train(2, flags + "--max-steps 26"), "validation_loss"),
+                    std::back_inserter(losses));
+  ASSERT_EQ(losses.size(), 26U);
+  const auto best = std::ranges::min_element(losses);
+  ASSERT_LT(best - losses.begin(), 20) << "the best must come before the resume";
+
+  EXPECT_EQ(scratch.names(), (Words{"ids.npy", "run-best.st", "run-step1000.st", "run-step2.st.old",
+                                    "run-step24.st", "run-step26.st", "run.st", "tiny"}));
+  EXPECT_EQ(step_in("run-best.st"), best - losses.begin() + 1);
+  EXPECT_EQ(step_in("run-step24.st"), 24);
+  EXPECT_EQ(step_in("run.st"), 26);
+  EXPECT_THAT(train(1, "--init @run-best.st --validation 0.3 --max-steps 0").out,
+              HasSubstr(fmt::format("validation loss {:.4f}", *best)));
+}
+
+TEST_F(TrainGpt2, AByteModelWritesASampleThatIsSafeToPrint) {
+  std::string text;
+  for (int line = 0; line < 40; ++line) text += "abc\x1B\xFF\xC3\xA9. ";
+  scratch.write("text", text);
+  const std::string out =
+      train(
+          2,
+          "--data @text --layers 1 --width 32 --max-steps 100 --shard full --prompt ab --sample 9")
+          .out;
+  EXPECT_THAT(out, HasSubstr("vocabulary 256"));
+  EXPECT_THAT(out, testing::EndsWith("Sample:\nabc?\uFFFD\u00E9. ab\n"));
+}
+
+TEST_F(TrainGpt2, ALossThatIsNotFiniteKeepsTheLastCheckpoint) {
+  const std::string flags = "--init @tiny --checkpoint @saved --resume --json --max-steps ";
+  train(1, flags + "2");
+  const Finished finished = run(command(tutti_run(2), flags + "9 --lr 1e30"));
+  EXPECT_EQ(finished.status, 1);
+  EXPECT_EQ(count_of(finished.err, "the loss is not finite at step 4"), 1U) << finished.err;
+  EXPECT_EQ(step_in("saved"), 2);
+}
+
+TEST_F(TrainGpt2, BadFlagsAreRefusedOnce) {
+  expect_refusal("--precision bf16", "bf16 is not supported yet");
+  expect_refusal("--precision tf32", "tf32 is not supported yet");
+  expect_refusal("--init @tiny --layers 2", "excludes");
+  expect_refusal("--width 10", "--width 10 must be a multiple of --heads 4");
+  expect_refusal("--width 1000000", "GiB of memory on each of 2 ranks");
+  expect_refusal("--checkpoint @saved --keep-best", "requires --validation");
+  expect_refusal("--checkpoint @ids.npy", "holds data, and would be overwritten");
+  expect_refusal("--init @tiny --checkpoint @tiny/model.safetensors", "holds the model of --init");
+  expect_refusal("--output @out --checkpoint @out/model.safetensors", "another file than");
+  expect_refusal("--init @tiny --output @ids.npy/out", "cannot make the folder");
+}
+
+}  // namespace
+}  // namespace tutti::test
