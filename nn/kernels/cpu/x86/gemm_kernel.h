@@ -2,7 +2,7 @@
 //
 // A batch is short and the weights are large, so a general library spends much of its time laying
 // the weights out for its kernel, anew in every call. Here the left operand is read where it lies,
-// and a product with transposed weights is turned round to make them the left operand.
+// and a short product with transposed weights is turned round to make them the left operand.
 //
 // Files that include this are compiled for wider vectors than every processor has. They must call
 // no inline function from elsewhere, whose one copy in the program might then be theirs.
@@ -24,7 +24,7 @@ class GemmKernel {
       : panel_size_(scratch.panel),
         panels_(scratch.data),
         strip_(panels_ + Scratch::kMostPanel),
-        turned_(strip_ + kStripRows * kMostDepth) {}
+        turned_(strip_ + kStripSize) {}
 
   void run(const Gemm& gemm, Tile tile) const {
     const Operand a = Operand::of(gemm.a).from(tile.row, 0);
@@ -32,7 +32,10 @@ class GemmKernel {
     const float* bias = gemm.bias != nullptr ? gemm.bias + tile.column : nullptr;
     const Index down = gemm.out_row_stride;
     float* out = gemm.out + tile.row * down + tile.column;
-    if (!gemm.b.transposed || tile.rows >= tile.columns || gemm.accumulates) {
+    // Turning saves transposing the weights, and costs transposing the result.
+    const bool turns = gemm.b.transposed && !gemm.accumulates && tile.rows < tile.columns &&
+                       tile.rows <= kMostTurnedRows && tile.rows < gemm.k;
+    if (!turns) {
       return multiply({out, down, bias}, a, b, tile.rows, tile.columns, gemm.k, gemm.accumulates);
     }
     for (Index row = 0; row < tile.rows; row += kTurnedWidth) {
@@ -58,10 +61,14 @@ class GemmKernel {
   /// How many rows of a transposed left operand are laid out at once.
   static constexpr Index kStripRows = 48;
   static constexpr Index kMostDepth = 2048;
+  /// Between the groups of a strip, beyond their floats: room for a store that runs over, and a
+  /// shift to other sets of the cache.
+  static constexpr Index kGroupGap = 16;
+  static constexpr Index kStripSize = kStripRows / kRows * (kRows * kMostDepth + kGroupGap);
+  static constexpr Index kMostTurnedRows = 128;
   static constexpr Index kTurnedWidth = 64;
   static constexpr Index kTurnedHeight = 2048;
-  static_assert(Scratch::kMostPanel + kStripRows * kMostDepth + kTurnedWidth * kTurnedHeight <=
-                Scratch::kSize);
+  static_assert(Scratch::kMostPanel + kStripSize + kTurnedWidth * kTurnedHeight <= Scratch::kSize);
 
   struct Operand {
     const float* data;
@@ -125,24 +132,40 @@ class GemmKernel {
   void sweep(const Block& all, Index m) const {
     for (Index first = 0; first < m; first += kStripRows) {
       const Index rows = least(kStripRows, m - first);
-      Operand strip = all.a.from(first, 0);
-      if (strip.across != 1) {
-        // A stride of a power of two would put a whole column into one set of the cache.
-        for (Index at = 0; at < all.depth; ++at) {
-          copy_padded(strip_ + at * kStripRows, strip.data + at * strip.across, rows);
-        }
-        strip = {strip_, 1, kStripRows};
-      }
+      const Operand strip = all.a.from(first, 0);
+      if (strip.across != 1) fill_strip(strip, rows, all.depth);
       for (Index column = 0; column < all.columns; column += kWidth) {
         for (Index row = 0; row < rows; row += kRows) {
           const Result out{all.out.data + (first + row) * all.out.down + column, all.out.down,
                            all.out.bias != nullptr ? all.out.bias + column : nullptr};
-          dispatch<kRows, Simd::kMostVectors>(
-              {out, strip.from(row, 0), all.panel + column * all.depth, all.depth,
-               least(kWidth, all.columns - column), all.resumes},
-              rows - row);
+          const Operand a =
+              strip.across == 1 ? strip.from(row, 0) : Operand{group_at(row, all.depth), 1, kRows};
+          dispatch<kRows, Simd::kMostVectors>({out, a, all.panel + column * all.depth, all.depth,
+                                               least(kWidth, all.columns - column), all.resumes},
+                                              rows - row);
         }
       }
+    }
+  }
+
+  /// The strip's group [depth, kRows] that begins with `row`.
+  float* group_at(Index row, Index depth) const {
+    return strip_ + row / kRows * (kRows * depth + kGroupGap);
+  }
+
+  /// Lays transposed rows out in the order in which the kernel reads them.
+  void fill_strip(Operand a, Index rows, Index depth) const {
+    const Index step = group_at(kRows, depth) - strip_;
+    for (Index at = 0; at < depth; ++at) {
+      const float* from = a.data + at * a.across;
+      float* to = strip_ + at * kRows;
+      Index row = 0;
+      // The two floats too many are overwritten at the next depth.
+      for (; row + 8 <= rows; row += kRows, to += step)
+        _mm256_storeu_ps(to, _mm256_loadu_ps(from + row));
+      for (; row + kRows <= rows; row += kRows, to += step)
+        __builtin_memcpy(to, from + row, kRows * sizeof(float));
+      for (Index r = 0; row + r < rows; ++r) to[r] = from[row + r];
     }
   }
 
