@@ -52,7 +52,7 @@ void add_training_flags(CLI::App& app, Flags& flags, std::string& precision) {
   app.add_flag("--recompute", flags.recompute,
                "Save memory by running each block again in the backward pass");
   add_choice(app, "--precision", precision, {"fp32", "tf32", "bf16"},
-             "Only fp32 is supported so far");
+             "Of the arithmetic, where only the first is supported yet");
 }
 
 void add_validation_flags(CLI::App& app, Flags& flags) {

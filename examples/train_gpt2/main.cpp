@@ -62,8 +62,9 @@ nn::Tensor run_passes(nn::DistributedDataParallel& model, Gpt2& gpt2,
 double mean_loss(const Communicator& world, const Flags& flags, const std::vector<int>& local_ranks,
                  const std::vector<nn::Tensor>& local_losses) {
   std::vector<double> losses(std::max(flags.virtual_ranks, world.size()));
-  for (std::size_t at = 0; at < local_ranks.size(); ++at)
+  for (std::size_t at = 0; at < local_ranks.size(); ++at) {
     losses[local_ranks[at]] = local_losses[at].item();
+  }
   world.all_reduce(losses);
   return std::accumulate(losses.begin(), losses.end(), 0.0) / static_cast<double>(losses.size());
 }
@@ -171,7 +172,8 @@ int train(tutti::Elastic& job, const Flags& flags, std::int64_t& reported_steps)
     // The line comes before the files, so that a job which is killed between them repeats it.
     if (step > reported_steps) report.end_step(row, last_step);
     if (world.is_main()) reported_steps = std::max(reported_steps, step);
-    const int signal = stop_signal(world);
+    const int signal = saves ? stop_signal(world) : 0;
+    const bool stops = report.has_lost_output() || signal != 0;
     reported_steps = std::max(reported_steps, step);  // Rank 0 has been in a call since.
 
     const bool is_best = flags.keep_best && row.validation_loss.value_or(best_loss) < best_loss;
@@ -179,17 +181,17 @@ int train(tutti::Elastic& job, const Flags& flags, std::int64_t& reported_steps)
       best_loss = *row.validation_loss;
       save(best_path(flags.checkpoint));
     }
-    const bool is_kept = saves && (signal != 0 || is_due(flags.checkpoint_every));
+    const bool is_kept = saves && (stops || is_due(flags.checkpoint_every));
     // A run that resumed from before the best step could overwrite the best with a worse one.
     if (is_kept || is_best) save(flags.checkpoint);
     if (is_kept && flags.keep_last > 0) {
       tutti::on_main(world, [&] { keep_last(flags.checkpoint, step, flags.keep_last); });
     }
-    if (signal != 0) {
+    if (stops) {
+      report.check_written();
       report.note(describe_stop(signal, step));
       return 128 + signal;
     }
-    report.check_written();
     job.commit(checkpoint);
   }
 

@@ -97,6 +97,8 @@ void Console::check_written() const {
   });
 }
 
+bool Console::has_lost_output() const { return tutti::any(world_, !write_error_.empty()); }
+
 void Console::put(std::FILE* stream, const std::string& text) {
   if (std::fputs(text.c_str(), stream) >= 0 && std::fflush(stream) == 0) return;
   const int cause = errno;

@@ -26,6 +26,8 @@ class Console {
   /// Collective. Throws if anything could not be written. Rank 0 alone cannot throw at once, as the
   /// others would go on to their next call.
   void check_written() const;
+  /// Collective. Whether `check_written` would throw.
+  bool has_lost_output() const;
 
  protected:
   using Clock = std::chrono::steady_clock;

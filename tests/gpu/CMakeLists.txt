@@ -66,6 +66,8 @@ add_simulated_test(reference.one_card COMMAND reference_test WITH ${one_card})
 add_simulated_test(ddp_and_sharding COMMAND parallel_test WITH TUTTI_REPRODUCIBLE=1
   GTEST_FILTER=Ddp.Matches*:Ddp.JoinLeaves*:*GiveTheSameBits/shm3:VirtualRanks.Give*:VirtualRanks.State*)
 add_simulated_test(transformer COMMAND transformer_test WITH TUTTI_REPRODUCIBLE=1)
+add_simulated_test(train_gpt2 COMMAND train_gpt2_test WITH TUTTI_REPRODUCIBLE=1
+  GTEST_FILTER=*TrainsAsPyTorch*:*Resuming*:*WritesASample*)
 add_simulated_test(synchronised_batch_norm COMMAND nn_test WITH GTEST_FILTER=*SynchronisedBatchNorm*)
 
 # Without a GPU, the script must report every check as skipped.

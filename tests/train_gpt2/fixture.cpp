@@ -1,8 +1,13 @@
 #include "tests/train_gpt2/fixture.h"
 
+#include <cstdlib>
 #include <filesystem>
 
+#include <tutti/nn.h>
 #include <tutti/safetensors.h>
+
+#include "examples/train_gpt2/json.h"
+#include "examples/train_gpt2/model_files.h"
 
 namespace tutti::test {
 
@@ -12,9 +17,11 @@ TrainGpt2::TrainGpt2() {
 }
 
 Words TrainGpt2::command(Words launcher, const std::string& flags) const {
-  launcher.push_back(program_path("train_gpt2"));
+  const char* device = std::getenv("TUTTI_TEST_DEVICE");
+  launcher.insert(launcher.end(),
+                  {program_path("train_gpt2"), "--device", device != nullptr ? device : "cpu"});
   for (const std::string& word :
-       words("--data @ids.npy --seq-len 8 --batch-size 2 --lr 0.01 --device cpu " + flags)) {
+       words("--data @ids.npy --seq-len 8 --batch-size 2 --lr 0.01 " + flags)) {
     launcher.push_back(word);
   }
   return launcher;
@@ -50,6 +57,18 @@ std::vector<double> column(const Finished& finished, const std::string& name) {
     if (count_of(line, '"' + name + '"') > 0) values.push_back(std::stod(json_field(line, name)));
   }
   return values;
+}
+
+float logit_error(const std::string& folder, const std::string& recorded) {
+  const Config config = parse_config(read_config(folder), folder);
+  Gpt2 model(config, stored_weights(folder, config));
+  const SafetensorsFile file(recorded);
+  const std::vector<std::int64_t> ids = file.read<std::int64_t>("ids");
+  const std::vector<float> expected = file.read<float>("logits");
+  const nn::NoGrad no_grad;
+  return nn::max(nn::abs(model(nn::tensor(ids, file.info("ids").shape)) -
+                         nn::tensor(expected, file.info("logits").shape)))
+      .item();
 }
 
 }  // namespace tutti::test

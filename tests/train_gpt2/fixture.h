@@ -3,8 +3,6 @@
 #include <string>
 #include <vector>
 
-#include <tutti/view.h>
-
 #include "tests/support/trainer.h"
 
 namespace tutti::test {
@@ -28,5 +26,8 @@ class TrainGpt2 : public TrainerTest {
 
 /// The field `name` of each line of --json that has it.
 std::vector<double> column(const Finished& finished, const std::string& name);
+/// How far the logits of the model in `folder` are from the "logits" that the file `recorded` has
+/// for its "ids".
+float logit_error(const std::string& folder, const std::string& recorded);
 
 }  // namespace tutti::test

@@ -1,14 +1,9 @@
 // The models that train_gpt2 reads and writes.
-#include "examples/train_gpt2/model_files.h"
-
-#include <cstdlib>
 #include <filesystem>
-#include <iostream>
 #include <map>
 
 #include <tutti/nn.h>
 
-#include "examples/train_gpt2/json.h"
 #include "tests/train_gpt2/fixture.h"
 
 namespace tutti::test {
@@ -17,19 +12,6 @@ namespace {
 using Tensors = std::map<std::string, nn::Tensor>;
 
 constexpr const char* kTable = "transformer.wte.weight";
-
-/// The largest difference from the "logits" that the file `recorded` has for its "ids".
-float logit_error(const std::string& folder, const std::string& recorded) {
-  const Config config = parse_config(read_config(folder), folder);
-  Gpt2 model(config, stored_weights(folder, config));
-  const SafetensorsFile file(recorded);
-  const std::vector<std::int64_t> ids = file.read<std::int64_t>("ids");
-  const std::vector<float> expected = file.read<float>("logits");
-  const nn::NoGrad no_grad;
-  return nn::max(nn::abs(model(nn::tensor(ids, file.info("ids").shape)) -
-                         nn::tensor(expected, file.info("logits").shape)))
-      .item();
-}
 
 class Gpt2Files : public TrainGpt2 {
  protected:
@@ -151,39 +133,6 @@ TEST_F(Gpt2Files, WeightsThatDoNotFitAreRefused) {
   expect_refusal("--init @tiny", "files in the same folder");
   scratch.write("tiny/model.safetensors.index.json", R"({"weight_map": {"a": "b"}})");
   expect_refusal("--init @tiny", "tiny/b: No such file");
-}
-
-class Gpt2BesideTransformers : public TrainGpt2 {
- protected:
-  void SetUp() override {
-    if (python_ == nullptr || *python_ == '\0' ||
-        run({python_, "-c", "import transformers"}).status != 0) {
-      GTEST_SKIP() << "TUTTI_PYTHON names no Python with transformers";
-    }
-  }
-
-  float error_of(const std::string& folder) const {
-    const Finished finished =
-        run({python_, data_path("../train_gpt2/logits.py"), folder, scratch.path("logits")});
-    EXPECT_EQ(finished.status, 0) << finished.err;
-    const float error = logit_error(folder, scratch.path("logits"));
-    std::cout << folder << ": the logits differ by up to " << error << '\n';
-    return error;
-  }
-
- private:
-  const char* python_ = std::getenv("TUTTI_PYTHON");
-};
-
-TEST_F(Gpt2BesideTransformers, ItLoadsTheOutput) {
-  train(1, "--layers 2 --width 16 --vocab 37 --output @out");
-  EXPECT_LT(error_of(scratch.path("out")), 1e-4);
-}
-
-TEST_F(Gpt2BesideTransformers, APublishedModelGivesTheSameLogits) {
-  const char* folder = std::getenv("TUTTI_GPT2");
-  if (folder == nullptr || *folder == '\0') GTEST_SKIP() << "TUTTI_GPT2 names no model's folder";
-  EXPECT_LT(error_of(folder), 1e-3);
 }
 
 }  // namespace

@@ -29,7 +29,7 @@ TEST_F(TrainGpt2, TrainsAsPyTorchWasRecordedTo) {
   EXPECT_THAT(
       lines_of(finished.out).front(),
       testing::MatchesRegex(
-          R"(\{"step": 1, "loss": [0-9.]+, "tokens_per_s": [0-9.]+, "world_size": 2, "backend": "[a-z]+"\})"));
+          R"(\{"step": 1, "loss": [0-9.]+, "tokens_per_s": [0-9.]+, "world_size": 2, "backend": "[a-z+]+"\})"));
   EXPECT_EQ(lines_of(finished.out).size(), 8U);
 
   const SafetensorsFile output(scratch.path("out/model.safetensors"));
@@ -170,6 +170,15 @@ TEST_F(TrainGpt2, ALossThatIsNotFiniteKeepsTheLastCheckpoint) {
   EXPECT_EQ(finished.status, 1);
   EXPECT_EQ(count_of(finished.err, "the loss is not finite at step 4"), 1U) << finished.err;
   EXPECT_EQ(step_in("saved"), 2);
+}
+
+TEST_F(TrainGpt2, OutputThatIsLostFailsTheRunAndKeepsItsWork) {
+  Words launcher = tutti_run(2);
+  launcher.insert(launcher.end(), {"sh", "-c", R"(exec "$0" "$@" >/dev/full)"});
+  const Finished finished = run(command(launcher, "--init @tiny --json --checkpoint @saved"));
+  EXPECT_EQ(finished.status, 1);
+  EXPECT_EQ(count_of(finished.err, "standard output: No space left"), 1U) << finished.err;
+  EXPECT_EQ(step_in("saved"), 1);
 }
 
 TEST_F(TrainGpt2, BadFlagsAreRefusedOnce) {
