@@ -14,7 +14,17 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from comparison import cluster, collectives, elastic, encryption, network, reading, scale, training
+from comparison import (
+    cluster,
+    cnn,
+    collectives,
+    elastic,
+    encryption,
+    network,
+    reading,
+    scale,
+    training,
+)
 from comparison.common import ROOT, Missing, Section, Setup, describe_machine, table
 
 SECTIONS: dict[str, Callable[[Setup], Section]] = {
@@ -26,6 +36,7 @@ SECTIONS: dict[str, Callable[[Setup], Section]] = {
     "gloo": collectives.against_gloo,
     "mpi-backend": collectives.mpi_backend,
     "training": training.against_pytorch,
+    "cnn": cnn.against_pytorch,
     "scaling": training.against_independent_runs,
     "startup": training.start_up,
     "sharding": training.sharding,

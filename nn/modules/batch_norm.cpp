@@ -1,7 +1,10 @@
-// Batch normalisation.
+// Batch normalisation of [batch, channels, ...].
+#include <tutti/nn/conv.h>
 #include <tutti/nn/layers.h>
 
+#include "nn/autograd/graph.h"
 #include "nn/modules/module_state.h"
+#include "nn/tensor/launch.h"
 
 namespace tutti::nn {
 
@@ -9,16 +12,94 @@ using namespace detail;
 
 namespace {
 
-/// Every rank's loss depends on the sum, so its gradient is a sum over the ranks too.
-Tensor sum_over_ranks(const Tensor& x, const Communicator& group) {
-  const auto summed = [group](const Tensor& local) {
-    Tensor total = local.clone();
-    group.all_reduce(total);
-    return total;
+std::int64_t line_length(const Tensor& x) {
+  return count_elements({x.shape().begin() + 2, x.shape().end()});
+}
+
+const float* data_or_null(const Tensor& x) { return x.defined() ? data_of(x) : nullptr; }
+
+/// [2, channels]: see `ChannelSums`. All tensors are contiguous, here and in the next function.
+Tensor channel_sums(const Tensor& x, const Tensor& centres, const Tensor& weights = {}) {
+  const std::int64_t channels = x.size(1);
+  const Tensor sums = empty({x.size(0), 2, channels}, DType::Float32, x.device());
+  kernels(x.device())
+      .run(ChannelSums{x.size(0) * channels, channels, line_length(x), data_of(sums), data_of(x),
+                       data_of(centres), data_or_null(weights)});
+  return sum_to(sums, {2, channels});
+}
+
+Tensor channel_affine(const Tensor& x, const Tensor& centres, const Tensor& scales,
+                      const Tensor& shifts, const Tensor& other = {},
+                      const Tensor& other_scales = {}) {
+  Tensor out = empty(x.shape(), DType::Float32, x.device());
+  kernels(x.device())
+      .run(ChannelAffine{x.numel(), x.size(1), line_length(x), data_of(out), data_of(x),
+                         data_of(centres), data_of(scales), data_of(shifts), data_or_null(other),
+                         data_or_null(other_scales)});
+  return out;
+}
+
+/// The values of each channel that a layer trains on: this rank's, or those of a whole group.
+class Population {
+ public:
+  Population(const Tensor& x, const std::optional<Communicator>& group)
+      : group_(group && group->size() > 1 ? group : std::nullopt),
+        count_(x.size(0) * line_length(x)) {
+    if (group_) group_->all_reduce({&count_, 1});
+  }
+
+  std::int64_t count() const { return count_; }
+
+  /// From this rank's sums.
+  Tensor mean(const Tensor& sums) const {
+    const Tensor total = group_ ? sums.clone() : sums;
+    if (group_) group_->all_reduce(total);
+    return total / static_cast<float>(count_);
+  }
+
+ private:
+  std::optional<Communicator> group_;
+  std::int64_t count_;
+};
+
+/// Of each channel. In training they are those of a `population`, and so depend on the input.
+struct ChannelMoments {
+  Tensor mean;
+  Tensor variance;
+  std::shared_ptr<const Population> population = {};
+};
+
+/// In two passes, since the mean of the squares would lose a variance that is small beside it.
+ChannelMoments moments_of(const Tensor& x, const std::shared_ptr<const Population>& population) {
+  const Tensor origin = zeros({x.size(1)}, DType::Float32, x.device());
+  const Tensor mean = population->mean(channel_sums(x, origin).select(0, 0));
+  return {mean, population->mean(channel_sums(x, mean).select(0, 1)), population};
+}
+
+Tensor normalise_channels(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                          const ChannelMoments& moments, float eps) {
+  const Tensor mean = moments.mean;
+  const Tensor inverse_deviation = 1 / sqrt(moments.variance + eps);
+  const Tensor scale = map(MapOp::Multiply, inverse_deviation, weight);
+  const auto backward = [=, population = moments.population,
+                         to_x = Edge(x)](const Tensor& gradient) {
+    const Tensor in = dense(x);
+    const Tensor terms = dense(gradient);
+    const Tensor sums = channel_sums(in, mean, terms);
+    std::vector<Tensor> gradients = {{}, sums.select(0, 1) * inverse_deviation, sums.select(0, 0)};
+    if (to_x && population) {
+      // Every rank's loss depends on the moments, so these means are over all ranks too.
+      const Tensor means = population->mean(sums) * -scale;
+      const Tensor slope = means.select(0, 1) * inverse_deviation * inverse_deviation;
+      gradients[0] = channel_affine(in, mean, slope, means.select(0, 0), terms, scale);
+    } else if (to_x) {
+      const Tensor none = zeros(scale.shape(), DType::Float32, scale.device());
+      gradients[0] = channel_affine(terms, none, scale, none);
+    }
+    return gradients;
   };
-  return custom_function(
-      {x}, [&] { return summed(x); },
-      [summed](const Tensor& gradient) { return std::vector{summed(gradient)}; });
+  return record(channel_affine(dense(x), mean, scale, dense(bias)), {x, weight, bias}, backward,
+                {x, mean, inverse_deviation, scale});
 }
 
 /// Counts in float32, the one type with arithmetic on every device: it stops at 2^24.
@@ -26,50 +107,65 @@ Tensor incremented(const Tensor& counter) { return counter.to(DType::Float32) + 
 
 }  // namespace
 
-BatchNorm1d::BatchNorm1d(std::int64_t features, BatchNormOptions options)
+BatchNorm::BatchNorm(const char* name, std::int64_t features, BatchNormOptions options)
     : weight(register_parameter("weight", ones({features}))),
       bias(register_parameter("bias", zeros({features}))),
       running_mean(register_buffer("running_mean", zeros({features}))),
       running_var(register_buffer("running_var", ones({features}))),
       num_batches_tracked(register_buffer("num_batches_tracked", zeros({}, DType::Int64))),
       options_(std::make_unique<BatchNormOptions>(std::move(options))) {
-  Access::state(*this).batch_statistics = {"BatchNorm1d", options_->sync.has_value()};
+  Access::state(*this).batch_statistics = {name, options_->sync.has_value()};
 }
 
+Tensor BatchNorm::normalise(const Tensor& input) {
+  const char* name = Access::state(*this).batch_statistics->layer;
+  // A program may have put other tensors in their place.
+  for (const Tensor& values : {weight, bias, running_mean, running_var}) {
+    check_floats(input, values);
+    if (values.shape() != Shape{input.size(1)}) {
+      refuse("{} has {}, which does not fit {}", name, to_string(values), to_string(input));
+    }
+  }
+  const auto& [eps, momentum, group] = *options_;
+  if (!is_training()) {
+    const ChannelMoments kept{running_mean.detach().clone(), running_var.detach()};
+    return normalise_channels(input, weight, bias, kept, eps);
+  }
+
+  const auto population = std::make_shared<const Population>(input, group);
+  if (population->count() < 2) {
+    refuse("{} cannot train on {} value for each feature. Drop such a batch, or eval().", name,
+           population->count() == 0 ? "no" : "one");
+  }
+  const Tensor x = input.contiguous();
+  const ChannelMoments moments = moments_of(x, population);
+  const auto count = static_cast<float>(population->count());
+  running_mean.mul_(1 - momentum).add_(moments.mean, momentum);
+  running_var.mul_(1 - momentum).add_(moments.variance, momentum * count / (count - 1));
+  num_batches_tracked.copy_(incremented(num_batches_tracked));
+  return normalise_channels(x, weight, bias, moments, eps);
+}
+
+BatchNorm1d::BatchNorm1d(std::int64_t features, BatchNormOptions options)
+    : BatchNorm("BatchNorm1d", features, std::move(options)) {}
+
 Tensor BatchNorm1d::forward(const Tensor& input) {
-  const std::int64_t features = weight.numel();
-  if ((input.dim() != 2 && input.dim() != 3) || input.size(1) != features) {
-    refuse("BatchNorm1d({0}) takes [batch, {0}] or [batch, {0}, length], not {1}", features,
+  if ((input.dim() != 2 && input.dim() != 3) || input.size(1) != weight.numel()) {
+    refuse("BatchNorm1d({0}) takes [batch, {0}] or [batch, {0}, length], not {1}", weight.numel(),
            to_string(input));
   }
-  if (input.dim() == 3) {
-    const Tensor rows = input.transpose(1, 2).reshape({input.size(0) * input.size(2), features});
-    return BatchNorm1d::forward(rows)
-        .reshape({input.size(0), input.size(2), features})
-        .transpose(1, 2);
-  }
-  const auto [eps, momentum, group] = *options_;
-  if (!is_training()) return (input - running_mean) / sqrt(running_var + eps) * weight + bias;
+  return normalise(input);
+}
 
-  const bool is_shared = group && group->size() > 1;
-  std::int64_t rows = input.size(0);
-  if (is_shared) group->all_reduce({&rows, 1});
-  if (rows < 2) {
-    refuse("BatchNorm1d cannot train on {} value for each feature. Drop such a batch, or eval().",
-           rows == 0 ? "no" : "one");
-  }
-  const auto count = static_cast<float>(rows);
-  const auto batch_mean = [&](const Tensor& x) {
-    return (is_shared ? sum_over_ranks(sum(x, 0), *options_->sync) : sum(x, 0)) / count;
-  };
-  const Tensor centre = batch_mean(input);
-  const Tensor centred = input - centre;
-  const Tensor variance = batch_mean(centred * centred);
+BatchNorm2d::BatchNorm2d(std::int64_t channels, BatchNormOptions options)
+    : BatchNorm("BatchNorm2d", channels, std::move(options)) {}
 
-  running_mean.mul_(1 - momentum).add_(centre.detach(), momentum);
-  running_var.mul_(1 - momentum).add_(variance.detach(), momentum * count / (count - 1));
-  num_batches_tracked.copy_(incremented(num_batches_tracked));
-  return centred / sqrt(variance + eps) * weight + bias;
+Tensor BatchNorm2d::forward(const Tensor& input) {
+  if (input.dim() != 4 || input.size(1) != weight.numel()) {
+    refuse("BatchNorm2d({0}) takes [batch, {0}, height, width], not {1}", weight.numel(),
+           to_string(input));
+  }
+  return normalise(input);
 }
 
 }  // namespace tutti::nn

@@ -1,21 +1,11 @@
-#include <cmath>
-
 #include <tutti/nn/layers.h>
 
+#include "nn/modules/initial_values.h"
 #include "nn/modules/module_state.h"
 
 namespace tutti::nn {
 
 using namespace detail;
-
-namespace {
-
-Tensor linear_values(Shape shape, std::int64_t in_features) {
-  const auto bound = static_cast<float>(in_features > 0 ? 1 / std::sqrt(in_features) : 0);
-  return uniform(std::move(shape), -bound, bound);
-}
-
-}  // namespace
 
 Sequential::Sequential(const std::vector<std::shared_ptr<Module>>& modules) {
   for (const std::shared_ptr<Module>& module : modules) append(module);
@@ -39,9 +29,10 @@ Tensor Sequential::forward(const Tensor& input) {
 }
 
 Linear::Linear(std::int64_t in_features, std::int64_t out_features, bool with_bias)
-    : weight(register_parameter("weight", linear_values({out_features, in_features}, in_features))),
-      bias(register_parameter("bias",
-                              with_bias ? linear_values({out_features}, in_features) : Tensor())) {}
+    : weight(
+          register_parameter("weight", initial_values({out_features, in_features}, in_features))),
+      bias(register_parameter(
+          "bias", with_bias ? initial_values({out_features}, in_features) : Tensor())) {}
 
 Tensor Linear::forward(const Tensor& input) { return linear(input, weight, bias); }
 

@@ -68,6 +68,7 @@ add_simulated_test(ddp_and_sharding COMMAND parallel_test WITH TUTTI_REPRODUCIBL
 add_simulated_test(transformer COMMAND transformer_test WITH TUTTI_REPRODUCIBLE=1)
 add_simulated_test(train_gpt2 COMMAND train_gpt2_test WITH TUTTI_REPRODUCIBLE=1
   GTEST_FILTER=*TrainsAsPyTorch*:*Resuming*:*WritesASample*)
+add_simulated_test(cnn COMMAND conv_test WITH TUTTI_REPRODUCIBLE=1 GTEST_FILTER=Cnn.*Ranks*)
 add_simulated_test(synchronised_batch_norm COMMAND nn_test WITH GTEST_FILTER=*SynchronisedBatchNorm*)
 
 # Without a GPU, the script must report every check as skipped.

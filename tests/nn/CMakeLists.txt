@@ -6,6 +6,10 @@ tutti_add_test(nn_test
   SOURCES autograd_test.cpp modules_test.cpp optim_test.cpp overwrite_test.cpp tensor_test.cpp
   LIBRARIES tutti_nn_test_support)
 tutti_add_test(selection_test SOURCES selection_test.cpp LIBRARIES tutti_nn_test_support)
+tutti_add_test(conv_test
+  SOURCES cnn_test.cpp conv_test.cpp
+  LIBRARIES tutti_nn_test_support
+  INTERNALS comm nn)
 tutti_add_test(saved_state_test SOURCES saved_state_test.cpp LIBRARIES tutti_nn_test_support)
 tutti_add_test(cpu_test
   SOURCES cpu_test.cpp gemm_test.cpp math_test.cpp

@@ -33,6 +33,25 @@ TEST(Examples, TheCustomModuleLearnsWhatNoLinearModelCan) {
   EXPECT_LT(last_loss(output), 0.01);  // A linear one stays near 1/9.
 }
 
+TEST(Examples, TheCnnTellsDarkImagesFromStripedOnes) {
+  using namespace std::string_literals;
+  const Scratch folder;
+  // Five, so that one rank's test batch is shorter.
+  std::string images = "\0\0\x08\x03\0\0\0\x05\0\0\0\x1c\0\0\0\x1c"s;
+  std::string labels = "\0\0\x08\x01\0\0\0\x05"s;
+  for (const char label : {0, 1, 0, 1, 1}) {
+    labels += label;
+    for (int pixel = 0; pixel < 28 * 28; ++pixel) images += label * pixel % 2 == 0 ? '\0' : '\xff';
+  }
+  for (const std::string split : {"train", "t10k"}) {
+    folder.write(split + "-images-idx3-ubyte", images);
+    folder.write(split + "-labels-idx1-ubyte", labels);
+  }
+  const std::string output = output_of(tutti_run(2), "cnn", {folder.path(), "5"});
+  EXPECT_THAT(output, ::testing::StartsWith("epoch 1: "));
+  EXPECT_THAT(output, ::testing::EndsWith("test accuracy 1\n"));
+}
+
 TEST(Examples, TheEigenTrainerMatchesOneRankAndResumes) {
   const Scratch folder;
   const std::string whole = output_of(tutti_run(3), "eigen_trainer", {folder.path("whole"), "4"});

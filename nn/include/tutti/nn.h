@@ -4,6 +4,7 @@
 #include <tutti/comm.h>
 #include <tutti/nn/autograd.h>
 #include <tutti/nn/checkpoint.h>
+#include <tutti/nn/conv.h>
 #include <tutti/nn/layers.h>
 #include <tutti/nn/module.h>
 #include <tutti/nn/ops.h>

@@ -3,12 +3,14 @@
 // declares a faster way.
 #pragma once
 
+#include "nn/kernels/common/channels.h"
 #include "nn/kernels/common/dense.h"
 #include "nn/kernels/common/layer_norm.h"
 #include "nn/kernels/common/selection.h"
 #include "nn/kernels/common/softmax.h"
 #include "nn/kernels/common/strided.h"
 #include "nn/kernels/common/updates.h"
+#include "nn/kernels/common/windows.h"
 
 // clang-format off
 #define TUTTI_FOR_EACH_KERNEL(X) \
@@ -19,6 +21,14 @@
   X(Where)                       \
   X(GatherElements)              \
   X(ScatterElements)             \
+  X(Unfold)                      \
+  X(Fold)                        \
+  X(MaxPool)                     \
+  X(MaxPoolGrad)                 \
+  X(AvgPool)                     \
+  X(AvgPoolGrad)                 \
+  X(ChannelSums)                 \
+  X(ChannelAffine)               \
   X(Reduce)                      \
   X(ArgMax)                      \
   X(GatherRows)                  \

@@ -91,11 +91,11 @@ struct BatchNormOptions {
   std::optional<Communicator> sync = {};
 };
 
-/// Normalises each feature of [batch, features] or [batch, features, length].
-class TUTTI_API BatchNorm1d : public Module {
- public:
-  explicit BatchNorm1d(std::int64_t features, BatchNormOptions options = {});
+namespace detail {
 
+/// What `BatchNorm1d` and `BatchNorm2d` share.
+class TUTTI_API BatchNorm : public Module {
+ public:
   const BatchNormOptions& options() const { return *options_; }
 
   Tensor& weight;
@@ -105,10 +105,22 @@ class TUTTI_API BatchNorm1d : public Module {
   Tensor& num_batches_tracked;
 
  protected:
-  Tensor forward(const Tensor& input) override;
+  BatchNorm(const char* name, std::int64_t features, BatchNormOptions options);
+  Tensor normalise(const Tensor& input);
 
  private:
   std::unique_ptr<BatchNormOptions> options_;
+};
+
+}  // namespace detail
+
+/// Normalises each feature of [batch, features] or [batch, features, length].
+class TUTTI_API BatchNorm1d : public detail::BatchNorm {
+ public:
+  explicit BatchNorm1d(std::int64_t features, BatchNormOptions options = {});
+
+ protected:
+  Tensor forward(const Tensor& input) override;
 };
 
 /// Does nothing in evaluation mode.
