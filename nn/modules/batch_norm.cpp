@@ -18,7 +18,7 @@ std::int64_t line_length(const Tensor& x) {
 
 const float* data_or_null(const Tensor& x) { return x.defined() ? data_of(x) : nullptr; }
 
-/// [2, channels]: see `ChannelSums`. All tensors are contiguous, here and in the next function.
+/// [2, channels]: see `ChannelSums`. All tensors are contiguous, as in the functions below.
 Tensor channel_sums(const Tensor& x, const Tensor& centres, const Tensor& weights = {}) {
   const std::int64_t channels = x.size(1);
   const Tensor sums = empty({x.size(0), 2, channels}, DType::Float32, x.device());
@@ -76,30 +76,39 @@ ChannelMoments moments_of(const Tensor& x, const std::shared_ptr<const Populatio
   return {mean, population->mean(channel_sums(x, mean).select(0, 1)), population};
 }
 
+/// A program may have put a tensor that broadcasts in the place of a parameter or a buffer.
+Tensor by_channel(const Tensor& values, const Tensor& x) {
+  check_floats(x, values);
+  const Shape channels = {x.size(1)};
+  if (values.shape() == channels) return values.contiguous();
+  return values.expand({1, x.size(1)}).reshape(channels);
+}
+
 Tensor normalise_channels(const Tensor& x, const Tensor& weight, const Tensor& bias,
                           const ChannelMoments& moments, float eps) {
+  const Tensor values = x.detach();
   const Tensor mean = moments.mean;
   const Tensor inverse_deviation = 1 / sqrt(moments.variance + eps);
   const Tensor scale = map(MapOp::Multiply, inverse_deviation, weight);
   const auto backward = [=, population = moments.population,
                          to_x = Edge(x)](const Tensor& gradient) {
-    const Tensor in = dense(x);
     const Tensor terms = dense(gradient);
-    const Tensor sums = channel_sums(in, mean, terms);
+    const Tensor sums = channel_sums(values, mean, terms);
     std::vector<Tensor> gradients = {{}, sums.select(0, 1) * inverse_deviation, sums.select(0, 0)};
     if (to_x && population) {
       // Every rank's loss depends on the moments, so these means are over all ranks too.
       const Tensor means = population->mean(sums) * -scale;
       const Tensor slope = means.select(0, 1) * inverse_deviation * inverse_deviation;
-      gradients[0] = channel_affine(in, mean, slope, means.select(0, 0), terms, scale);
+      gradients[0] = channel_affine(values, mean, slope, means.select(0, 0), terms, scale);
     } else if (to_x) {
       const Tensor none = zeros(scale.shape(), DType::Float32, scale.device());
       gradients[0] = channel_affine(terms, none, scale, none);
     }
     return gradients;
   };
-  return record(channel_affine(dense(x), mean, scale, dense(bias)), {x, weight, bias}, backward,
-                {x, mean, inverse_deviation, scale});
+  Tensor out = record(channel_affine(x, mean, scale, bias), {x, weight, bias}, backward);
+  read_or_copy(out, values);
+  return out;
 }
 
 /// Counts in float32, the one type with arithmetic on every device: it stops at 2^24.
@@ -118,32 +127,28 @@ BatchNorm::BatchNorm(const char* name, std::int64_t features, BatchNormOptions o
 }
 
 Tensor BatchNorm::normalise(const Tensor& input) {
-  const char* name = Access::state(*this).batch_statistics->layer;
-  // A program may have put other tensors in their place.
-  for (const Tensor& values : {weight, bias, running_mean, running_var}) {
-    check_floats(input, values);
-    if (values.shape() != Shape{input.size(1)}) {
-      refuse("{} has {}, which does not fit {}", name, to_string(values), to_string(input));
-    }
-  }
+  const Tensor x = input.contiguous();
+  const Tensor scales = by_channel(weight, x);
+  const Tensor shifts = by_channel(bias, x);
   const auto& [eps, momentum, group] = *options_;
   if (!is_training()) {
-    const ChannelMoments kept{running_mean.detach().clone(), running_var.detach()};
-    return normalise_channels(input, weight, bias, kept, eps);
+    // Backward needs the mean as it is now.
+    const ChannelMoments kept{by_channel(running_mean.detach(), x).clone(),
+                              by_channel(running_var.detach(), x)};
+    return normalise_channels(x, scales, shifts, kept, eps);
   }
 
   const auto population = std::make_shared<const Population>(input, group);
   if (population->count() < 2) {
-    refuse("{} cannot train on {} value for each feature. Drop such a batch, or eval().", name,
-           population->count() == 0 ? "no" : "one");
+    refuse("{} cannot train on {} value for each feature. Drop such a batch, or eval().",
+           Access::state(*this).batch_statistics->layer, population->count() == 0 ? "no" : "one");
   }
-  const Tensor x = input.contiguous();
   const ChannelMoments moments = moments_of(x, population);
   const auto count = static_cast<float>(population->count());
   running_mean.mul_(1 - momentum).add_(moments.mean, momentum);
   running_var.mul_(1 - momentum).add_(moments.variance, momentum * count / (count - 1));
   num_batches_tracked.copy_(incremented(num_batches_tracked));
-  return normalise_channels(x, weight, bias, moments, eps);
+  return normalise_channels(x, scales, shifts, moments, eps);
 }
 
 BatchNorm1d::BatchNorm1d(std::int64_t features, BatchNormOptions options)

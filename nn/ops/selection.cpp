@@ -2,6 +2,7 @@
 #include <tutti/nn/ops.h>
 
 #include "nn/autograd/graph.h"
+#include "nn/ops/indexed.h"
 #include "nn/tensor/launch.h"
 
 namespace tutti::nn {
@@ -76,26 +77,16 @@ Tensor choose_elements(const Tensor& condition, const Tensor& a, const Tensor& b
   return out;
 }
 
-/// `indices` as contiguous int64. Where that needs no waiting, checks that they lie within `x`.
-Tensor gather_positions(const Tensor& x, int dim, const Tensor& indices) {
+void check_gather(const Tensor& x, int dim, const Tensor& indices) {
   check_same_device(x, indices);
-  bool fits = indices.dim() == x.dim() && !is_float(indices.dtype());
+  bool fits = indices.dim() == x.dim();
   for (int d = 0; fits && d < x.dim(); ++d) fits = d == dim || indices.size(d) <= x.size(d);
   if (!fits) {
     refuse(
-        "cannot gather from {} at {}: the indices must be integers with as many dimensions, none "
+        "cannot gather from {} at {}: the indices must have as many dimensions, none "
         "longer than the tensor's except dimension {}",
         to_string(x), to_string(indices), dim);
   }
-  Tensor positions = dense(indices, DType::Int64, indices.device());
-  if (!positions.device().is_cpu()) return positions;
-  const std::int64_t length = x.size(dim);
-  for (const std::int64_t position : memory_of(positions).as<std::int64_t>()) {
-    if (position < 0 || position >= length) {
-      refuse("dimension {} of {} has no position {} to gather", dim, to_string(x), position);
-    }
-  }
-  return positions;
 }
 
 Picks picks_along(int dim, std::int64_t length, const Tensor& positions) {
@@ -161,7 +152,8 @@ Tensor where(const Tensor& condition, double a, const Tensor& b) {
 
 Tensor gather(const Tensor& x, int dim, const Tensor& indices) {
   dim = resolve_dim(x, dim);
-  const Tensor positions = gather_positions(x, dim, indices);
+  check_gather(x, dim, indices);
+  const Tensor positions = checked_indices(indices, x.size(dim), "index");
   Tensor reached = x;
   for (int d = 0; d < x.dim(); ++d) {
     if (d != dim && indices.size(d) < x.size(d)) reached = reached.slice(d, 0, indices.size(d));

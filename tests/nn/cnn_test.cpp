@@ -36,15 +36,27 @@ std::shared_ptr<Module> recorded_model() {
   return model;
 }
 
+class Recomputing : public Module {
+ public:
+  explicit Recomputing(const std::shared_ptr<Module>& body) : body_(register_module("", body)) {}
+
+ protected:
+  Tensor forward(const Tensor& input) override { return recompute(std::ref(*body_), input); }
+
+ private:
+  std::shared_ptr<Module> body_;
+};
+
 void expect_recorded(const std::string& name, const Tensor& actual) {
   EXPECT_TRUE(is_close(actual, recorded(name), kRecordedTolerance)) << name;
 }
 
-Snapshot repeat_recorded_run(const Communicator& world, Shard shard) {
+Snapshot repeat_recorded_run(const Communicator& world, Shard shard, bool recomputes) {
   const Device device = device_of(world);
   const Tensor images = recorded("images").to(device);
   const Tensor classes = recorded("labels").select(0, world.rank()).to(device);
-  const std::shared_ptr<Module> module = recorded_model();
+  std::shared_ptr<Module> module = recorded_model();
+  if (recomputes) module = std::make_shared<Recomputing>(module);
   module->to(device);
   DistributedDataParallel model(module, world, {.shard = shard});
   SGD optimizer(model.parameters(), {.lr = 0.1, .momentum = 0.9});
@@ -75,11 +87,14 @@ TEST(Cnn, StartsWithPyTorchsBits) {
     EXPECT_EQ(words, bits(recorded("init/" + name))) << name;
 }
 
-TEST(Cnn, TrainsAsPyTorchDoesOnTwoRanksWithTheSameBitsInAllShardModes) {
+TEST(Cnn, TwoRanksTrainAsPyTorchDoesWithTheSameBitsShardedOrRecomputed) {
   on_ranks(2, [](Communicator& world) {
-    const Snapshot whole = repeat_recorded_run(world, Shard::None);
-    EXPECT_TRUE(repeat_recorded_run(world, Shard::Optimizer) == whole);
-    EXPECT_TRUE(repeat_recorded_run(world, Shard::Full) == whole);
+    const Snapshot expected = repeat_recorded_run(world, Shard::None, false);
+    for (const Shard shard : {Shard::None, Shard::Optimizer, Shard::Full}) {
+      for (const bool recomputes : {false, true}) {
+        EXPECT_TRUE(repeat_recorded_run(world, shard, recomputes) == expected);
+      }
+    }
   });
 }
 

@@ -221,6 +221,9 @@ TEST(Images, GradientsMatchFiniteDifferences) {
        {{1, 2, 4, 5}},
        [](auto& x) { return avg_pool2d(x[0].transpose(2, 3), 3, {.stride = 2, .padding = 1}); }},
       {"BatchNorm2d", {{2, 2, 3, 6}, {2}, {2}}, [](auto& x) { return through(BatchNorm2d(2), x); }},
+      {"BatchNorm2d with parameters that broadcast",
+       {{2, 2, 1, 3}, {1, 2}, {}},
+       [](auto& x) { return through(BatchNorm2d(2), x); }},
       {"BatchNorm2d in evaluation", {{2, 2, 1, 3}, {2}, {2}}, through_evaluating_norm},
       {"Flatten", {{2, 3, 2}}, [](auto& x) { return Flatten()(x[0].transpose(1, 2)); }},
   };
@@ -273,18 +276,19 @@ TEST(Images, BadShapesAreRefused) {
   refused("pixels", [&] { max_pool2d(zeros({1}).expand({1, 1, 1 << 16, 1 << 16}), 2); });
   refused("[batch, 3, height, width]", [&] { BatchNorm2d(3)(x); });
   refused("BatchNorm2d cannot train on one", [&] { BatchNorm2d(2)(zeros({1, 2, 1, 1})); });
-  refused("float32[5]", [&] { through(BatchNorm2d(2), {x, zeros({2}), zeros({5})}); });
+  refused("broadcast [5]", [&] { through(BatchNorm2d(2), {x, zeros({2}), zeros({5})}); });
 }
 
-TEST(Images, BackwardRefusesAnInputThatWasOverwritten) {
-  const auto check = [](Module&& layer) {
+TEST(Images, AnOverwrittenInputNeverGivesAWrongGradient) {
+  const auto weight_gradient = [](Module&& layer, bool overwrites) {
     const Tensor x = values({2, 1, 3, 3}, 1);
-    const Tensor total = sum(layer(x));
-    x.view().as<float>()[0] = 7;
-    expect_error(InvalidState, {"changed in place"}, [&] { total.backward(); });
+    const Tensor y = layer(x);
+    if (overwrites) x.view().as<float>()[0] = 7;
+    y.backward(values(y.shape(), 2));
+    return bits(layer.parameters()[0].grad());
   };
-  check(Conv2d(1, 1, 2));
-  check(BatchNorm2d(1));
+  expect_error(InvalidState, {"changed in place"}, [&] { weight_gradient(Conv2d(1, 1, 2), true); });
+  EXPECT_EQ(weight_gradient(BatchNorm2d(1), true), weight_gradient(BatchNorm2d(1), false));
 }
 
 }  // namespace

@@ -133,9 +133,9 @@ TEST(Selection, GatherPicksAlongAnyDimension) {
   const Tensor x = ones({2, 3}).set_requires_grad();
   sum(gather(x, 1, integers({}, {2, 0}))).backward();
   EXPECT_THAT(x.grad().to_vector(), ::testing::Each(0));
-  expect_error(InvalidArgument, {"no position 3"}, [&] { gather(x, 1, integers({3}, {1, 1})); });
-  expect_error(InvalidArgument, {"no position -1"}, [&] { gather(x, 1, integers({-1}, {1, 1})); });
-  expect_error(InvalidArgument, {"integers"}, [&] { gather(x, 1, zeros({2, 1})); });
+  expect_error(InvalidArgument, {"index 3"}, [&] { gather(x, 1, integers({3}, {1, 1})); });
+  expect_error(InvalidArgument, {"index -1"}, [&] { gather(x, 1, integers({-1}, {1, 1})); });
+  expect_error(InvalidArgument, {"integer"}, [&] { gather(x, 1, zeros({2, 1})); });
   expect_error(InvalidArgument, {"int64[2]"}, [&] { gather(x, 1, arange(2)); });
   expect_error(InvalidArgument, {"longer"}, [&] { gather(x, 1, arange(3).reshape({3, 1})); });
 }

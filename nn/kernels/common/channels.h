@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "core/base/host_device.h"
+#include "nn/kernels/common/dense.h"
 
 namespace tutti::nn::detail {
 
@@ -19,7 +19,7 @@ struct ChannelSums {
   const float* centres = nullptr;
   const float* weights = nullptr;
 
-  /// Sums in interleaved lanes: one order for every vector width.
+  /// As two calls of `reduce_terms`, but in one pass.
   template <bool kIsWeighted>
   TUTTI_HOST_DEVICE void sum_line(std::int64_t sample, std::int64_t channel) const {
     constexpr int kLanes = 16;
@@ -38,6 +38,7 @@ struct ChannelSums {
       float weight_lanes[kLanes] = {};
       float product_lanes[kLanes] = {};
       for (; at + kLanes <= length; at += kLanes) {
+        TUTTI_SIMD
         for (int l = 0; l < kLanes; ++l) add(at + l, weight_lanes[l], product_lanes[l]);
       }
       for (int l = 0; l < kLanes; ++l) {
