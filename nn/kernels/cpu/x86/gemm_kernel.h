@@ -107,10 +107,16 @@ class GemmKernel {
 
   void multiply(Result out, Operand a, Operand b, Index m, Index n, Index k,
                 bool accumulates) const {
-    // The panels are filled in long runs along whichever way `b` lies in memory.
-    const Index most_depth =
-        least(k, b.across == 1 ? 256 : least(kMostDepth, panel_size_ / kWidth));
-    const Index most_columns = panel_size_ / most_depth / kWidth * kWidth;
+    // The deeper the panels, the less often the result is read back. But they are filled in runs
+    // along whichever way `b` lies in memory, and those must be long too.
+    const Index deepest = b.across != 1   ? panel_size_ / kWidth
+                          : a.across != 1 ? 512
+                                          : panel_size_ / (4 * kWidth);
+    const Index most_depth = least(k, least(kMostDepth, deepest));
+    // A transposed `a` is laid out anew for each set of panels, which costs more than their
+    // outgrowing the L2 cache.
+    const Index room = a.across != 1 ? Scratch::kMostPanel : panel_size_;
+    const Index most_columns = room / most_depth / kWidth * kWidth;
     for (Index column = 0; column < n; column += most_columns) {
       for (Index at = 0; at < k; at += most_depth) {
         const Index columns = least(most_columns, n - column);
@@ -158,6 +164,7 @@ class GemmKernel {
     const Index step = group_at(kRows, depth) - strip_;
     for (Index at = 0; at < depth; ++at) {
       const float* from = a.data + at * a.across;
+      prefetch(from + 8 * a.across, rows);
       float* to = strip_ + at * kRows;
       Index row = 0;
       // The two floats too many are overwritten at the next depth.
@@ -173,6 +180,7 @@ class GemmKernel {
     if (b.across == 1) {
       for (Index at = 0; at < depth; ++at) {
         const float* row = b.data + at * b.down;
+        prefetch(row + 4 * b.down, columns);
         for (Index column = 0; column < columns; column += kWidth) {
           copy_padded(panels_ + column * depth + at * kWidth, row + column,
                       least(kWidth, columns - column));
@@ -188,6 +196,12 @@ class GemmKernel {
       }
       transpose(panel, kWidth, b.data + column * b.across, b.across, count, depth, nullptr);
     }
+  }
+
+  /// The processor does not foresee runs that lie a row apart.
+  static void prefetch(const float* run, Index count) {
+    constexpr Index kLine = 16;
+    for (Index at = 0; at < count + kLine - 1; at += kLine) __builtin_prefetch(run + at);
   }
 
   /// Copies `count` floats, and zeros up to the end of the last vector.
