@@ -55,7 +55,10 @@ TEST(VectorMath, IsRightAtEveryMagnitudeAndPlace) {
       power_case(5),
       power_case(-2),
       power_case(3),
-      power_case(0)};
+      power_case(0),
+      power_case(-4),
+      power_case(-3),
+      power_case(std::numeric_limits<float>::infinity())};
   const std::vector<float> in = arguments();
   const Tensor x = tensor(in, {std::ssize(in)});
   for (const MathCase& each : cases) {

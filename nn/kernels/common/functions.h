@@ -79,10 +79,12 @@ TUTTI_HOST_DEVICE float logistic(const Math& math, float x) {
   return 1 / (1 + exp_or_zero(math, -x));
 }
 
-/// Eigen 3.4 loses the sign of an odd power of minus infinity.
+/// C's `pow`, from one that needs to be right only for a base of 0 or more, other than 1.
 template <class Math>
 TUTTI_HOST_DEVICE float signed_power(const Math& math, float x, float exponent) {
-  const float power = math.pow(x, exponent);
+  const float of_magnitude = math.pow(fabsf(x), exponent);
+  const float power = exponent == 0 || fabsf(x) == 1 ? 1.0F : of_magnitude;
+  if (floorf(exponent) != exponent) return x < 0 && x != -INFINITY ? NAN : power;
   return exponent - 2 * floorf(exponent / 2) == 1 ? copysignf(power, x) : power;
 }
 

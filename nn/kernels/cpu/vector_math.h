@@ -5,7 +5,8 @@
 
 namespace tutti::nn::detail {
 
-/// Each replaces `count` values. `exp` is right only from `kLeastExponent` up.
+/// Each replaces `count` values. `exp` is right only for normal results, and `pow` as
+/// `signed_power` needs it.
 struct VectorMath {
   void (*exp)(float* values, std::int64_t count);
   void (*tanh)(float* values, std::int64_t count);
