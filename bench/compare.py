@@ -20,6 +20,10 @@ from comparison import (
     collectives,
     elastic,
     encryption,
+    collectives,
+    elastic,
+    encryption,
+    gpt2,
     network,
     reading,
     scale,
@@ -40,6 +44,8 @@ SECTIONS: dict[str, Callable[[Setup], Section]] = {
     "scaling": training.against_independent_runs,
     "startup": training.start_up,
     "sharding": training.sharding,
+    "gpt2": gpt2.against_pytorch,
+    "lengths": gpt2.varying_lengths,
     "reading": reading.growth,
     "overlap": network.overlap,
     "bytes": cluster.bytes_between_hosts,
@@ -77,9 +83,13 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("sections", nargs="*", help=f"default: all of {', '.join(SECTIONS)}")
     parser.add_argument("--build", type=Path, default=ROOT / "build")
     parser.add_argument("--out", type=Path, help="default: BUILD/comparison")
-    parser.add_argument("--peers", type=Path, help="has torch_mlp.py and torch_allreduce.py")
+    parser.add_argument(
+        "--peers", type=Path, help="has torch_mlp.py, torch_gpt2.py and torch_allreduce.py"
+    )
     parser.add_argument("--python", default=sys.executable, help="has PyTorch and Matplotlib")
     parser.add_argument("--data", type=Path, default="/usr/share/datasets/fashion-mnist")
+    parser.add_argument("--gpt2", type=Path, help="the folder of the published distilgpt2")
+    parser.add_argument("--text", type=Path, help="a text of a megabyte or more, for GPT-2")
     parser.add_argument("--quick", action="store_true", help="only try each instrument out")
     parser.add_argument("--prepare", action="store_true", help="only build, for MPICH too")
     parser.add_argument("--publish", action="store_true", help="update docs/performance.md")
@@ -97,7 +107,9 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     args = parse_arguments()
-    setup = Setup(args.build.resolve(), args.peers, args.python, args.data, args.quick)
+    setup = Setup(
+        args.build.resolve(), args.peers, args.python, args.data, args.quick, args.gpt2, args.text
+    )
     if args.prepare:
         subprocess.run(["cmake", "--build", setup.build], check=True)
         try:

@@ -46,6 +46,8 @@ class Setup:
     python: str
     data: Path
     quick: bool
+    gpt2: Path | None
+    text: Path | None
 
     def rounds(self, full: int) -> int:
         return 1 if self.quick else full

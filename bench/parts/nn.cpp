@@ -1,4 +1,4 @@
-// Matrix products, optimizer steps and a whole data-parallel step.
+// Matrix products, functions of elements, optimizer steps and a whole data-parallel step.
 
 #include <iostream>
 #include <vector>
@@ -37,6 +37,19 @@ void product(benchmark::State& state, Pass pass) {
 BENCHMARK_CAPTURE(product, forward, Pass::Forward)->Apply(layers)->UseRealTime();
 BENCHMARK_CAPTURE(product, input_gradient, Pass::InputGradient)->Apply(layers)->UseRealTime();
 BENCHMARK_CAPTURE(product, weight_gradient, Pass::WeightGradient)->Apply(layers)->UseRealTime();
+
+void elementwise(benchmark::State& state, nn::Tensor (*function)(const nn::Tensor&)) {
+  const nn::Tensor x = nn::uniform({1 << 15}, 0.1F, 3);
+  for ([[maybe_unused]] auto iteration : state) benchmark::DoNotOptimize(function(x));
+  state.SetItemsProcessed(state.iterations() * x.numel());
+}
+BENCHMARK_CAPTURE(elementwise, exp, nn::exp);
+BENCHMARK_CAPTURE(elementwise, tanh, nn::tanh);
+BENCHMARK_CAPTURE(elementwise, erf, nn::erf);
+BENCHMARK_CAPTURE(elementwise, gelu, nn::gelu);
+BENCHMARK_CAPTURE(elementwise, gelu_tanh, nn::gelu_tanh);
+BENCHMARK_CAPTURE(elementwise, cube, [](const nn::Tensor& x) { return pow(x, 3); });
+BENCHMARK_CAPTURE(elementwise, pow, [](const nn::Tensor& x) { return pow(x, 1.7F); });
 
 template <class Optimizer, class Options>
 void time_steps(benchmark::State& state, const Options& options) {
