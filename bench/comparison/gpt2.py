@@ -56,7 +56,7 @@ def against_pytorch(setup: Setup) -> Section:
     if setup.gpt2 is None or setup.text is None:
         raise Missing("name distilgpt2's folder with --gpt2, and a long text with --text")
     script = setup.peer("torch_gpt2.py")
-    own: Command = [*setup.tutti_run(2, "train_gpt2"), "--device", "cpu", "--json"]
+    own: Command = [*setup.tutti_run(2, "train_gpt2"), "--device", "cpu", "--json", "--sample", 0]
     peer: Command = [*setup.torchrun(2), script]
     lines, goals, data = [], [], {}
     with tempfile.TemporaryDirectory() as folder:
@@ -66,6 +66,7 @@ def against_pytorch(setup: Setup) -> Section:
         output_of([setup.python, script, "--create", small])
         published: Command = ["--init", setup.gpt2, "--data", ids]
         long: Command = [*published, "--batch-size", 1, "--seq-len", 1024, "--max-steps", 5]
+        short: Command = ["--init", small, "--data", setup.text, "--max-steps", 100]
         cases: list[tuple[str, Command, Command, float, float]] = [
             ("distilgpt2, 4 × 128 tokens", [*published, "--max-steps", 6], [], 1.4, 1),
             ("distilgpt2, 1 × 1,024 tokens", long, [], 1.4, 1),
@@ -78,7 +79,7 @@ def against_pytorch(setup: Setup) -> Section:
             ),
             (
                 "4 layers of width 256, 4 × 128 bytes",
-                ["--init", small, "--data", setup.text, "--max-steps", 40],
+                short,
                 [],
                 1.25,
                 1,

@@ -27,6 +27,8 @@ class GradientSink {
   virtual void begin_backward(bool is_only_sink) = 0;
   /// Where the whole local gradient is to be written.
   virtual Tensor gradient_buffer(std::size_t index) = 0;
+  /// Multiplies what this pass adds to the gradients.
+  virtual float pass_weight() const = 0;
   virtual void gradient_ready(std::size_t index) = 0;
   virtual void end_backward() = 0;
   /// To be called in the `catch` block.

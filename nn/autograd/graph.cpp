@@ -245,6 +245,7 @@ int Tensor::register_hook(std::function<Tensor(const Tensor&)> hook) const {
   TensorState& state = state_of(*this);
   if (!hook) refuse("the hook is an empty function");
   if (!state.requires_grad) refuse("{} has no gradient for a hook to see", to_string(*this));
+  if (replay_start() != 0) return -1;  // The first run has registered it.
   state.hooks[state.next_hook] = std::move(hook);
   return state.next_hook++;
 }

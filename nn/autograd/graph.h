@@ -62,7 +62,8 @@ class Tape {
   Tape& operator=(const Tape&) = delete;
   ~Tape();
 
-  /// Lists the result's storage on the innermost tape, if it is new since that began.
+  /// Lists the storage on the innermost tape, if it is new since that began. `record` does so for a
+  /// result; an operation does so for what only its backward holds.
   static void note(const Tensor& result);
   /// Each once, in the order of their making.
   const std::vector<std::shared_ptr<Storage>>& storages() const { return storages_; }

@@ -71,7 +71,7 @@ std::vector<Tensor> differentiate(const Tensor& result, Node& node, const Tensor
     const Withheld withheld(result, node.saved);
     // Else each `view()` that the function takes would hash them.
     node.saved.clear();
-    return node.backward(gradient);
+    return node.backward(dense(gradient));
   }
   std::vector<Tensor> gradients = node.backward(gradient);
   // An async call, or a hook, may have written since the pass began.
@@ -223,7 +223,7 @@ class Pass {
       state.received = part;
       return;
     }
-    // Any other tensor may be the gradient of several.
+    // Only the destination may be overwritten: another tensor may be several tensors' gradient.
     if (!same_elements(state.received, state.destination) &&
         !same_elements(part, state.destination)) {
       state.destination = empty(state.shape, DType::Float32, part.device());
@@ -237,6 +237,8 @@ class Pass {
     state.destination = {};
     Tensor gradient = std::exchange(state.received, {});
     if (!gradient.defined()) return gradient;
+    // The program's own functions may take a view of it.
+    if (!state.hooks.empty()) gradient = dense(gradient);
     // Over a copy, since a hook may remove itself.
     for (const auto& [key, hook] : decltype(state.hooks)(state.hooks)) {
       if (const Tensor replacement = hook(gradient); replacement.defined()) {
@@ -252,8 +254,11 @@ class Pass {
     if (!gradient.defined()) return;
     const Tensor buffer = gradient_buffer(leaf);
     before_gradient_write(buffer);
+    const float weight = state.sink != nullptr ? state.sink->pass_weight() : 1;
     if (state.has_grad) {
-      map_into(buffer, MapOp::Add, buffer, gradient);
+      map_into(buffer, MapOp::AddScaled, buffer, gradient, weight);
+    } else if (weight != 1) {
+      map_into(buffer, MapOp::MultiplyScalar, gradient, gradient, weight);
     } else if (!same_elements(gradient, buffer)) {
       copy_into(buffer, gradient);
     }

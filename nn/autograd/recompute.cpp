@@ -47,9 +47,9 @@ class Segment {
     Tensor output = body_(input_);
     if (!needs_gradient(output)) return output;
     for (const std::shared_ptr<Storage>& storage : tape.storages()) {
-      // The program may have the address of an exposed one.
-      const bool frees =
-          storage != state_of(output).storage && !storage->is_exposed && storage->memory != nullptr;
+      // The program may still use an address that it has had.
+      const bool frees = storage != state_of(output).storage && !storage->is_exposed &&
+                         !storage->is_lent && storage->memory != nullptr;
       results_.push_back({frees ? storage : nullptr, storage->bytes});
       if (!frees) continue;
       storage->memory = nullptr;
@@ -70,7 +70,8 @@ class Segment {
         !std::ranges::equal(tape.storages(), results_, {}, bytes_of, &Result::bytes)) {
       fail(ErrorKind::InvalidState,
            "the body of recompute gave another result when it ran again. All that it reads must "
-           "stay as it is until backward, and its random numbers must come from Tutti's streams.");
+           "stay as it is until backward, and its random numbers must come from Tutti's streams. "
+           "Make scratch tensors inside it: writes to older ones are not repeated.");
     }
     for (std::size_t i = 0; i < results_.size(); ++i) {
       if (const std::shared_ptr<Storage> storage = results_[i].freed.lock()) {

@@ -16,8 +16,6 @@ std::int64_t line_length(const Tensor& x) {
   return count_elements({x.shape().begin() + 2, x.shape().end()});
 }
 
-const float* data_or_null(const Tensor& x) { return x.defined() ? data_of(x) : nullptr; }
-
 /// [2, channels]: see `ChannelSums`. All tensors are contiguous, as in the functions below.
 Tensor channel_sums(const Tensor& x, const Tensor& centres, const Tensor& weights = {}) {
   const std::int64_t channels = x.size(1);
@@ -126,7 +124,7 @@ BatchNorm::BatchNorm(const char* name, std::int64_t features, BatchNormOptions o
   Access::state(*this).batch_statistics = {name, options_->sync.has_value()};
 }
 
-Tensor BatchNorm::normalise(const Tensor& input) {
+Tensor BatchNorm::run_batch_norm(const Tensor& input) {
   const Tensor x = input.contiguous();
   const Tensor scales = by_channel(weight, x);
   const Tensor shifts = by_channel(bias, x);
@@ -159,7 +157,7 @@ Tensor BatchNorm1d::forward(const Tensor& input) {
     refuse("BatchNorm1d({0}) takes [batch, {0}] or [batch, {0}, length], not {1}", weight.numel(),
            to_string(input));
   }
-  return normalise(input);
+  return run_batch_norm(input);
 }
 
 BatchNorm2d::BatchNorm2d(std::int64_t channels, BatchNormOptions options)
@@ -170,7 +168,7 @@ Tensor BatchNorm2d::forward(const Tensor& input) {
     refuse("BatchNorm2d({0}) takes [batch, {0}, height, width], not {1}", weight.numel(),
            to_string(input));
   }
-  return normalise(input);
+  return run_batch_norm(input);
 }
 
 }  // namespace tutti::nn

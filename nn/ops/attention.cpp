@@ -31,7 +31,7 @@ struct QueryBlock {
 /// A tensor [samples, heads, rows, columns] whose rows are contiguous, as any thread may use it.
 class Heads {
  public:
-  explicit Heads(const Tensor& tensor) : data_(tensor.defined() ? data_of(tensor) : nullptr) {
+  explicit Heads(const Tensor& tensor) : data_(data_or_null(tensor)) {
     if (!tensor.defined()) return;
     const Shape& strides = state_of(tensor).strides;
     columns_ = tensor.size(3);
@@ -174,7 +174,7 @@ class Attention {
     const Heads all_queries(query_);
     const Heads all_keys(key_);
     const Heads all_values(value_);
-    const void* const mask = options_.mask.defined() ? data_of<void>(options_.mask) : nullptr;
+    const void* const mask = data_or_null<void>(options_.mask);
 
     const auto run = [&](std::int64_t begin, std::int64_t end) {
       Kernels& device = kernels(place);
@@ -284,6 +284,20 @@ Tensor with_four_dims(const Tensor& x) {
       {count_elements({shape.begin(), shape.end() - 3}), x.size(-3), x.size(-2), x.size(-1)});
 }
 
+/// `mask`, expanded to `scores` and then as four dimensions. Only its leading ones may be copied.
+Tensor as_mask(const Tensor& mask, const Shape& scores) {
+  const Tensor expanded = mask.detach().expand(scores);
+  if (scores.size() <= 4) return with_four_dims(expanded);
+  Tensor distinct = expanded;
+  for (int dim = expanded.dim() - 3; dim < expanded.dim(); ++dim) {
+    if (state_of(expanded).strides[dim] == 0 && scores[dim] > 0)
+      distinct = distinct.slice(dim, 0, 1);
+  }
+  distinct = with_four_dims(distinct);
+  return distinct.expand(
+      {distinct.size(0), expanded.size(-3), expanded.size(-2), expanded.size(-1)});
+}
+
 Tensor as_heads(const Tensor& x) {
   const Tensor four = with_four_dims(x);
   return Heads::can_describe(four) ? four : four.contiguous();
@@ -298,7 +312,7 @@ Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
   settled.scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(query.size(-1))));
   Shape shape = query.shape();
   shape.back() = key.size(-2);
-  if (options.mask.defined()) settled.mask = with_four_dims(options.mask.detach().expand(shape));
+  if (options.mask.defined()) settled.mask = as_mask(options.mask, shape);
 
   const Tensor q = as_heads(query);
   const Tensor k = as_heads(key);

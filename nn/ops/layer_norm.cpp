@@ -50,8 +50,7 @@ Tensor normalise(const Tensor& input, const Tensor& given_weight, const Tensor& 
   const Tensor moments = empty({rows, 2}, DType::Float32, device);
   const Tensor out = empty(x.shape(), DType::Float32, device);
   kernels(device).run(NormaliseRows{rows, data_of(out), data_of<RowMoments>(moments), data_of(x),
-                                    data_of(weight), bias.defined() ? data_of(bias) : nullptr,
-                                    length, eps, centres});
+                                    data_of(weight), data_or_null(bias), length, eps, centres});
 
   const auto backward = [=, to_x = Edge(x), to_weight = Edge(weight),
                          to_bias = Edge(bias)](const Tensor& given) {

@@ -31,12 +31,11 @@ class Targets {
       refuse("cross_entropy takes logits [..., classes] and targets [...], not {} and {}",
              shape_text(shape), shape_text(targets.shape()));
     }
-    classes_ = checked_indices(targets, classes, "target class", ignored);
+    classes_ = checked_indices(targets, classes, "target class", ignored).detach();
     if (ignored) counted_ = empty(targets.shape(), DType::Float32, targets.device());
   }
 
-  /// So that the program may use its own tensor again before the backward pass.
-  void take_copy() { classes_ = classes_.clone(); }
+  const Tensor& classes() const { return classes_; }
 
   /// The losses of contiguous `logits`. Unless it is null, `slopes` gets their derivatives.
   Tensor losses(const Tensor& logits, float* slopes) const {
@@ -56,7 +55,8 @@ class Targets {
     kernels(logits.device()).run(kernel);
   }
 
-  /// Where all are ignored, the mean's gradient is infinite, and must not meet a zero.
+  /// Zeroes the gradient of ignored rows. If all are ignored, the mean makes it infinite, and
+  /// multiplying it by their zero slopes would give NaN.
   Tensor without_ignored(const Tensor& gradient) const {
     return ignored_ ? map(MapOp::ReluGrad, gradient, counted_) : gradient;
   }
@@ -86,10 +86,9 @@ class Targets {
 Tensor cross_entropy_without(std::optional<std::int64_t> ignored, const Tensor& logits,
                              const Tensor& classes, Reduction reduction) {
   check_floats(logits);
-  Targets targets(logits, logits.dim() > 0 ? logits.size(-1) : 0, classes, ignored);
+  const Targets targets(logits, logits.dim() > 0 ? logits.size(-1) : 0, classes, ignored);
   const Tensor rows = logits.contiguous();
   const Tensor values = rows.detach();
-  if (needs_gradient(rows) && is_grad_enabled()) targets.take_copy();
   const auto backward = [=, to_rows = Edge(rows)](const Tensor& gradient) {
     if (!to_rows) return std::vector<Tensor>(1);
     const Tensor slopes = gradient_destination(to_rows.input());
@@ -98,6 +97,7 @@ Tensor cross_entropy_without(std::optional<std::int64_t> ignored, const Tensor& 
   };
   const Tensor losses = record(targets.losses(values, nullptr), {rows}, backward);
   read_or_copy(losses, values);
+  read_or_copy(losses, targets.classes());
   return targets.reduce(losses, reduction);
 }
 
@@ -107,8 +107,8 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& targets, Reduction redu
   return cross_entropy_without(std::nullopt, logits, targets, reduction);
 }
 
-Tensor cross_entropy(const Tensor& logits, const Tensor& targets, Reduction reduction,
-                     std::int64_t ignore_index) {
+Tensor cross_entropy_ignoring(const Tensor& logits, const Tensor& targets,
+                              std::int64_t ignore_index, Reduction reduction) {
   return cross_entropy_without(ignore_index, logits, targets, reduction);
 }
 
@@ -120,6 +120,7 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   const Tensor slopes = product(rows, flipped(weight));
   const bool trains = is_grad_enabled() && (x.requires_grad() || weight.requires_grad());
   const Tensor losses = classes.losses(slopes, trains ? data_of(slopes) : nullptr);
+  if (trains) Tape::note(slopes);
 
   // Each loss's gradient multiplies a short row of `x`, and not the long row of slopes.
   const auto backward = [=, to_rows = Edge(rows),

@@ -25,6 +25,7 @@ Tensor max_pool2d(const Tensor& x, Size2d kernel_size, const Pool2dOptions& opti
                          data_of(terms)});
     return std::vector{sums};
   };
+  if (x.requires_grad() && is_grad_enabled()) Tape::note(sources);
   return record(out, {x}, backward, {sources});
 }
 

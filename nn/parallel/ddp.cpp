@@ -40,11 +40,10 @@ DistributedDataParallel::NoSync DistributedDataParallel::no_sync() { return NoSy
 void DistributedDataParallel::backward(const Tensor& loss, double weight) {
   if (weight < 0 || !std::isfinite(static_cast<float>(weight)))
     refuse("the weight of a pass is a number of 0 or more, not {}", weight);
-  if (loss.numel() != 1) refuse("backward takes a scalar, not {}. Reduce it.", to_string(loss));
   PassWeights& weights = replica_->pass_weights();
   weights.offer(weight);
   try {
-    loss.backward(full(loss.shape(), weight, DType::Float32, loss.device()));
+    loss.backward();
   } catch (...) {
     weights.offer(std::nullopt);
     throw;

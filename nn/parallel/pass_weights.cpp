@@ -16,34 +16,33 @@ std::optional<double> PassWeights::offer(std::optional<double> weight) {
 
 void PassWeights::begin_pass(const Pass& pass) {
   const std::optional<double> weight = offer(std::nullopt);
-  if (weight && !pass.is_alone) {
-    fail(ErrorKind::InvalidState,
-         "a weighted pass reaches a second wrapped model, whose gradients would keep the weight as "
-         "a factor. Wrap the two as one model.");
-  }
   if (weight && pass.begins_step && pass.finds_gradients) {
     fail(ErrorKind::InvalidState,
          "with weighted passes each step starts without gradients. Call zero_grad(), and "
          "accumulate under no_sync().");
   }
   const bool were_dropped = left_gradients_ && !pass.finds_gradients;
-  if (pass.begins_step) {
-    std::ranges::fill(by_rank_, 0);
-  } else if (were_dropped) {
-    by_rank_[pass.rank] = 0;
-  } else if (weight.has_value() != are_stated_) {
+  const bool starts_anew = pass.begins_step || (were_dropped && !pass.follows_a_turn);
+  if (!starts_anew && weight.has_value() != are_stated_) {
     fail(ErrorKind::InvalidState,
          "only some passes of this step state a weight. Make all of them with the model's "
          "backward(loss, weight), or none.");
   }
-  are_stated_ = weight.has_value();
+  if (starts_anew) std::ranges::fill(by_rank_, 0);
+  if (were_dropped) by_rank_[pass.rank] = 0;
+  are_pending_ = are_stated_ = weight.has_value();
+  current_ = static_cast<float>(weight.value_or(1));
   by_rank_[pass.rank] += weight.value_or(0);
 }
 
 float PassWeights::exchange(const Communicator& group, const CallOptions& options) {
   if (group.size() > 1) group.all_reduce(by_rank_, Op::Sum, options);
   const double total = std::accumulate(by_rank_.begin(), by_rank_.end(), 0.0);
-  return total > 0 ? static_cast<float>(static_cast<double>(by_rank_.size()) / total) : 0;
+  const float factor =
+      total > 0 ? static_cast<float>(static_cast<double>(by_rank_.size()) / total) : 0;
+  current_ *= factor;
+  are_pending_ = false;
+  return factor;
 }
 
 void PassWeights::stand_in(const Communicator& group, const CallOptions& options) {

@@ -17,7 +17,7 @@ class PassWeights {
   /// `ranks` counts the virtual ones, if there are any.
   explicit PassWeights(int ranks) : by_rank_(ranks) {}
 
-  /// Gives the next pass a weight, or takes one back. Returns that which no pass has taken.
+  /// Sets the weight of the next pass, or clears it. Returns the weight that was still waiting.
   std::optional<double> offer(std::optional<double> weight);
 
   struct Pass {
@@ -25,15 +25,19 @@ class PassWeights {
     bool begins_step;
     /// Whether any parameter has a gradient from before.
     bool finds_gradients;
-    /// Whether it reaches no other wrapped model.
-    bool is_alone;
+    /// Whether another virtual rank of this process has finished its part of the step.
+    bool follows_a_turn;
   };
   /// Throws if the pass does not fit the step.
   void begin_pass(const Pass& pass);
   void end_pass(bool leaves_gradients) { left_gradients_ = leaves_gradients; }
 
-  bool are_stated() const { return are_stated_; }
-  /// Collective. The factor for the exchanged gradients; 0 if all weights were.
+  /// That of the running pass: 1 if it states none.
+  float current() const { return current_; }
+  /// Whether the step's gradients still lack the factor of `exchange`.
+  bool are_pending() const { return are_pending_; }
+  /// Collective. The factor for the gradients so far; 0 if all weights were. From now on,
+  /// `current` includes it.
   float exchange(const Communicator& group, const CallOptions& options);
   /// Collective. Mirrors `exchange` for a rank that has made no pass.
   void stand_in(const Communicator& group, const CallOptions& options);
@@ -42,7 +46,9 @@ class PassWeights {
   /// Kept apart until the end, so that their sum does not depend on the number of processes.
   std::vector<double> by_rank_;
   std::optional<double> offered_;
+  float current_ = 1;
   bool are_stated_ = false;
+  bool are_pending_ = false;
   bool left_gradients_ = false;
 };
 

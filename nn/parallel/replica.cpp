@@ -146,10 +146,17 @@ void Replica::begin_backward(bool is_only_sink) {
   pass_weights_.begin_pass({.rank = mean().block().first + virtual_ranks_.turn(),
                             .begins_step = !step_.has_local_gradients(),
                             .finds_gradients = has_gradients(),
-                            .is_alone = is_only_sink});
+                            .follows_a_turn = virtual_ranks_.turn() > 0});
   // Ranks that leave different parameters unused would interleave two models' buckets differently.
   const bool keeps_order = is_only_sink || options_.shard == Shard::Full;
   step_.plan_pass(keeps_order && !virtual_ranks_.take_turns());
+  // Compression must see gradients of their true size, or float16 would overflow. Otherwise the
+  // factor comes last, as it has to with virtual ranks, so that the bits are the same.
+  if (hook_ && step_.pass_syncs()) {
+    apply_pass_weights([this](std::size_t index) {
+      return layout_.within_whole(layout_.flat_of(index).gradients, index);
+    });
+  }
   prepare_pass();
   step_.begin_pass();
 }
@@ -165,7 +172,7 @@ void Replica::end_backward() {
       return pass_weights_.end_pass(false);
     }
     exchange_gradients();
-    if (pass_weights_.are_stated()) apply_pass_weights();
+    apply_pass_weights([this](std::size_t index) { return gradient_slice(index); });
   } catch (const tutti::detail::UnusedGradients&) {
     throw;
   } catch (...) {
@@ -180,12 +187,13 @@ bool Replica::has_gradients() const {
                              [this](const Flat& flat) { return layout_.any_gradient(flat); });
 }
 
-void Replica::apply_pass_weights() {
+void Replica::apply_pass_weights(const std::function<Tensor(std::size_t)>& gradient_of) {
+  if (!pass_weights_.are_pending()) return;
   announce_pass_weights();
   const float factor = pass_weights_.exchange(group_, call());
   for (std::size_t index = 0; index < layout_.parameters().size(); ++index) {
     if (!parameter(index).has_grad) continue;
-    const Tensor values = gradient_slice(index);
+    const Tensor values = gradient_of(index);
     map_into(values, MapOp::MultiplyScalar, values, values, factor);
   }
 }

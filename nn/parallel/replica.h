@@ -46,6 +46,7 @@ class Replica : public GradientSink,
 
   bool is_averaged(std::size_t index) const final { return layout_.is_averaged(index); }
   void begin_backward(bool is_only_sink) final;
+  float pass_weight() const final { return pass_weights_.current(); }
   void end_backward() final;
   void abandon_backward() final;
 
@@ -85,7 +86,8 @@ class Replica : public GradientSink,
  private:
   Tensor run_forward(const Forward& body);
   bool has_gradients() const;
-  void apply_pass_weights();
+  /// Collective, if weights were stated and not yet applied.
+  void apply_pass_weights(const std::function<Tensor(std::size_t)>& gradient_of);
 
   std::shared_ptr<Module> module_;
   Communicator group_;

@@ -15,7 +15,7 @@ void wait_for_unit(Work& work) {
                 std::string(error.what()) +
                     "\nUnder Shard::Full all ranks run the same units in the same order. Keep a "
                     "branch inside one unit (DdpOptions::is_unit), and give a rank that runs short "
-                    "empty batches.",
+                    "empty batches. Ranks must also agree on any recompute around a unit.",
                 error.ranks());
   }
 }

@@ -23,8 +23,8 @@ struct Storage;
 /// A tensor that a node's backward will read, watched for as long as this lives.
 class SavedValue {
  public:
-  /// With `is_rescued`, a likely write is no fault: `value`, which must be the node's own handle,
-  /// moves to a copy before it.
+  /// With `is_rescued`, the value is copied before a write can reach it, and so never counts as
+  /// changed. `value` is pointed at the copy, so it must be a handle that only the node uses.
   explicit SavedValue(Tensor value, bool is_rescued = false);
   SavedValue(const SavedValue&) = delete;
   SavedValue& operator=(const SavedValue&) = delete;

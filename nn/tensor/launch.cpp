@@ -202,9 +202,8 @@ void product_into(const Tensor& out, const Tensor& a, const Tensor& b, const Ten
   Tensor right = b;
   const Tensor offsets = bias.defined() ? dense(bias) : bias;
   kernels(out.device())
-      .run(Gemm{data_of(out), as_matrices(left), as_matrices(right),
-                bias.defined() ? data_of(offsets) : nullptr, a.size(-2), b.size(-1), a.size(-1),
-                a.dim() == 3 ? a.size(0) : 1});
+      .run(Gemm{data_of(out), as_matrices(left), as_matrices(right), data_or_null(offsets),
+                a.size(-2), b.size(-1), a.size(-1), a.dim() == 3 ? a.size(0) : 1});
 }
 
 Tensor product(const Tensor& a, const Tensor& b, const Tensor& bias) {

@@ -73,6 +73,9 @@ struct Storage {
   /// Set for a gathered copy, a write to which would be lost.
   bool is_read_only = false;
 
+  /// Whether the program has had its address, to read it.
+  std::atomic<bool> is_lent = false;
+
   // See exposure.h.
   std::atomic<bool> is_exposed = false;
   std::list<SavedValue*> saved = {};
@@ -162,6 +165,11 @@ T* data_of(const Tensor& tensor) {
   void* first =
       static_cast<std::byte*>(state.storage->data()) + state.offset * size_of(state.dtype);
   return static_cast<T*>(first);
+}
+
+template <class T = float>
+T* data_or_null(const Tensor& tensor) {
+  return tensor.defined() ? data_of<T>(tensor) : nullptr;
 }
 
 /// As `Tensor::view`, for the library's own use: it does not expose the storage.

@@ -72,7 +72,11 @@ View Tensor::view() const {
   return memory;
 }
 
-ConstView Tensor::const_view() const { return memory_of(*this); }
+ConstView Tensor::const_view() const {
+  const ConstView memory = memory_of(*this);
+  state_->storage->is_lent = true;
+  return memory;
+}
 
 void Tensor::copy_to(View destination) const {
   if (std::cmp_not_equal(destination.count(), numel())) {

@@ -1,7 +1,6 @@
 // Whole convolutional networks: against PyTorch, across ranks and across threads.
 #include <tutti/safetensors.h>
 
-#include "core/base/threads.h"
 #include "tests/nn/support.h"
 #include "tests/support/instruction_sets.h"
 #include "tests/support/paths.h"
@@ -150,13 +149,14 @@ Snapshot large_pass(std::int64_t offset) {
 
 TEST(Cnn, ResultsDoNotDependOnThreadsOrAlignment) {
   on_each_instruction_set([](InstructionSet) {
-    tutti::detail::set_core_share(1);
+    set_num_threads(1);
     const Snapshot alone = large_pass(0);
     for (const int threads : {2, 7}) {
-      tutti::detail::set_core_share(threads);
+      set_num_threads(threads);
       EXPECT_TRUE(large_pass(threads - 1) == alone) << threads << " threads";
     }
   });
+  set_num_threads(0);
 }
 
 }  // namespace

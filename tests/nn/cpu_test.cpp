@@ -1,4 +1,6 @@
 // The CPU's kernels: products, threads, vector widths and memory.
+#include <sys/mman.h>
+
 #include <array>
 #include <atomic>
 #include <cstdlib>
@@ -130,6 +132,23 @@ TEST(Cpu, TheCacheServesOtherSizesAndKeepsLittleIdle) {
   EXPECT_EQ(nn::detail::cache_misses(), misses);
   release_cached_memory();
   EXPECT_EQ(nn::detail::mapped_bytes(), before);
+}
+
+TEST(Cpu, ReleasingReachesTheIdlePartOfASegment) {
+  constexpr std::int64_t kFloats = 16 << 20;
+  release_cached_memory();
+  Tensor large = ones({kFloats});
+  char* const middle = static_cast<char*>(large.view().data()) + 2 * kFloats;
+  const auto is_resident = [&] {
+    unsigned char state = 0;
+    return mincore(middle, 1, &state) == 0 && (state & 1) != 0;
+  };
+  large = {};
+  const Tensor tenant = ones({kFloats / 4});
+  EXPECT_TRUE(is_resident());
+  release_cached_memory();
+  EXPECT_FALSE(is_resident());
+  EXPECT_EQ(min(tenant).item(), 1);
 }
 
 TEST(Cpu, BlocksInUseNeverOverlap) {

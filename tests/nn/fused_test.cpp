@@ -113,7 +113,7 @@ TEST(Fused, GradientsMatchFiniteDifferences) {
        }},
       {"ignore_index",
        {{3, 4}},
-       [&](auto& x) { return cross_entropy(x[0], targets, Reduction::Mean, -100); }},
+       [&](auto& x) { return cross_entropy_ignoring(x[0], targets, -100, Reduction::Mean); }},
       {"linear_cross_entropy",
        {{3, 2}, {4, 2}},
        [&](auto& x) { return linear_cross_entropy(x[0], x[1], targets, Reduction::None, -100); }},
@@ -243,7 +243,9 @@ TEST(Fused, IgnoredTargetsCountForNothing) {
       };
       expect_alike(
           shapes,
-          [&](auto& x) { return cross_entropy(linear(x[0], x[1]), targets, reduction, -100); },
+          [&](auto& x) {
+            return cross_entropy_ignoring(linear(x[0], x[1]), targets, -100, reduction);
+          },
           plain, device);
       expect_alike(
           shapes,
@@ -253,7 +255,7 @@ TEST(Fused, IgnoredTargetsCountForNothing) {
     const Tensor padding = full({1, 3}, 4, DType::Int64, device);
     for (const Formula& loss :
          {Formula([&](auto& x) {
-            return cross_entropy(linear(x[0], x[1]), padding, Reduction::Mean, 4);
+            return cross_entropy_ignoring(linear(x[0], x[1]), padding, 4, Reduction::Mean);
           }),
           Formula([&](auto& x) {
             return linear_cross_entropy(x[0], x[1], padding, Reduction::Mean, 4);
@@ -272,14 +274,25 @@ TEST(Fused, LogitsAndNormInputsMayBeOverwrittenThroughTheirMemory) {
     const Tensor x = values({2, 3}, 1).set_requires_grad();
     const Tensor hidden = x * 2;
     View memory = early_view ? hidden.view() : View();
-    const Tensor loss = cross_entropy(hidden, targets) + sum(exp(layer_norm(hidden, {}, {})));
+    const Tensor classes = targets.clone();
+    const Tensor loss = cross_entropy(hidden, classes) + sum(exp(layer_norm(hidden, {}, {})));
     if (!early_view) memory = hidden.view();
     if (overwrites) std::ranges::fill(memory.as<float>(), 7);
+    if (overwrites) classes.view().as<std::int64_t>()[0] = 2;
     loss.backward();
     return bits(x.grad());
   };
   for (const bool early_view : {false, true})
     EXPECT_EQ(gradient(early_view, true), gradient(false, false));
+}
+
+TEST(Fused, AHookOnASlicedTransposeGetsAContiguousGradient) {
+  const Tensor turned = ones({2, 3}).set_requires_grad().transpose(0, 1);
+  bool is_contiguous = false;
+  turned.register_hook(
+      [&](const Tensor& gradient) { return is_contiguous = gradient.is_contiguous(), Tensor(); });
+  sum(turned.slice(0, 0, 1)).backward();
+  EXPECT_TRUE(is_contiguous);
 }
 
 TEST(Fused, BadOperandsAreRefused) {
@@ -293,8 +306,9 @@ TEST(Fused, BadOperandsAreRefused) {
                [&] { attention(x, x, x, {.mask = ones({}).set_requires_grad()}); });
   expect_error(InvalidArgument, {"dropout", "2"}, [&] { attention(x, x, x, {.dropout = 2}); });
   expect_error(InvalidArgument, {"weight", "[3]", "[2]"}, [&] { rms_norm(x, ones({2})); });
-  expect_error(InvalidArgument, {"target class -1"},
-               [&] { cross_entropy(x, integers({-1, -100}, {2}), Reduction::Mean, -100); });
+  expect_error(InvalidArgument, {"target class -1"}, [&] {
+    cross_entropy_ignoring(x, integers({-1, -100}, {2}), -100, Reduction::Mean);
+  });
   expect_error(InvalidArgument, {"[2, 5]", "[3]"},
                [&] { linear_cross_entropy(x, ones({5, 3}), labels(3, 0, 5)); });
   expect_error(InvalidArgument, {"each dimension", "[0, 0]"}, [&] { x.permute({0, 0}); });

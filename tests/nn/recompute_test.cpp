@@ -132,6 +132,27 @@ TEST(Recompute, FreesWhatLiesInside) {
   EXPECT_EQ(bytes_held(true), kBytes);
 }
 
+TEST(Recompute, KeepsHooksAddressesAndWritesInPlaceAsTheyWere) {
+  const auto run = [](bool recomputes) {
+    const Tensor x = values({4}, 1).set_requires_grad();
+    const Tensor calls = zeros({});
+    const auto body = [calls](const Tensor& in) {
+      calls.add_(ones({}));
+      in.register_hook([](const Tensor& gradient) { return -gradient; });
+      const Tensor doubled = in * 2;
+      const ConstView address = doubled;
+      return custom_function(
+          {doubled}, [&] { return doubled * doubled / 2; },
+          [address](const Tensor& gradient) {
+            return std::vector{gradient * tensor(address, {4})};
+          });
+    };
+    sum(perhaps_recomputed(recomputes, body, x * 3)).backward();
+    return std::pair(x.grad().to_vector(), calls.item());
+  };
+  EXPECT_EQ(run(true), run(false));
+}
+
 TEST(Recompute, RunsOnceWhereNoGradientIsNeeded) {
   int runs = 0;
   const auto body = [&](const Tensor& x) { return ++runs, x * 2; };

@@ -69,6 +69,24 @@ TEST(WeightedPasses, GiveTheMeanOverAllSamples) {
   });
 }
 
+TEST(WeightedPasses, ReachNeitherHooksNorOtherTensorsNorCompression) {
+  on_ranks(2, [](Communicator& world) {
+    for (const Shard shard : {Shard::None, Shard::Optimizer, Shard::Full}) {
+      Scaler scaler(world, {.shard = shard, .compression = DType::Float16});
+      scaler.model.parameters()[0].register_hook(
+          [](const Tensor& gradient) { return clamp(gradient, 0, 8); });
+      const Tensor outside = ones({}, DType::Float32, device_of(world)).set_requires_grad();
+      {
+        const auto accumulating = scaler.model.no_sync();
+        scaler.model.backward(scaler.loss({100}) + outside, 1 << 20);
+      }
+      scaler.model.backward(scaler.loss({4}) + outside, world.is_main() ? 6 << 20 : 0);
+      EXPECT_EQ(scaler.take_gradient(), 5);
+      EXPECT_EQ(outside.grad().item(), 2);
+    }
+  });
+}
+
 TEST(WeightedPasses, CountOnlyTheRanksThatAreLeftInAJoin) {
   on_ranks(3, [](Communicator& world) {
     Scaler scaler(world);
@@ -111,13 +129,10 @@ TEST(WeightedPasses, GiveTheSameBitsOnVirtualRanks) {
 TEST(WeightedPasses, MisuseIsAnError) {
   on_ranks(1, [](Communicator& world) {
     Scaler scaler(world);
-    Scaler other(world);
     for (const double weight : {-1.0, std::nan(""), 1e300}) {
       expect_error(InvalidArgument, {"weight of a pass"},
                    [&] { scaler.model.backward(scaler.loss({1}), weight); });
     }
-    expect_error(InvalidState, {"second wrapped model"},
-                 [&] { other.model.backward(scaler.loss({1}) + other.loss({1}), 1); });
     expect_error(InvalidState, {"does not depend on the model"},
                  [&] { scaler.model.backward(ones({}).set_requires_grad(), 1); });
     scaler.local_pass({1});
@@ -125,6 +140,12 @@ TEST(WeightedPasses, MisuseIsAnError) {
     scaler.pass({3});
     expect_error(InvalidState, {"zero_grad()", "no_sync()"}, [&] { scaler.pass({1}); });
     EXPECT_EQ(scaler.take_gradient(), 2);
+
+    Scaler in_turns(world, {.virtual_ranks = 2});
+    in_turns.pass({1, 1});
+    in_turns.local_pass({1});
+    in_turns.model.zero_grad();
+    expect_error(InvalidState, {"only some passes"}, [&] { in_turns.loss({1}).backward(); });
   });
 }
 

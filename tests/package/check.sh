@@ -53,11 +53,12 @@ check_pkg_config() {
 }
 
 echo "package: installed, with static libraries"
-quietly build release train_mlp tutti-run tutti-bench
+quietly build release train_mlp train_gpt2 tutti-run tutti-bench
 choose_build_tools
 install_and_move build static
 expect "#wrong" "$work/static/bin/tutti-bench" barrier -n 1
 expect "--epochs" "$work/static/bin/train_mlp" --help
+expect "--seq-len" "$work/static/bin/train_gpt2" --help
 check_pkg_config static
 # The oldest compiler that the public headers promise to suit.
 oldest=$(command -v clang++-14 || command -v clang++-19)

@@ -1,6 +1,7 @@
 #include "nn/kernels/cpu/arena.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <memory>
@@ -65,6 +66,19 @@ void Arena::give_back(Block* block) {
   idle_.insert(std::move(block->node));
 }
 
+void Arena::release() {
+  shrink_to(0);
+  // These share their segments with blocks in use.
+  const auto page = static_cast<std::uintptr_t>(getpagesize());
+  for (const Block* block : idle_) {
+    const auto address = reinterpret_cast<std::uintptr_t>(block->data);
+    const std::size_t skipped = tutti::detail::round_up(address, page) - address;
+    if (skipped < block->size)
+      madvise(block->data + skipped, (block->size - skipped) / page * page, MADV_DONTNEED);
+  }
+  most_in_use_ = in_use_;
+}
+
 void Arena::shrink_to(std::size_t bytes) {
   // Small segments go first, as they serve fewer requests.
   for (auto at = idle_.begin(); at != idle_.end() && mapped_ > bytes;) {
@@ -76,7 +90,6 @@ void Arena::shrink_to(std::size_t bytes) {
     mapped_ -= block->size;
     delete block;
   }
-  if (bytes == 0) most_in_use_ = in_use_;
 }
 
 Arena::Block* Arena::add_idle(std::byte* data, std::size_t size, std::uint64_t segment) {

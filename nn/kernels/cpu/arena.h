@@ -19,8 +19,8 @@ class Arena {
   Block* take(std::size_t bytes);
   /// Never allocates.
   void give_back(Block* block);
-  /// Unmaps idle segments, until at most `bytes` are mapped or none is left.
-  void shrink_to(std::size_t bytes);
+  /// Hands all idle pages back to the system.
+  void release();
 
   std::size_t mapped_bytes() const { return mapped_; }
   /// How many segments it has ever mapped.
@@ -34,6 +34,8 @@ class Arena {
   };
   using IdleSet = std::set<Block*, BySize>;
 
+  /// Unmaps idle segments, until at most `bytes` are mapped or none is left.
+  void shrink_to(std::size_t bytes);
   Block* add_idle(std::byte* data, std::size_t size, std::uint64_t segment);
   Block* map_segment(std::size_t size);
   static void merge_with_next(Block* block);

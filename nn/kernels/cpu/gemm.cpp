@@ -1,14 +1,15 @@
 // Choosing a matrix product, and sharing it among threads.
 #include "nn/kernels/cpu/gemm.h"
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <new>
 
 #include "core/base/arithmetic.h"
 #include "core/base/cpu.h"
 #include "nn/kernels/cpu/loops.h"
-#include "nn/kernels/cpu/memory.h"
 #include "nn/kernels/cpu/pool.h"
 
 namespace tutti::nn::detail {
@@ -45,8 +46,17 @@ void run_with_eigen(const Gemm& gemm) {
 }
 
 #ifdef __x86_64__
+std::shared_ptr<void> allocate_huge_page() {
+  constexpr std::size_t kBytes = Scratch::kSize * sizeof(float);
+  static_assert(kBytes == 2 << 20);
+  void* const page = ::operator new(kBytes, std::align_val_t{kBytes});
+  madvise(page, kBytes, MADV_HUGEPAGE);
+  return {page, [](void* memory) { ::operator delete(memory, std::align_val_t{kBytes}); }};
+}
+
 Scratch thread_scratch() {
-  thread_local const std::shared_ptr<void> memory = allocate_cached(Scratch::kSize * sizeof(float));
+  // Not from the tensors' cache, where it would pin a whole segment for the thread's life.
+  thread_local const std::shared_ptr<void> memory = allocate_huge_page();
   static const std::int64_t panel = [] {
     std::int64_t level2 = 0;
 #ifdef _SC_LEVEL2_CACHE_SIZE

@@ -112,7 +112,7 @@ std::shared_ptr<void> allocate_cached(std::size_t bytes) {
 
 void release_idle_blocks() {
   const std::lock_guard lock(cache().mutex);
-  cache().large.shrink_to(0);
+  cache().large.release();
   for (auto& [size, first] : cache().idle_small) {
     while (first != nullptr) free_small(std::exchange(first, next_of(first)), size);
   }

@@ -18,7 +18,7 @@ extern const VectorMath kBaselineMath;
 /// It also serves AVX-512, for which Eigen has other formulas and so other bits.
 extern const VectorMath kAvx2Math;
 
-/// That for this processor.
+/// The widest build that this processor can run.
 const VectorMath& vector_math();
 
 }  // namespace tutti::nn::detail

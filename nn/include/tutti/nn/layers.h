@@ -106,7 +106,7 @@ class TUTTI_API BatchNorm : public Module {
 
  protected:
   BatchNorm(const char* name, std::int64_t features, BatchNormOptions options);
-  Tensor normalise(const Tensor& input);
+  Tensor run_batch_norm(const Tensor& input);
 
  private:
   std::unique_ptr<BatchNormOptions> options_;

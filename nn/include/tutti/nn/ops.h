@@ -109,18 +109,20 @@ struct AttentionOptions {
 
 /// Scaled dot-product attention, of `query` [..., queries, features] on `key` [..., keys, features]
 /// and `value` [..., keys, outputs]. The leading dimensions, usually batch and heads, are equal.
-/// The weights are not kept, so memory is linear in the length.
+/// The weights are not kept, so memory is linear in the length. The result may be strided.
 TUTTI_API Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
                            const AttentionOptions& options = {});
 
 enum class Reduction { Mean, Sum, None };
 
 /// Of `logits` [..., classes], classes last, and integer `targets` [...]. A target out of range is
-/// treated as in `embedding`. One that equals `ignore_index` has no loss, and no part in the mean.
+/// treated as in `embedding`.
 TUTTI_API Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
                                Reduction reduction = Reduction::Mean);
-TUTTI_API Tensor cross_entropy(const Tensor& logits, const Tensor& targets, Reduction reduction,
-                               std::int64_t ignore_index);
+/// The same, but a target that equals `ignore_index` has no loss, and no part in the mean.
+TUTTI_API Tensor cross_entropy_ignoring(const Tensor& logits, const Tensor& targets,
+                                        std::int64_t ignore_index,
+                                        Reduction reduction = Reduction::Mean);
 /// `cross_entropy` of `linear(x, weight)`, for many classes: the logits turn into their gradient in
 /// place, which halves the memory.
 TUTTI_API Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& targets,

@@ -75,9 +75,9 @@ class TUTTI_API DistributedDataParallel : public Module {
 
   Module& module() const;
   NoSync no_sync();
-  /// As `loss.backward()`, for a loss that is a mean over `weight` samples or tokens. The step's
-  /// gradient is then the mean over those of all ranks and passes. All passes of a step go through
-  /// here, and all but the last run under `no_sync`.
+  /// As `loss.backward()`, for a loss that is a mean over `weight` samples or tokens. This model's
+  /// gradient for the step is then the mean over those of all ranks and passes. All passes of a
+  /// step go through here, and all but the last run under `no_sync`.
   void backward(const Tensor& loss, double weight);
 
   /// The virtual ranks that this process stands for; without them, its own rank. A step is one
