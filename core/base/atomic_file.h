@@ -7,6 +7,7 @@
 #include <string>
 
 #include "core/base/descriptor.h"
+#include "core/base/internal.h"
 
 namespace tutti::detail {
 
@@ -21,7 +22,7 @@ namespace tutti::detail {
 ///
 /// Object-store mounts take a file only from front to back. There it is put together in a spool
 /// file in TMPDIR, and copied on `commit`.
-class AtomicFile {
+class TUTTI_INTERNAL AtomicFile {
  public:
   explicit AtomicFile(std::string path, int generation = 0);
   AtomicFile(const AtomicFile&) = delete;

@@ -26,7 +26,7 @@ TUTTI_INTERNAL std::optional<std::string_view> describe_stand_in(std::string_vie
 
 /// A regular file. It stays the same file even if another is renamed over it, and a forked child
 /// may go on reading it.
-class InputFile {
+class TUTTI_INTERNAL InputFile {
  public:
   explicit InputFile(std::string path);
 

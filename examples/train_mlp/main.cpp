@@ -51,14 +51,6 @@ std::unique_ptr<nn::Optimizer> make_optimizer(const nn::Module& model, const Fla
   return std::make_unique<nn::AdamW>(model.parameters(), options);
 }
 
-/// The steps that lead to where `sampler` stands. The schedule follows this and not its own count,
-/// so that it keeps its place when a run resumes on another number of ranks.
-std::int64_t place_of(const tutti::DistributedSampler& sampler, std::size_t batch_size, int ranks) {
-  const std::size_t per_step = batch_size * ranks;
-  return sampler.epoch() * sampler.steps_per_epoch(batch_size) +
-         (sampler.state().cursor + per_step - 1) / per_step;
-}
-
 nn::Tensor inputs_of(const tutti::Batch& batch) { return nn::borrow(batch.fields[0]); }
 nn::Tensor labels_of(const tutti::Batch& batch) { return nn::borrow(batch.fields[1]); }
 
@@ -105,7 +97,8 @@ int train(tutti::Elastic& job, const Flags& flags, Kept& kept) {
       choose_schedule(flags, flags.epochs * sampler.steps_per_epoch(flags.batch_size));
   const int ranks = std::max(flags.virtual_ranks, world.size());
   nn::Scheduler scheduler(*optimizer, [&](double lr, std::int64_t /*count*/) {
-    return schedule(lr, place_of(sampler, flags.batch_size, ranks));
+    return schedule(lr, place_of(sampler.state(), sampler.steps_per_epoch(flags.batch_size),
+                                 flags.batch_size * ranks));
   });
 
   // All that it takes to carry on later with the same bits.

@@ -48,3 +48,8 @@ nn::Schedule choose_schedule(const CommonFlags& flags, std::int64_t steps) {
   }
   return nn::constant_schedule();
 }
+
+std::int64_t place_of(const tutti::SamplerState& state, std::size_t steps_per_epoch,
+                      std::size_t per_step) {
+  return state.epoch * steps_per_epoch + (state.cursor + per_step - 1) / per_step;
+}

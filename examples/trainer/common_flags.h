@@ -1,6 +1,7 @@
 // The flags that all trainers have, and what they select.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <string>
@@ -8,6 +9,7 @@
 #include <tutti/comm.h>
 #include <tutti/nn/optim.h>
 #include <tutti/nn/parallel.h>
+#include <tutti/sampler.h>
 
 struct CommonFlags {
   /// Only then does --lr replace a checkpoint's rate.
@@ -45,3 +47,8 @@ tutti::nn::Shard choose_shard(const tutti::Communicator& world, const CommonFlag
                               tutti::Device device);
 /// For a run of this many `steps`.
 tutti::nn::Schedule choose_schedule(const CommonFlags& flags, std::int64_t steps);
+/// The steps, of `per_step` samples each, that lead to where a sampler stands. A schedule follows
+/// this and not its own count, so that it keeps its place when a run resumes on another number of
+/// ranks.
+std::int64_t place_of(const tutti::SamplerState& state, std::size_t steps_per_epoch,
+                      std::size_t per_step);

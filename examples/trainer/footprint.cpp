@@ -4,8 +4,8 @@
 #include <fstream>
 #include <sstream>
 
-#include "core/agreement/share.h"
 #include "core/base/memory_limit.h"
+#include "examples/trainer/job.h"
 
 namespace {
 
@@ -35,8 +35,6 @@ double weights_and_gradients(const tutti::Communicator& world, tutti::nn::Shard 
 void require_floats(const tutti::Communicator& world, double floats, std::string_view what,
                     std::string_view remedy) {
   const int sharers = ranks_sharing_memory(world);
-  tutti::detail::DeferredFailure failure;
-  failure.attempt(
-      [&] { tutti::detail::require_memory(floats * sizeof(float), what, remedy, sharers); });
-  failure.share(world, {});
+  on_all(world,
+         [&] { tutti::detail::require_memory(floats * sizeof(float), what, remedy, sharers); });
 }

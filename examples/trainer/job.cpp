@@ -10,6 +10,8 @@
 
 #include <fmt/core.h>
 
+#include "core/agreement/share.h"
+
 namespace {
 
 std::atomic<int> received_signal = 0;
@@ -123,6 +125,12 @@ int run_job(const Program& program) {
     if (world) return leave(program, *world, failure(program, error));
     return print(program, failure(program, error));
   }
+}
+
+void on_all(const tutti::Communicator& world, const std::function<void()>& function) {
+  tutti::detail::DeferredFailure failure;
+  failure.attempt(function);
+  failure.share(world, {});
 }
 
 void defer_stop_signals() {

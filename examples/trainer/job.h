@@ -30,6 +30,9 @@ struct Program {
 /// Reads the flags, joins the other ranks and runs the program. Gives the exit status.
 int run_job(const Program& program);
 
+/// Collective. Runs `function` on each rank. If it throws on any, all throw.
+void on_all(const tutti::Communicator& world, const std::function<void()>& function);
+
 /// From now on SIGTERM and SIGUSR1 only ask to stop. In an elastic job, SIGTERM always asks the
 /// rank that gets it to leave.
 void defer_stop_signals();
