@@ -78,14 +78,40 @@ std::optional<Layout> llmc_layout(const MappedFile& file) {
                         .format = "llm.c"});
 }
 
+void refuse_if_packed(const MappedFile& file) {
+  using namespace std::string_view_literals;
+  const std::string_view bytes = file.bytes();
+  if (bytes.starts_with("PAR1") && bytes.ends_with("PAR1")) {
+    refuse_file(file, "is a Parquet table. Write its column of text to a text file first.");
+  }
+  // Those of gzip, zip, xz and zstd.
+  constexpr std::array kMagics = {"\x1F\x8B\x08"sv, "PK\x03\x04"sv, "\xFD\x37zXZ\0"sv,
+                                  "\x28\xB5\x2F\xFD"sv};
+  // A text could begin with these letters, so the mark of the first block must follow the level.
+  const bool is_bzip2 =
+      bytes.size() >= 10 && bytes.starts_with("BZh") && bytes.substr(4, 6) == "1AY&SY";
+  if (is_bzip2 ||
+      std::ranges::any_of(kMagics, [&](auto magic) { return bytes.starts_with(magic); })) {
+    refuse_file(file, "is compressed or an archive, so it cannot be mapped. Unpack it first.");
+  }
+}
+
+/// Whether, read as ids of 16 bits, the start has only zeros in every second place, but not in all.
+bool has_wide_ids(std::string_view bytes) {
+  constexpr std::size_t kFewest = 16;
+  constexpr std::size_t kMost = 4096;
+  if (bytes.size() % 4 != 0 || bytes.size() / 4 < kFewest) return false;
+  std::vector<std::uint32_t> ids(std::min(bytes.size() / 4, kMost));
+  std::memcpy(ids.data(), bytes.data(), ids.size() * 4);
+  const std::uint32_t largest = std::ranges::max(ids);
+  return largest > 0 && largest <= 0xFFFF;
+}
+
 Layout layout_of(const MappedFile& file) {
   const std::string_view bytes = file.bytes();
   const bool is_bin = file.path().ends_with(".bin");
-  // In nanoGPT's format these could be ids, since it has no header.
-  const bool is_packed = bytes.starts_with("\x1F\x8B\x08") || bytes.starts_with("PK\x03\x04");
-  if (is_packed && !is_bin) {
-    refuse_file(file, "is compressed or an archive, so it cannot be mapped. Unpack it first.");
-  }
+  // In nanoGPT's format a magic number could be ids, since it has no header.
+  if (!is_bin) refuse_if_packed(file);
   if (bytes.starts_with("\x93NUMPY") || file.path().ends_with(".npy")) return npy_layout(file);
   if (const std::optional<Layout> layout = llmc_layout(file)) return *layout;
   if (!is_bin) return {.count = bytes.size()};
@@ -93,6 +119,13 @@ Layout layout_of(const MappedFile& file) {
     refuse_file(file,
                 "has an odd number of bytes, but a .bin file without a header holds ids of 16 "
                 "bits. To train on its bytes, give it another ending.");
+  }
+  if (has_wide_ids(bytes)) {
+    refuse_file(
+        file,
+        "seems to hold ids of 32 bits or more: read as the 16 bits of a .bin file without a "
+        "header, every second id is 0. Save them as .npy, as np.save(\"ids.npy\", "
+        "np.fromfile(path, \"uint32\")) does.");
   }
   return {.count = bytes.size() / 2, .item_size = 2, .format = "nanoGPT"};
 }
