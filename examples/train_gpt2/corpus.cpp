@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <utility>
 
 #include <fmt/core.h>
 
 #include <tutti/helpers.h>
 
-#include "core/agreement/share.h"
+#include "examples/trainer/job.h"
 
 namespace nn = tutti::nn;
 using tutti::Communicator;
@@ -17,11 +18,14 @@ namespace {
 /// Shuffling more samples in PyTorch's order would take a table of over 64 MiB on each rank.
 constexpr std::size_t kMostShuffledByTable = std::size_t{1} << 24;
 
-/// Collective. If `function` throws on any rank, all throw.
-void on_all(const Communicator& world, const std::function<void()>& function) {
-  tutti::detail::DeferredFailure failure;
-  failure.attempt(function);
-  failure.share(world, {});
+void check_same_kind(const TokenFile& data, const TokenFile& validation) {
+  if (data.holds_bytes() == validation.holds_bytes()) return;
+  const auto [bytes, ids] =
+      data.holds_bytes() ? std::pair(&data, &validation) : std::pair(&validation, &data);
+  throw std::runtime_error(fmt::format(
+      "{} holds bytes, but {} holds wider ids, so the validation loss would mean nothing. Give "
+      "--data and --validation-data both as text, or both as ids from text_to_ids.py.",
+      bytes->path(), ids->path()));
 }
 
 void check_enough(const Corpus& corpus, const Flags& flags, int ranks) {
@@ -82,7 +86,9 @@ Corpus make_corpus(const Communicator& world, const Flags& flags,
   };
   Corpus corpus{all_of(data)};
   if (!flags.validation_data.empty()) {
-    corpus.validation = all_of(open_tokens(world, flags.validation_data));
+    const std::shared_ptr<const TokenFile> file = open_tokens(world, flags.validation_data);
+    check_same_kind(*data, *file);
+    corpus.validation = all_of(file);
   } else if (flags.validation > 0) {
     const auto held_out = static_cast<std::size_t>(flags.validation * data->size());
     corpus.train.tokens -= held_out;
@@ -101,11 +107,16 @@ StepSampler::StepSampler(const Communicator& world, const Flags& flags, std::siz
       per_rank_(flags.batch_size * flags.accumulate),
       per_step_(per_rank_ * std::max(flags.virtual_ranks, world.size())) {}
 
-std::vector<Indices> StepSampler::next() {
+tutti::SamplerState StepSampler::upcoming() const {
   const tutti::SamplerState state = sampler_.state();
-  if (sampler_.size() - state.cursor < per_step_) {
+  if (sampler_.size() - state.cursor >= per_step_) return state;
+  return {.seed = state.seed, .epoch = state.epoch + 1};
+}
+
+std::vector<Indices> StepSampler::next() {
+  if (const tutti::SamplerState state = upcoming(); state != sampler_.state()) {
     epoch_.reset();
-    sampler_.set_state({.seed = state.seed, .epoch = state.epoch + 1});
+    sampler_.set_state(state);
   }
   if (!epoch_) epoch_ = sampler_.batches(per_rank_);
   std::vector<Indices> batches;
@@ -118,4 +129,15 @@ std::vector<Indices> StepSampler::next() {
 
 std::int64_t StepSampler::steps_per_epoch() const {
   return static_cast<std::int64_t>(sampler_.size() / per_step_);
+}
+
+std::int64_t StepSampler::place() const {
+  return place_of(upcoming(), steps_per_epoch(), per_step_);
+}
+
+std::int64_t StepSampler::steps_until(std::int64_t end) const {
+  const tutti::SamplerState state = upcoming();
+  const auto in_this_epoch =
+      static_cast<std::int64_t>((sampler_.size() - state.cursor) / per_step_);
+  return std::max<std::int64_t>(in_this_epoch + end - (state.epoch + 1) * steps_per_epoch(), 0);
 }

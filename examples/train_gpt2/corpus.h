@@ -41,7 +41,8 @@ struct Corpus {
   std::optional<Samples> validation = {};
 };
 
-/// Collective. Throws if there are too few tokens, or ids that are not below `vocab`.
+/// Collective. Throws if there are too few tokens, ids that are not below `vocab`, or bytes in one
+/// file and wider ids in the other.
 Corpus make_corpus(const tutti::Communicator& world, const Flags& flags,
                    const std::shared_ptr<const TokenFile>& data, std::int64_t vocab);
 
@@ -55,10 +56,17 @@ class StepSampler {
   /// A batch for each of this process's virtual ranks, with the samples of all its passes.
   std::vector<Indices> next();
   std::int64_t steps_per_epoch() const;
+  /// The steps that come before the next one, had all been of the present size.
+  std::int64_t place() const;
+  /// The steps that are left until `end`, which is the place where some epoch ends.
+  std::int64_t steps_until(std::int64_t end) const;
   /// For checkpoints. Load it before the first `next`.
   tutti::DistributedSampler& position() { return sampler_; }
 
  private:
+  /// Where the next step begins.
+  tutti::SamplerState upcoming() const;
+
   tutti::DistributedSampler sampler_;
   std::size_t per_rank_;
   std::size_t per_step_;

@@ -6,7 +6,11 @@
 #include <random>
 #include <stdexcept>
 
+#include <fmt/core.h>
+
 #include <tutti/nn/autograd.h>
+
+#include "core/base/hash.h"
 
 namespace nn = tutti::nn;
 
@@ -25,13 +29,32 @@ class Evaluating {
   nn::NoGrad no_grad_;
 };
 
+/// The number of the sample at `at` among `count` that are evenly spaced.
+std::size_t spaced(const Samples& samples, std::size_t count, std::size_t at) {
+  const double spacing = static_cast<double>(samples.size()) / static_cast<double>(count);
+  return static_cast<std::size_t>(static_cast<double>(at) * spacing);
+}
+
 }  // namespace
+
+std::string identify_validation(const Flags& flags, const Samples& samples) {
+  const std::size_t count = std::min(samples.size(), flags.validation_samples);
+  std::uint64_t hash = 0;
+  std::vector<std::int64_t> ids(samples.length + 1);
+  for (std::size_t at = 0; at < count; ++at) {
+    samples.file->read(samples.first + spaced(samples, count, at) * samples.length, ids,
+                       samples.vocab);
+    // The sum does not depend on the samples' order, and nor does the loss.
+    hash += tutti::detail::hash_of(
+        {reinterpret_cast<const char*>(ids.data()), std::span(ids).size_bytes()});
+  }
+  return fmt::format("{} samples of {} tokens, hash {:016x}", count, samples.length, hash);
+}
 
 double validation_loss(const tutti::Communicator& world, const Flags& flags, Gpt2& model,
                        const Samples& samples, tutti::Device device) {
   const Evaluating evaluating(model);
   const std::size_t count = std::min(samples.size(), flags.validation_samples);
-  const double spacing = static_cast<double>(samples.size()) / static_cast<double>(count);
   // One for each batch, so that the order of summation does not depend on which rank had it.
   std::vector<double> sums((count + flags.batch_size - 1) / flags.batch_size);
   for (std::size_t first = 0; first < sums.size(); first += world.size()) {
@@ -39,7 +62,7 @@ double validation_loss(const tutti::Communicator& world, const Flags& flags, Gpt
     Indices indices;
     for (std::size_t at = batch * flags.batch_size; at < count && indices.size() < flags.batch_size;
          ++at) {
-      indices.push_back(static_cast<std::size_t>(static_cast<double>(at) * spacing));
+      indices.push_back(spaced(samples, count, at));
     }
     // A rank that has run short must still take part in the pass.
     if (indices.empty()) indices.push_back(0);

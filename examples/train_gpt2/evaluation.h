@@ -6,6 +6,9 @@
 #include "examples/train_gpt2/corpus.h"
 #include "examples/train_gpt2/model.h"
 
+/// A text that two validations share only if they take the same tokens, from whichever file.
+std::string identify_validation(const Flags& flags, const Samples& samples);
+
 /// The mean over up to --validation-samples, evenly spaced. It is the same on any number of ranks.
 double validation_loss(const tutti::Communicator& world, const Flags& flags, Gpt2& model,
                        const Samples& samples, tutti::Device device);

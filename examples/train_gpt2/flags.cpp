@@ -170,10 +170,11 @@ std::string describe_settings(const Flags& flags, int world_size) {
 
 std::string describe_job(const Flags& flags, int world_size) {
   return fmt::format(
-      "{}; --epochs {} --max-steps {} --validate-every {} --validation-samples {} --checkpoint "
-      "'{}' "
-      "--checkpoint-every {} --keep-last {}{} --output '{}'",
+      "{}; --epochs {} --max-steps {} --validation-data '{}' --validate-every {} "
+      "--validation-samples {} --checkpoint '{}' --checkpoint-every {} --keep-last {}{} "
+      "--output '{}' --sample {} --prompt '{}'",
       describe_settings(flags, world_size), flags.epochs.value_or(0), flags.max_steps,
-      flags.validate_every, flags.validation_samples, flags.checkpoint, flags.checkpoint_every,
-      flags.keep_last, flags.keep_best ? " --keep-best" : "", flags.output);
+      flags.validation_data, flags.validate_every, flags.validation_samples, flags.checkpoint,
+      flags.checkpoint_every, flags.keep_last, flags.keep_best ? " --keep-best" : "", flags.output,
+      flags.sample, flags.prompt);
 }

@@ -3,7 +3,6 @@
 //   tutti-run -n 2 ./train_gpt2 --init distilgpt2 --data tokens.npy --output tuned
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <memory>
 #include <numeric>
 #include <optional>
@@ -88,6 +87,7 @@ int train(tutti::Elastic& job, const Flags& flags, std::int64_t& reported_steps)
   const std::shared_ptr<const TokenFile> data = open_tokens(world, flags.data);
   Start start = choose_start(world, flags, data->holds_bytes());
   const Corpus corpus = make_corpus(world, flags, data, start.config.vocab);
+  if (start.resumes) check_same_samples(world, flags, corpus.train.size());
   StepSampler sampler(world, flags, corpus.train.size());
 
   // The model. Wrapping it has rank 0 read or draw one tensor after another, and send it on.
@@ -102,29 +102,29 @@ int train(tutti::Elastic& job, const Flags& flags, std::int64_t& reported_steps)
   const std::vector<nn::Tensor> parameters = model.parameters();
   nn::AdamW optimizer = make_optimizer(model, flags);
   const std::int64_t steps = planned_steps(flags, sampler.steps_per_epoch());
-  const std::int64_t last_step = std::min(steps, flags.max_steps);
   const nn::Schedule schedule = choose_schedule(flags, steps);
 
   // All that it takes to carry on later with the same bits.
   std::int64_t step = 0;
   double base_lr = flags.lr;
-  double best_loss = std::numeric_limits<double>::max();
   std::string settings = describe_settings(flags, world.size());
   tutti::Checkpoint checkpoint = nn::make_checkpoint(world, model, optimizer);
   checkpoint.add("sampler", sampler.position());
   checkpoint.add("step", step);
   checkpoint.add("base_lr", base_lr);
-  checkpoint.add("best_loss", best_loss);
-  checkpoint.add("settings", settings);
+  checkpoint.add(kSettingsKey, settings);
   checkpoint.add(kConfigKey, start.config_text);
+  History history(world, flags, checkpoint);
   const bool saves = !flags.checkpoint.empty();
-  const auto save = [&](const std::string& path) {
-    checkpoint.save(path, {.require_finite = true});
-  };
 
   const bool goes_on = job.restore(checkpoint);
-  if (!goes_on && start.resumes) checkpoint.load(flags.checkpoint);
-  if (flags.lr_is_given) base_lr = flags.lr;
+  if (!goes_on && start.resumes) {
+    checkpoint.load(flags.checkpoint);
+    if (flags.lr_is_given) base_lr = flags.lr;
+  }
+  // Earlier steps may have had another size, so only the sampler knows how far the epochs are.
+  const std::int64_t last_step =
+      flags.epochs ? std::min(step + sampler.steps_until(steps), flags.max_steps) : steps;
 
   std::optional<ModelFolder> output;
   if (!flags.output.empty()) output.emplace(world, model, flags.output);
@@ -134,11 +134,13 @@ int train(tutti::Elastic& job, const Flags& flags, std::int64_t& reported_steps)
     report.note(fmt::format("Going on after step {}: {}.", step, tutti::describe(world)));
   } else {
     report.introduce(corpus, start.config, model, device);
+    for (const std::string& note : start.notes) report.note(note);
     if (flags.resume) {
       report.note(describe_resumption(flags, start.resumes, step, settings,
                                       describe_settings(flags, world.size())));
     }
   }
+  if (flags.keep_best && step < last_step) history.find_best(*corpus.validation, report);
 
   const auto validate = [&] {
     return validation_loss(world, flags, *gpt2, *corpus.validation, device);
@@ -148,6 +150,7 @@ int train(tutti::Elastic& job, const Flags& flags, std::int64_t& reported_steps)
   }
   while (step < last_step) {
     report.begin_step();
+    const double lr = schedule(base_lr, flags.epochs ? sampler.place() : step);
     std::vector<nn::Tensor> losses;
     for (const nn::Tensor& batch : corpus.train.read(world, sampler.next(), device)) {
       losses.push_back(
@@ -155,7 +158,7 @@ int train(tutti::Elastic& job, const Flags& flags, std::int64_t& reported_steps)
     }
     if (flags.clip > 0) nn::clip_grad_norm(parameters, static_cast<float>(flags.clip));
     for (std::size_t group = 0; group < optimizer.group_count(); ++group) {
-      optimizer.set_lr(schedule(base_lr, step), group);
+      optimizer.set_lr(lr, group);
     }
     optimizer.step();
     optimizer.zero_grad();
@@ -176,17 +179,7 @@ int train(tutti::Elastic& job, const Flags& flags, std::int64_t& reported_steps)
     const bool stops = report.has_lost_output() || signal != 0;
     reported_steps = std::max(reported_steps, step);  // Rank 0 has been in a call since.
 
-    const bool is_best = flags.keep_best && row.validation_loss.value_or(best_loss) < best_loss;
-    if (is_best) {
-      best_loss = *row.validation_loss;
-      save(best_path(flags.checkpoint));
-    }
-    const bool is_kept = saves && (stops || is_due(flags.checkpoint_every));
-    // A run that resumed from before the best step could overwrite the best with a worse one.
-    if (is_kept || is_best) save(flags.checkpoint);
-    if (is_kept && flags.keep_last > 0) {
-      tutti::on_main(world, [&] { keep_last(flags.checkpoint, step, flags.keep_last); });
-    }
+    if (saves) history.save_step(row, stops || is_due(flags.checkpoint_every));
     if (stops) {
       report.check_written();
       report.note(describe_stop(signal, step));
@@ -195,7 +188,7 @@ int train(tutti::Elastic& job, const Flags& flags, std::int64_t& reported_steps)
     job.commit(checkpoint);
   }
 
-  if (saves && step == 0) save(flags.checkpoint);
+  if (saves && step == 0) history.save_latest();
   model.check_replicas();
   if (output) output->save(start.config_text, flags.init);
   if (data->holds_bytes() && start.config.vocab == 256 && flags.sample > 0) {

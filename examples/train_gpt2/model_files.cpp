@@ -1,9 +1,7 @@
 #include "examples/train_gpt2/model_files.h"
 
-#include <cerrno>
-#include <cstring>
+#include <array>
 #include <filesystem>
-#include <fstream>
 #include <stdexcept>
 #include <utility>
 
@@ -12,6 +10,8 @@
 #include <tutti/helpers.h>
 #include <tutti/nn/checkpoint.h>
 
+#include "core/base/atomic_file.h"
+#include "core/base/file.h"
 #include "examples/train_gpt2/json.h"
 #include "examples/train_gpt2/weight_files.h"
 
@@ -22,26 +22,36 @@ namespace {
 constexpr const char* kConfigFile = "config.json";
 constexpr const char* kWeightsFile = "model.safetensors";
 constexpr const char* kIndexFile = "model.safetensors.index.json";
+constexpr std::array kTokenizerFiles = {
+    "added_tokens.json", "generation_config.json", "merges.txt", "special_tokens_map.json",
+    "tokenizer.json",    "tokenizer_config.json",  "vocab.json"};
 
 std::string read_text(const std::string& path) {
-  constexpr std::uintmax_t kLargest = std::uintmax_t{256} << 20;
-  std::error_code error;
-  const std::uintmax_t size = fs::file_size(path, error);
-  if (!error && size > kLargest) error = std::make_error_code(std::errc::file_too_large);
-  if (error) throw std::runtime_error(fmt::format("cannot read {}: {}", path, error.message()));
-  std::string text(size, '\0');
-  if (std::ifstream(path, std::ios::binary).read(text.data(), std::ssize(text))) return text;
-  throw std::runtime_error(fmt::format("cannot read {}: {}", path, std::strerror(errno)));
+  constexpr std::uint64_t kLargest = std::uint64_t{256} << 20;
+  const tutti::detail::InputFile file(path);
+  if (file.size() > kLargest) {
+    throw std::runtime_error(
+        path + " has over 256 MiB, so it is not what its name says. Download it again.");
+  }
+  std::string text(file.size(), '\0');
+  file.read(0, std::as_writable_bytes(std::span(text)));
+  return text;
 }
 
-/// After a kill, `path` holds the old text or the new.
-void write_text(const std::string& path, const std::string& text) {
-  const std::string partial = path + ".partial";
-  std::ofstream file(partial, std::ios::binary);
-  file << text;
-  file.close();
-  if (file && std::rename(partial.c_str(), path.c_str()) == 0) return;
-  throw std::runtime_error(fmt::format("cannot write {}: {}", path, std::strerror(errno)));
+/// A write would follow the link, into another model or into Hugging Face's cache.
+void remove_link(const fs::path& path) {
+  if (fs::is_symlink(path)) fs::remove(path);
+}
+
+void write_text(const fs::path& path, const std::string& text) {
+  remove_link(path);
+  tutti::detail::AtomicFile file(path);
+  file.write(0, std::as_bytes(std::span(text)));
+  file.commit();
+}
+
+bool has_file(const fs::path& folder, const char* name) {
+  return fs::is_directory(folder) && fs::is_regular_file(folder / name);
 }
 
 std::vector<std::string> weight_files_in(const fs::path& folder) {
@@ -88,6 +98,22 @@ Fill stored_weights(const std::string& path, const Config& config) {
   return [files](const std::string& name, std::span<float> values) { files->read(name, values); };
 }
 
+bool would_replace(const std::string& output, const std::string& origin) {
+  if (!fs::is_directory(output) || !fs::is_directory(origin)) return false;
+  // The files of `origin` may be links into `output`.
+  return fs::equivalent(output, origin) || fs::weakly_canonical(fs::path(origin) / kWeightsFile) ==
+                                               fs::canonical(output) / kWeightsFile;
+}
+
+std::vector<std::string> leftovers_in(const std::string& output, const std::string& origin) {
+  std::vector<std::string> names;
+  if (has_file(output, kIndexFile)) names.emplace_back(kIndexFile);
+  for (const char* name : kTokenizerFiles) {
+    if (has_file(output, name) && !has_file(origin, name)) names.emplace_back(name);
+  }
+  return names;
+}
+
 ModelFolder::ModelFolder(const tutti::Communicator& world, const tutti::nn::Module& model,
                          std::string path)
     : world_(world), weights_(world), path_(std::move(path)) {
@@ -98,20 +124,20 @@ ModelFolder::ModelFolder(const tutti::Communicator& world, const tutti::nn::Modu
     if (!error) return;
     throw std::runtime_error(fmt::format("cannot make the folder {}: {}", path_, error.message()));
   });
-  weights_.check_writable(fs::path(path_) / kWeightsFile);
+  fs::path file = fs::path(path_) / kWeightsFile;
+  // A link will be replaced, so where it leads does not matter.
+  if (std::error_code error; fs::is_symlink(file, error)) file += ".new";
+  weights_.check_writable(file);
 }
 
 void ModelFolder::save(const std::string& config, const std::string& origin) const {
   const fs::path folder = path_;
+  tutti::on_main(world_, [&] { remove_link(folder / kWeightsFile); });
   weights_.save(folder / kWeightsFile, {.require_finite = true});
   tutti::on_main(world_, [&] {
     write_text(folder / kConfigFile, config_for_output(config));
-    if (!fs::is_directory(origin)) return;
-    for (const char* name :
-         {"added_tokens.json", "generation_config.json", "merges.txt", "special_tokens_map.json",
-          "tokenizer.json", "tokenizer_config.json", "vocab.json"}) {
-      const fs::path original = fs::path(origin) / name;
-      if (fs::is_regular_file(original)) write_text(folder / name, read_text(original));
+    for (const char* name : kTokenizerFiles) {
+      if (has_file(origin, name)) write_text(folder / name, read_text(fs::path(origin) / name));
     }
   });
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include <tutti/checkpoint.h>
 
@@ -9,6 +10,8 @@
 
 /// The key of a checkpoint's metadata that holds the text of config.json.
 inline constexpr const char* kConfigKey = "config";
+/// And that which holds the flags with which its run began.
+inline constexpr const char* kSettingsKey = "settings";
 
 // `path` is a folder or a checkpoint.
 
@@ -17,13 +20,19 @@ std::string read_config(const std::string& path);
 /// Checks the files now, and reads each tensor only when it is asked for.
 Fill stored_weights(const std::string& path, const Config& config);
 
+/// Whether a model that is written to the folder `output` takes the place of that in `origin`.
+bool would_replace(const std::string& output, const std::string& origin);
+/// The tokenizer's files and the index that `output` would keep of an earlier model.
+std::vector<std::string> leftovers_in(const std::string& output, const std::string& origin);
+
 /// The folder for a trained model. Its calls are collective, and only rank 0 writes.
 class ModelFolder {
  public:
   /// Makes the folder, and throws now if the model could not be written there later.
   ModelFolder(const tutti::Communicator& world, const tutti::nn::Module& model, std::string path);
 
-  /// Also copies the tokenizer's files, if the folder `origin` has any.
+  /// Also copies the tokenizer's files, if the folder `origin` has any. Links are replaced, not
+  /// followed.
   void save(const std::string& config, const std::string& origin) const;
 
  private:

@@ -5,9 +5,11 @@
 #include <stdexcept>
 
 #include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include <tutti/helpers.h>
 
+#include "examples/train_gpt2/history.h"
 #include "examples/train_gpt2/json.h"
 #include "examples/train_gpt2/model_files.h"
 #include "examples/trainer/footprint.h"
@@ -51,6 +53,33 @@ std::string resumed_config(const Flags& flags) {
                   flags.checkpoint, stored.layers, stored.heads, stored.width, stored.vocab));
 }
 
+void check_nothing_is_lost(const Flags& flags, bool resumes, int generation) {
+  // A later generation of an elastic job finds the files of the earlier ones.
+  check_history(flags, !resumes && generation == 0);
+  if (resumes || !would_replace(flags.output, flags.init)) return;
+  throw std::runtime_error(
+      fmt::format("{} holds the model of --init, and would be overwritten. Give another --output.",
+                  flags.output));
+}
+
+std::vector<std::string> notes_on_files(const Flags& flags) {
+  std::vector<std::string> notes;
+  // Only a run that resumes gets here without it.
+  if (!flags.init.empty() && !std::filesystem::exists(flags.init)) {
+    notes.push_back(fmt::format(
+        "--init {} does not exist. The weights come from the checkpoint, but no tokenizer will be "
+        "copied to --output.",
+        flags.init));
+  }
+  if (const auto names = leftovers_in(flags.output, flags.init); !names.empty()) {
+    notes.push_back(fmt::format(
+        "{} has files that this run will not replace: {}. Remove them if they are an earlier "
+        "model's.",
+        flags.output, fmt::join(names, ", ")));
+  }
+  return notes;
+}
+
 }  // namespace
 
 Start choose_start(const tutti::Communicator& world, const Flags& flags, bool data_holds_bytes) {
@@ -60,6 +89,8 @@ Start choose_start(const tutti::Communicator& world, const Flags& flags, bool da
     start.config_text = start.resumes        ? resumed_config(flags)
                         : flags.init.empty() ? new_config(flags, data_holds_bytes)
                                              : read_config(flags.init);
+    check_nothing_is_lost(flags, start.resumes, world.job().generation);
+    start.notes = notes_on_files(flags);
   });
   start.resumes = tutti::any(world, start.resumes);
   start.config_text = world.all_gather_strings(start.config_text).front();
@@ -79,6 +110,18 @@ Start choose_start(const tutti::Communicator& world, const Flags& flags, bool da
                                     : stored_weights(flags.init, start.config);
   });
   return start;
+}
+
+void check_same_samples(const tutti::Communicator& world, const Flags& flags, std::size_t samples) {
+  tutti::on_main(world, [&] {
+    const tutti::SafetensorsFile file(flags.checkpoint);
+    const std::int64_t stored = file.read<std::int64_t>("sampler/size").at(0);
+    if (std::cmp_equal(stored, samples)) return;
+    throw std::runtime_error(fmt::format(
+        "{} was made on {} samples, but these flags give {}. That run began with {}. Resume with "
+        "its --data, --seq-len and --validation, or give the file to --init for a new run.",
+        flags.checkpoint, stored, samples, file.metadata().at(kSettingsKey)));
+  });
 }
 
 void check_run_fits(const tutti::Communicator& world, const Flags& flags, const Config& config,

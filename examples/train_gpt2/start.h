@@ -1,7 +1,9 @@
 // The model that a run starts from: a checkpoint's, that of --init, or a new one.
 #pragma once
 
+#include <cstddef>
 #include <string>
+#include <vector>
 
 #include "examples/train_gpt2/flags.h"
 #include "examples/train_gpt2/model.h"
@@ -14,10 +16,16 @@ struct Start {
   Fill fill;
   /// --resume has found a checkpoint, so `fill` gives only zeros.
   bool resumes = false;
+  /// For the user. Only rank 0 has them.
+  std::vector<std::string> notes;
 };
 
-/// Collective. Only rank 0 needs to have the files.
+/// Collective. Only rank 0 needs to have the files. Throws if the run would destroy an earlier
+/// model.
 Start choose_start(const tutti::Communicator& world, const Flags& flags, bool data_holds_bytes);
+
+/// Collective, for a run that resumes. Throws if its checkpoint has another number of `samples`.
+void check_same_samples(const tutti::Communicator& world, const Flags& flags, std::size_t samples);
 
 /// Collective. Counts only what training on the CPU must hold at once, so a run that it refuses
 /// could never have fitted.

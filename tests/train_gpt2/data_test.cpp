@@ -101,7 +101,11 @@ TEST_F(TrainGpt2, BadDataIsRefusedByItsCause) {
   expect_refusal("--data @none", "No such file");
   expect_refusal("--data @tiny", "Name a regular file");
   expect_refusal("--init @tiny --validation 0.01", "2 to validate on, but one sample takes 9");
-  expect_refusal("--init @tiny --validation-data @tiny/config.json", "config.json has the id 123");
+  scratch.write("a.npy", npy(with_last(123), "<u2"));
+  expect_refusal("--init @tiny --validation-data @a.npy", "a.npy has the id 123");
+  scratch.write("a.txt", packed(ids, 1));
+  expect_refusal("--init @tiny --validation-data @a.txt", "a.txt holds bytes, but");
+  expect_refusal("--init @tiny --data @a.txt --validation-data @ids.npy", "a.txt holds bytes, but");
 }
 
 TEST_F(TrainGpt2, AHugeFileIsNotLoadedAndALateBadIdIsStillFound) {

@@ -21,7 +21,7 @@ Words TrainGpt2::command(Words launcher, const std::string& flags) const {
   launcher.insert(launcher.end(),
                   {program_path("train_gpt2"), "--device", device != nullptr ? device : "cpu"});
   for (const std::string& word :
-       words("--data @ids.npy --seq-len 8 --batch-size 2 --lr 0.01 " + flags)) {
+       words("--data @ids.npy --seq-len 8 --batch-size 2 " + rate + ' ' + flags)) {
     launcher.push_back(word);
   }
   return launcher;

@@ -22,6 +22,9 @@ class TrainGpt2 : public TrainerTest {
   /// Expects two ranks to fail before their first step, and to give `cause` once.
   void expect_refusal(const std::string& flags, const std::string& cause) const;
   std::int64_t step_in(const std::string& checkpoint) const;
+
+  /// Part of the small set-up, unless a test clears it.
+  std::string rate = "--lr 0.01";
 };
 
 /// The field `name` of each line of --json that has it.

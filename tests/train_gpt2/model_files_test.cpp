@@ -35,6 +35,14 @@ class Gpt2Files : public TrainGpt2 {
     scratch.write("tiny/config.json", text.substr(0, text.rfind('}')) + ',' + keys + '}');
   }
 
+  /// The folder "links", whose files lead to those of "tiny".
+  void make_links() const {
+    std::filesystem::create_directory(scratch.path("links"));
+    for (const std::string name : {"config.json", "model.safetensors"}) {
+      std::filesystem::create_symlink("../tiny/" + name, scratch.path("links/" + name));
+    }
+  }
+
   std::string loaded() const { return weights(2, "--init @tiny --max-steps 0 --shard full"); }
 
   Tensors recorded;
@@ -85,6 +93,37 @@ TEST_F(Gpt2Files, SixteenBitWeightsAreWidenedAndTheTokenizerIsCopied) {
   }
   EXPECT_EQ(count_of(read_file(scratch.path("out/config.json")), R"("dtype": "float32")"), 1U);
   EXPECT_EQ(read_file(scratch.path("out/merges.txt")), "a b\n");
+}
+
+TEST_F(Gpt2Files, OnlyAResumedRunMayReplaceItsInit) {
+  const std::string flags = "--init @tiny --checkpoint @saved --resume --max-steps 1 ";
+  expect_refusal(flags + "--output @tiny/", "Give another --output");
+  make_links();
+  expect_refusal("--init @links --output @tiny", "Give another --output");
+  const std::string expected = weights(1, flags);
+  train(1, flags + "--output @tiny");
+  EXPECT_TRUE(read_file(scratch.path("tiny/model.safetensors")) == expected);
+}
+
+TEST_F(Gpt2Files, LinksInTheOutputAreReplacedAndNotFollowed) {
+  make_links();
+  train(2, "--init @tiny --max-steps 1 --output @links");
+  for (const std::string name : {"config.json", "model.safetensors"}) {
+    EXPECT_FALSE(std::filesystem::is_symlink(scratch.path("links/" + name))) << name;
+    EXPECT_TRUE(read_file(scratch.path("tiny/" + name)) == read_file(data_path("gpt2/" + name)))
+        << name;
+  }
+}
+
+TEST_F(Gpt2Files, FilesOfAnEarlierModelInTheOutputAreNamed) {
+  std::filesystem::create_directory(scratch.path("out"));
+  for (const char* name : {"tiny/merges.txt", "out/merges.txt", "out/vocab.json",
+                           "out/model.safetensors.index.json"}) {
+    scratch.write(name, "{}");
+  }
+  const std::string out = train(2, "--init @tiny --max-steps 0 --output @out").out;
+  EXPECT_EQ(count_of(out, "will not replace: model.safetensors.index.json, vocab.json. "), 1U)
+      << out;
 }
 
 TEST_F(Gpt2Files, AConfigThatCannotBeHonouredIsRefused) {

@@ -1,6 +1,7 @@
 // train_gpt2's arithmetic, its checkpoints and its output.
 #include <algorithm>
 #include <csignal>
+#include <filesystem>
 #include <set>
 
 #include <gmock/gmock.h>
@@ -15,6 +16,14 @@ namespace {
 using testing::DoubleNear;
 using testing::HasSubstr;
 using testing::Pointwise;
+
+/// Starts an elastic job. Each rank gets the flags that the shell makes of `more`.
+Words elastic_run(int ranks, const std::string& more = "") {
+  Words launcher = tutti_run(ranks);
+  launcher.insert(launcher.end(), {"--min-ranks", "2", "--max-restarts", "1", "sh", "-c",
+                                   R"(exec "$0" "$@" )" + more});
+  return launcher;
+}
 
 TEST_F(TrainGpt2, TrainsAsPyTorchWasRecordedTo) {
   const Finished finished = train(2,
@@ -94,6 +103,45 @@ TEST_F(TrainGpt2, ResumingChangesNoBit) {
   expect_refusal("--checkpoint @saved --resume --heads 2", "holds another model");
 }
 
+TEST_F(TrainGpt2, AResumedRunKeepsItsRateUnlessOneIsGiven) {
+  const std::string expected = weights(1, "--init @tiny --max-steps 4");
+  const std::string resume = "--init @tiny --checkpoint @saved --resume --max-steps ";
+  train(1, resume + "2");
+  rate.clear();
+  EXPECT_TRUE(weights(1, resume + "4") == expected);
+  EXPECT_TRUE(weights(1, resume + "6 --lr 0") == expected);
+}
+
+TEST_F(TrainGpt2, EpochsKeepTheirEndWhenTheSizeOfAStepChanges) {
+  // An epoch has 27 samples: 13 steps on one rank, or 6 on two.
+  const auto steps = [&](int ranks, const std::string& flags) {
+    return column(train(ranks, "--init @tiny --epochs 2 --resume --json " + flags), "step");
+  };
+  steps(1, "--checkpoint @a --max-steps 14");
+  EXPECT_EQ(steps(2, "--checkpoint @a"), (std::vector<double>{15, 16, 17, 18, 19, 20}));
+  steps(2, "--checkpoint @b --max-steps 11");
+  EXPECT_EQ(steps(1, "--checkpoint @b"), (std::vector<double>{12, 13, 14}));
+}
+
+TEST_F(TrainGpt2, TheScheduleKeepsItsPlaceWhenTheSizeOfAStepChanges) {
+  // The rate falls tenfold after each epoch, so the second epoch has one rate throughout.
+  const std::string flags = "--init @tiny --epochs 3 --resume --checkpoint ";
+  rate = "--lr 0.625";
+  train(1, flags + "@a --lr 0 --max-steps 14");
+  std::filesystem::copy(scratch.path("a"), scratch.path("b"));
+  EXPECT_TRUE(weights(2, flags + "@a --max-steps 16 --schedule step") ==
+              weights(2, flags + "@b --max-steps 16 --lr 0.0625"));
+}
+
+TEST_F(TrainGpt2, AResumeWithOtherFlagsSaysWhatIsAmiss) {
+  const std::string flags = "--init @tiny --checkpoint @saved --resume --max-steps 1 ";
+  train(1, flags);
+  for (const char* change : {"--seq-len 4", "--validation 0.3"}) {
+    expect_refusal(flags + change, "That run began with --seq-len 8 --batch-size 2");
+  }
+  EXPECT_THAT(train(1, flags + "--init @tinny").out, HasSubstr("tinny does not exist"));
+}
+
 TEST_F(TrainGpt2, ASignalSavesAndStops) {
   const std::string flags = "--init @tiny --checkpoint @saved --resume --max-steps ";
   Process job(command({}, flags + "1000000000"));
@@ -108,10 +156,12 @@ TEST_F(TrainGpt2, AnElasticJobSurvivesAKillWithTheSameBits) {
   const std::string flags = "--init @tiny --dropout 0.1 --virtual-ranks 3 --json ";
   for (const std::string mode : {"none", "full"}) {
     SCOPED_TRACE(mode);
-    const std::string saving = fmt::format("--shard {0} --checkpoint @{0} --resume ", mode);
-    Words launcher = tutti_run(3);
-    launcher.insert(launcher.end(), {"--min-ranks", "2", "--max-restarts", "1"});
-    Process job(command(launcher, flags + saving + "--max-steps 1000000000"));
+    const std::string saving = fmt::format("--shard {0} --checkpoint @{0} ", mode);
+    // Later generations find the best file, and must not take it for another run's.
+    Process job(command(
+        elastic_run(3),
+        flags + saving +
+            "--max-steps 1000000000 --keep-best --validation-data @ids.npy --validate-every 2"));
     await_text(job, R"("step": 3,)");
     ::kill(ranks_under(job, "train_gpt2").at(0), SIGKILL);
     await_text(job, "Going on after");
@@ -123,7 +173,33 @@ TEST_F(TrainGpt2, AnElasticJobSurvivesAKillWithTheSameBits) {
     const std::int64_t step = step_in(mode);
     EXPECT_GE(std::ssize(std::set(lines.begin(), lines.end())), step) << "no line is lost";
     const std::string end = fmt::format("{}--max-steps {} ", flags, step + 2);
-    EXPECT_TRUE(weights(1, end + saving) == weights(1, end));
+    EXPECT_TRUE(weights(1, end + saving + "--resume") == weights(1, end));
+  }
+}
+
+TEST_F(TrainGpt2, ANewcomersRateDoesNotReplaceTheJobs) {
+  const std::string flags = "--init @tiny --virtual-ranks 3 --json ";
+  const std::string resume = flags + "--checkpoint @saved --resume --max-steps ";
+  train(1, resume + "1");
+  rate.clear();
+  Process job(command(elastic_run(3, fmt::format("$(cat {})", scratch.write("more", ""))),
+                      resume + "1000000000"));
+  await_text(job, R"("step": 4,)");
+  // This is the default, so the flags agree.
+  scratch.write("more", "--lr 0.0003");
+  ::kill(ranks_under(job, "train_gpt2").at(0), SIGKILL);
+  await_text(job, "3 ranks on 1 host", 2);
+  await_text(job, R"("world_size": 3)", count_of(job.out(), R"("world_size": 3)") + 2);
+  ::kill(job.id(), SIGTERM);
+  job.wait();
+  const std::string end = std::to_string(step_in("saved"));
+  EXPECT_TRUE(weights(1, resume + end) == weights(1, flags + "--lr 0.01 --max-steps " + end));
+}
+
+TEST_F(TrainGpt2, TheRanksOfAnElasticJobMustAgreeOnValidationAndTheSample) {
+  for (const std::string flag : {"--validation-data", "--sample", "--prompt"}) {
+    const Finished finished = run(command(elastic_run(2, flag + " $RANK"), "--init @tiny"));
+    EXPECT_THAT(finished.err, HasSubstr("ranks differ in their flags")) << flag;
   }
 }
 
@@ -150,6 +226,52 @@ TEST_F(TrainGpt2, KeepsTheBestAndTheLastCheckpoints) {
               HasSubstr(fmt::format("validation loss {:.4f}", *best)));
 }
 
+TEST_F(TrainGpt2, GoingBackChangesNeitherALaterStepNorTheBest) {
+  const std::string flags =
+      "--init @tiny --validation-data @ids.npy --checkpoint @run --checkpoint-every 2 --keep-last "
+      "9 "
+      "--keep-best --resume --validate-every 1 --max-steps ";
+  train(1, flags + "8");
+  const std::int64_t best = step_in("run-best");
+  ASSERT_GT(best, 4);
+  // As cp does, this writes into the file.
+  scratch.write("run", read_file(scratch.path("run-step2")));
+  EXPECT_EQ(step_in("run-step8"), 8);
+  EXPECT_THAT(train(2, flags + "4 --batch-size 1").out, HasSubstr("after step 2"));
+  EXPECT_EQ(step_in("run-best"), best);
+}
+
+TEST_F(TrainGpt2, TheBestStartsAnewOnOtherValidationSamples) {
+  const auto starts_anew = [&](int step, const std::string& validation) {
+    const std::string flags = fmt::format(
+        "--init @tiny --checkpoint @run --keep-best --resume --max-steps {} --validation-data {}",
+        step, validation);
+    return count_of(train(2, flags).out, "the best starts anew") == 1;
+  };
+  std::string ids = read_file(scratch.path("ids.npy"));
+  scratch.write("copy.npy", ids);
+  ids.replace(200, 8, 8, '\0');
+  scratch.write("other.npy", ids);
+  EXPECT_FALSE(starts_anew(1, "@ids.npy"));
+  EXPECT_FALSE(starts_anew(2, "@copy.npy --lr 0"));
+  EXPECT_TRUE(starts_anew(3, "@other.npy"));
+  EXPECT_TRUE(starts_anew(4, "@other.npy --validation-samples 5"));
+  EXPECT_EQ(step_in("run-best-old1"), 1);
+  EXPECT_EQ(step_in("run-best-old2"), 3);
+  EXPECT_EQ(step_in("run-best"), 4);
+}
+
+TEST_F(TrainGpt2, ANewRunSparesItsInitAndTheBestOfAnother) {
+  const std::string flags = "--validation 0.3 --max-steps 1 --checkpoint @run.st ";
+  train(1, flags + "--init @tiny --keep-best --keep-last 1");
+  expect_refusal(flags + "--init @run-best.st --keep-best", "--keep-best would replace");
+  expect_refusal(flags + "--init @run-step1.st --keep-last 1", "--keep-last would replace");
+  expect_refusal(flags + "--init @tiny --keep-best", "To carry that run on, give --resume");
+  std::filesystem::remove(scratch.path("run.st"));
+  expect_refusal(flags + "--init @tiny --keep-best --resume", "To carry that run on, copy it to");
+  train(1, flags + "--init @run-best.st --keep-last 1");
+}
+
 TEST_F(TrainGpt2, AByteModelWritesASampleThatIsSafeToPrint) {
   std::string text;
   for (int line = 0; line < 40; ++line) text += "abc\x1B\xFF\xC3\xA9. ";
@@ -166,10 +288,10 @@ TEST_F(TrainGpt2, AByteModelWritesASampleThatIsSafeToPrint) {
 TEST_F(TrainGpt2, ALossThatIsNotFiniteKeepsTheLastCheckpoint) {
   const std::string flags = "--init @tiny --checkpoint @saved --resume --json --max-steps ";
   train(1, flags + "2");
-  const Finished finished = run(command(tutti_run(2), flags + "9 --lr 1e30"));
+  const Finished finished = run(command(tutti_run(2), flags + "9 --lr 1e30 --checkpoint-every 1"));
   EXPECT_EQ(finished.status, 1);
   EXPECT_EQ(count_of(finished.err, "the loss is not finite at step 4"), 1U) << finished.err;
-  EXPECT_EQ(step_in("saved"), 2);
+  EXPECT_EQ(step_in("saved"), 3);
 }
 
 TEST_F(TrainGpt2, OutputThatIsLostFailsTheRunAndKeepsItsWork) {
