@@ -134,12 +134,11 @@ TEST(ElasticRun, AJobThatWaitsForAReplacementSavesWhenItIsStopped) {
 
 TEST(ElasticRun, AReplacementThatIsTooLateDoesNotHoldUpTheEnd) {
   const Scratch folder;
+  const std::string script =
+      "[ $TUTTI_ATTEMPT = 0 ] || exec sleep 999; [ $RANK = 1 ] && f=kill; "
+      "exec \"$@\" fault=$f in=step at=3";
   const Finished job =
-      run(elastic_run(3, 2, 1,
-                      {"sh", "-c",
-                       "[ $TUTTI_ATTEMPT = 0 ] || exec sleep 999; [ $RANK = 1 ] && f=kill; "
-                       "exec \"$@\" fault=$f in=step at=3",
-                       "sh", worker_path(), folder.path()}));
+      run(elastic_run(3, 2, 1, {"sh", "-c", script, "sh", worker_path(), folder.path()}));
   EXPECT_EQ(job.status, 0) << job.err;
   EXPECT_THAT(job.out, HasSubstr("finished as rank 1 of 2"));
 }
