@@ -12,6 +12,8 @@ target_compile_definitions(tutti_test_support PRIVATE
   TUTTI_PROGRAM_DIR="${PROJECT_BINARY_DIR}")
 if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
   target_compile_definitions(tutti_test_support PUBLIC TUTTI_TEST_SANITIZED)
+  # Each backend then makes the conformance suite's long sweeps at one rank count only.
+  set(TUTTI_SHORTER_IF_SANITIZED GTEST_FILTER=-*EveryType*:*InPlace*)
 endif()
 
 # How tests start the linked MPI library's launcher: also as root, and on few cores.
@@ -21,6 +23,8 @@ if(TARGET tutti::mpi)
       OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
 endif()
 
+option(TUTTI_UNITY_TESTS "Compile each test program as one file, which parses GoogleTest once" ON)
+
 # Defines a GoogleTest program. Each case runs in a process of its own, under a timeout, and
 # sees no GPU unless SEES_GPUS is given. One that calls private functions lists all of Tutti's
 # libraries that it uses after INTERNALS.
@@ -29,6 +33,11 @@ function(tutti_add_test name)
   add_executable(${name} ${arg_SOURCES})
   tutti_set_defaults(${name})
   target_link_libraries(${name} PRIVATE tutti_test_support GTest::gtest_main ${arg_LIBRARIES})
+  if(TUTTI_UNITY_TESTS)
+    set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+    # GCC takes each included source for a header.
+    target_compile_options(${name} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+  endif()
   if(arg_INTERNALS)
     tutti_link_internals(${name} ${arg_INTERNALS})
   endif()

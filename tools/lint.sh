@@ -50,7 +50,8 @@ lint_layers() {
 
 lint_tidy() {
   choose_build_tools
-  [[ -f build/compile_commands.json ]] || cmake --preset release --log-level=WARNING
+  # Only configured, never built: it needs a compiler command for each file by itself.
+  cmake --preset release -B build-tidy --log-level=WARNING -DTUTTI_UNITY_TESTS=OFF
   on_files '*.c' '*.cpp' -- python3 tools/tidy.py
 }
 

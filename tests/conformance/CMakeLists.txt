@@ -43,12 +43,13 @@ if(TARGET tutti::mpi)
   add_conformance_test(mpi 3 _reproducible TUTTI_REPRODUCIBLE=1)
 endif()
 foreach(backend ${backends})
-  foreach(ranks 1 2 3 4)
-    add_conformance_test(${backend} ${ranks} "")
+  add_conformance_test(${backend} 3 "")
+  foreach(ranks 1 2 4)
+    add_conformance_test(${backend} ${ranks} "" ${TUTTI_SHORTER_IF_SANITIZED})
   endforeach()
   add_conformance_test(${backend} 5 _small_chunks TUTTI_CHUNK_BYTES=256)
 endforeach()
-add_conformance_test(tcp 3 _encrypted TUTTI_ENCRYPT=1
+add_conformance_test(tcp 3 _encrypted TUTTI_ENCRYPT=1 ${TUTTI_SHORTER_IF_SANITIZED}
                      TUTTI_TOKEN=0123456789abcdef0123456789abcdef)
 add_conformance_test(tcp 32 _small_chunks TUTTI_CHUNK_BYTES=64
                      GTEST_FILTER=-*EveryType*:*InPlace*)

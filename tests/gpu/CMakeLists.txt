@@ -50,7 +50,7 @@ add_simulated_test(conformance.nccl.3_ranks COMMAND conformance spawn 3 nccl WIT
 add_simulated_test(conformance.nccl.4_ranks_reproducible_shuffled COMMAND conformance spawn 4 nccl
   WITH TUTTI_BACKEND=nccl TUTTI_REPRODUCIBLE=1 TUTTI_SIMULATOR_SEED=1 GTEST_FILTER=-*InPlace*)
 add_simulated_test(conformance.shm.2_ranks_on_one_card COMMAND conformance spawn 2 shm
-  WITH TUTTI_BACKEND=shm ${one_card})
+  WITH TUTTI_BACKEND=shm ${one_card} ${TUTTI_SHORTER_IF_SANITIZED})
 add_simulated_test(conformance.tcp.3_ranks_shuffled COMMAND conformance spawn 3 tcp
   WITH TUTTI_BACKEND=tcp TUTTI_SIMULATOR_SEED=2 ${most})
 if(TARGET tutti::mpi)
@@ -64,8 +64,13 @@ add_simulated_test(reference.nccl_shuffled COMMAND reference_test
   WITH TUTTI_BACKEND=nccl TUTTI_SIMULATOR_SEED=3)
 add_simulated_test(reference.one_card COMMAND reference_test WITH ${one_card})
 add_simulated_test(ddp_and_sharding COMMAND parallel_test WITH TUTTI_REPRODUCIBLE=1
-  GTEST_FILTER=Ddp.Matches*:Ddp.JoinLeaves*:*GiveTheSameBits/shm3:VirtualRanks.Give*:VirtualRanks.State*)
-add_simulated_test(transformer COMMAND transformer_test WITH TUTTI_REPRODUCIBLE=1)
+  GTEST_FILTER=Ddp.Matches*:Ddp.JoinLeaves*:*GiveTheSameBits/shm3:VirtualRanks.State*)
+# These take minutes under a sanitizer, and start no thread that the others do not.
+if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
+  add_simulated_test(virtual_ranks COMMAND parallel_test WITH TUTTI_REPRODUCIBLE=1
+    GTEST_FILTER=VirtualRanks.Give*)
+  add_simulated_test(transformer COMMAND transformer_test WITH TUTTI_REPRODUCIBLE=1)
+endif()
 add_simulated_test(train_gpt2 COMMAND train_gpt2_test WITH TUTTI_REPRODUCIBLE=1
   GTEST_FILTER=*TrainsAsPyTorch*:*Resuming*:*WritesASample*)
 add_simulated_test(cnn COMMAND conv_test WITH TUTTI_REPRODUCIBLE=1 GTEST_FILTER=Cnn.*Ranks*)
