@@ -42,7 +42,7 @@ class EigenMath {
     in_blocks(values, count, [](Block x) { x = x.erf(); });
   }
   static void pow(float* values, std::int64_t count, float exponent) {
-    // In double this rounds well enough, and is several times as fast as Eigen's own `pow`.
+    // In double this rounds well enough, and is faster than Eigen's own `pow`.
     in_blocks(values, count, [exponent](Block x) {
       Eigen::Array<double, kBlock, 1> wide = x.cast<double>();
       wide = (wide.log() * double{exponent}).exp();

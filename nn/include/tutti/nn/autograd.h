@@ -32,7 +32,8 @@ TUTTI_API Tensor custom_function(std::vector<Tensor> inputs, const std::function
 /// Gives `body(input)`, but frees what was computed on the way, and runs `body` again in `backward`
 /// with the same random numbers. The gradients keep their bits. `body` is kept until then, so it
 /// must not refer to local variables. Only its result may be used outside it. The second run skips
-/// `register_hook` and writes in place to tensors made outside it, and repeats all other effects.
+/// `register_hook`, and skips any write in place to a tensor made outside it. It repeats all other
+/// effects.
 TUTTI_API Tensor recompute(std::function<Tensor(const Tensor&)> body, const Tensor& input);
 
 }  // namespace tutti::nn
