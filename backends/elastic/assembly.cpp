@@ -8,6 +8,7 @@
 #include "backends/bootstrap/topology.h"
 #include "core/base/environment.h"
 #include "core/base/fail.h"
+#include "core/base/interruption.h"
 #include "core/base/log.h"
 #include "core/base/threads.h"
 #include "core/base/wire.h"
@@ -131,7 +132,12 @@ void Assembly::await(std::unique_lock<std::mutex>& lock, const std::function<boo
                      const std::function<std::string()>& awaited) {
   eventfd_write(wake_up_.get(), 1);
   bool has_warned = false;
-  for (Stopwatch waited;; changed_.wait_for(lock, Seconds(0.25))) {
+  for (Stopwatch waited;; changed_.wait_for(lock, Seconds(0.1))) {
+    if (is_interruption_check_due()) {
+      lock.unlock();
+      check_interruption();
+      lock.lock();
+    }
     if (failure_) std::rethrow_exception(failure_);
     if (is_done()) return;
     if (waited.elapsed() > timeout_)

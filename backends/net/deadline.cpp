@@ -4,6 +4,7 @@
 #include <cmath>
 #include <thread>
 
+#include "core/base/interruption.h"
 #include "core/base/log.h"
 
 namespace tutti::detail {
@@ -30,6 +31,7 @@ bool Deadline::await(std::span<pollfd> watched) {
     return static_cast<int>(std::clamp(std::ceil(left().count() * 1e3), 1.0, 200.0));
   };
   while (poll(watched.data(), watched.size(), milliseconds()) <= 0) {
+    check_interruption();
     if (check_) check_();
     if (has_expired()) return false;
   }
@@ -37,6 +39,7 @@ bool Deadline::await(std::span<pollfd> watched) {
 }
 
 void Deadline::pause(int crowd) {
+  check_interruption();
   if (check_) check_();
   pauses_ = std::min(pauses_ + 1, 200);
   const Seconds step = Seconds(250e-6) * std::max(1, crowd / 16);

@@ -74,7 +74,9 @@ class TcpBackend : public Backend {
     for (Stream& stream : streams_) {
       if (stream.awaited == 0) continue;
       check_peer_is_there(stream);
-      if (stream.link) watched_.push_back(stream.link->watch(stream.awaited));
+      // Whoever still waits stalls again. A receive from any rank may have been served by another.
+      const short awaited = std::exchange(stream.awaited, 0);
+      if (stream.link) watched_.push_back(stream.link->watch(awaited));
     }
     const timespec timeout{limit.count() / 1'000'000'000, limit.count() % 1'000'000'000};
     ppoll(watched_.data(), watched_.size(), &timeout, nullptr);

@@ -55,6 +55,11 @@ void check_overlap(const Call& call, ConstView part, ConstView whole,
               first ? ", or exactly this rank's block" : "");
 }
 
+void check_selection(const Call& receive) {
+  if (!receive.selects() || receive.is_on_cpu()) return;
+  refuse_call(receive, "only CPU memory can select a message by its tag. Receive in order.");
+}
+
 /// Stands for the buffer that a rank does not have in a call.
 View nothing_like(ConstView view) { return {nullptr, 0, view.dtype(), view.device()}; }
 
@@ -189,8 +194,19 @@ Call CallMaker::send(ConstView data, int to) const {
 }
 
 Call CallMaker::receive(View data, int from) const {
-  return make({.input = nothing_like(data), .output = data, .root = from}, data.count(),
-              Purpose::Receive);
+  const Call call = make({.input = nothing_like(data), .output = data, .root = from}, data.count(),
+                         Purpose::Receive);
+  check_selection(call);
+  return call;
+}
+
+Call CallMaker::receive_any(View data, int& sender) const {
+  Call call = make({.input = nothing_like(data), .output = data}, data.count(), Purpose::Receive);
+  call.root = kAnyRank;
+  call.sender = &sender;
+  call.options.select_by_tag = true;
+  check_selection(call);
+  return call;
 }
 
 }  // namespace tutti::detail

@@ -28,6 +28,7 @@ class CallMaker {
   Call barrier(Purpose purpose = Purpose::Plain) const;
   Call send(ConstView data, int to) const;
   Call receive(View data, int from) const;
+  Call receive_any(View data, int& sender) const;
 
  private:
   Call make(const Collective& collective, std::size_t count,

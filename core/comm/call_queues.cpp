@@ -1,5 +1,7 @@
 #include "core/comm/call_queues.h"
 
+#include <utility>
+
 #include "core/comm/tracing.h"
 
 namespace tutti::detail {
@@ -15,8 +17,23 @@ CallQueues::CallQueues(Job& job, const Connection& connection, CallCounters& cou
   busy_.reserve(queues_.size());
 }
 
+bool CallQueues::is_selecting(const Queue& queue) const {
+  return &queue == &queues_[CallCounters::kSelecting];
+}
+
+const Call* CallQueues::holdup_of_callback() const {
+  for (const Queue* queue : busy_) {
+    for (const Pending* pending = queue->first; pending != nullptr; pending = pending->next) {
+      if (pending->callback == Pending::Callback::Set)
+        return is_selecting(*queue) ? &pending->call : &queue->first->call;
+    }
+  }
+  return nullptr;
+}
+
 void CallQueues::push(Pending& pending) {
-  Queue& queue = queues_[CallCounters::queue_of(pending.call)];
+  const Call& call = pending.call;
+  Queue& queue = queues_[call.selects() ? CallCounters::kSelecting : CallCounters::queue_of(call)];
   if (queue.first == nullptr) busy_.push_back(&queue);
   (queue.first == nullptr ? queue.first : queue.last->next) = &pending;
   queue.last = &pending;
@@ -26,13 +43,8 @@ bool CallQueues::advance() {
   if (failure_) fail_calls();
   for (std::size_t index = 0; index < busy_.size();) {
     Queue& queue = *busy_[index];
-    try {
-      advance(queue);
-    } catch (...) {
-      job_.report_current_exception(queue.first->call);
-      fail_calls();
-      break;
-    }
+    advance(queue);
+    if (failure_) break;
     if (queue.first != nullptr) {
       ++index;
     } else {
@@ -47,31 +59,92 @@ bool CallQueues::advance() {
 }
 
 void CallQueues::advance(Queue& queue) {
-  while (Pending* pending = queue.first) {
-    if (!pending->task) {
-      Transport& transport = *connection_.transport;
-      pending->task = pending->device_call ? pending->device_call->perform(transport)
-                                           : transport.perform(pending->call);
+  const bool runs_all = is_selecting(queue);
+  Pending* previous = nullptr;
+  for (Pending* pending = queue.first; pending != nullptr;) {
+    if (!poll(*pending)) {
+      if (!runs_all || failure_) return;
+      previous = std::exchange(pending, pending->next);
+      continue;
     }
-    if (!pending->task.poll()) return;
-    pending->task = {};
-    if (Tracer* tracer = job_.tracer()) trace_end(*tracer, *pending);
-    queue.first = pending->next;
-    ++calls_completed_;
-    counters_.completed[CallCounters::queue_of(pending->call)].store(pending->call.sequence + 1,
-                                                                     std::memory_order_relaxed);
-    pending->state.store(Pending::State::Done, std::memory_order_release);
+    (previous == nullptr ? queue.first : previous->next) = pending->next;
+    if (queue.last == pending) queue.last = previous;
+    finish(*std::exchange(pending, pending->next), Pending::State::Done);
   }
 }
 
+/// True once the call is done, and counted.
+bool CallQueues::poll(Pending& pending) try {
+  const Call& call = pending.call;
+  if (call.root == kAnyRank) close_drained_peers();
+  if (!pending.task) {
+    Transport& transport = *connection_.transport;
+    pending.task =
+        pending.device_call ? pending.device_call->perform(transport) : transport.perform(call);
+  }
+  if (!pending.task.poll()) return false;
+  if (Tracer* tracer = job_.tracer()) trace_end(*tracer, pending);
+  ++calls_completed_;
+  std::atomic<std::uint64_t>& completed =
+      counters_.completed[call.sender != nullptr ? CallCounters::receives_from(*call.sender)
+                                                 : CallCounters::queue_of(call)];
+  completed.store(completed.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  return true;
+} catch (...) {
+  job_.report_current_exception(pending.call);
+  fail_calls();
+  return false;
+}
+
+void CallQueues::finish(Pending& pending, Pending::State state) {
+  pending.task = {};
+  using enum Pending::Callback;
+  if (!pending.call.is_blocking && pending.callback.exchange(TooLate) == Set) {
+    try {
+      pending.on_done(state == Pending::State::Failed ? failure_.get() : nullptr);
+    } catch (...) {
+      job_.control().failure().report_current_exception("a call's callback");
+    }
+  }
+  pending.state.store(state, std::memory_order_release);
+}
+
+int CallQueues::close_drained_peers() {
+  const Membership& membership = job_.control().membership();
+  if (!membership.has_departures()) return 0;
+  const RankMap& rank_map = counters_.rank_map;
+  Mailbox& mailbox = connection_.transport->mailbox();
+  int closed = 0;
+  for (int peer = 0; peer < rank_map.size(); ++peer) {
+    if (!membership.has_sent_all(rank_map.id, rank_map.members[peer], mailbox.arrived(peer)))
+      continue;
+    mailbox.close(peer);
+    ++closed;
+  }
+  return closed;
+}
+
+/// Receives may pass messages over, so one waits in vain only once all that was sent has arrived.
+void CallQueues::check_departures(const Call& call) try {
+  Membership& membership = job_.control().membership();
+  if (!membership.has_departures()) return;
+  Call waiting = call;
+  if (call.root == kAnyRank) {
+    if (close_drained_peers() < counters_.rank_map.size() - 1) return;
+  } else if (call.purpose == Purpose::Receive && call.is_on_cpu()) {
+    waiting.sequence = connection_.transport->mailbox().arrived(call.root);
+  }
+  membership.check_departures(counters_.rank_map, waiting);
+} catch (...) {
+  job_.report_current_exception(call);
+}
+
 void CallQueues::watch_peers() {
-  ControlPlane& control = job_.control();
-  if (!control.failure().has_happened()) {
+  if (!job_.control().failure().has_happened()) {
     for (const Queue* queue : busy_) {
-      try {
-        control.membership().check_departures(counters_.rank_map, queue->first->call);
-      } catch (...) {
-        job_.report_current_exception(queue->first->call);
+      for (const Pending* pending = queue->first; pending != nullptr;
+           pending = is_selecting(*queue) ? pending->next : nullptr) {
+        check_departures(pending->call);
       }
     }
     return;
@@ -98,8 +171,7 @@ void CallQueues::fail_calls() {
   for (Queue* queue : busy_) {
     while (Pending* pending = queue->first) {
       queue->first = pending->next;
-      pending->task = {};
-      pending->state.store(Pending::State::Failed, std::memory_order_release);
+      finish(*pending, Pending::State::Failed);
     }
   }
   busy_.clear();

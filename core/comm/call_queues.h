@@ -11,7 +11,8 @@
 
 namespace tutti::detail {
 
-/// A group's calls in flight, in the queues of `CallCounters`. The first call of each queue runs.
+/// A group's calls in flight, in the queues of `CallCounters`. The first call of each queue runs,
+/// and every receive that selects by tag.
 ///
 /// It has no lock: only the `ProgressEngine`'s driver may use it. Whatever goes wrong in here fails
 /// the job and does not throw, since the driver may be a thread with no caller to throw to.
@@ -22,6 +23,8 @@ class CallQueues {
   bool is_empty() const { return busy_.empty(); }
   /// The last call of some queue.
   Pending& any_last() const { return *busy_.front()->last; }
+  /// A running call that holds up one with a callback, or is that one. Null if there is none.
+  const Call* holdup_of_callback() const;
   void push(Pending& pending);
 
   /// Polls each running call, and starts those whose turn comes. True if any got further.
@@ -46,7 +49,13 @@ class CallQueues {
     Pending* last = nullptr;
   };
 
+  bool is_selecting(const Queue& queue) const;
   void advance(Queue& queue);
+  bool poll(Pending& pending);
+  void finish(Pending& pending, Pending::State state);
+  /// Gives how many of the other ranks have left with nothing more to deliver.
+  int close_drained_peers();
+  void check_departures(const Call& call);
 
   Job& job_;
   const Connection& connection_;

@@ -187,6 +187,16 @@ Work Communicator::receive_async(View data, int from, const CallOptions& options
   return start(*this, make(*this, options).receive(data, from));
 }
 
+int Communicator::receive_any(View data, const CallOptions& options) const {
+  int sender = 0;
+  run(*this, make(*this, options).receive_any(data, sender));
+  return sender;
+}
+
+Work Communicator::receive_any_async(View data, int& sender, const CallOptions& options) const {
+  return start(*this, make(*this, options).receive_any(data, sender));
+}
+
 std::vector<std::string> Communicator::all_gather_strings(const std::string& text,
                                                           const CallOptions& options) const {
   std::vector<std::string> output;

@@ -105,11 +105,13 @@ void Group::check_all_received(const CallOptions& options) {
   const int size = rank_map().size();
   std::vector<std::uint64_t> sent(size);
   std::vector<std::uint64_t> due(size);
+  const auto received_from = [&](int peer) {
+    return counters_->completed[CallCounters::receives_from(peer)].load();
+  };
   std::int64_t unmatched = 0;
   for (int peer = 0; peer < size; ++peer) {
     sent[peer] = counters_->made[CallCounters::sends_to(peer)];
-    unmatched +=
-        static_cast<std::int64_t>(sent[peer] - counters_->made[CallCounters::receives_from(peer)]);
+    unmatched += static_cast<std::int64_t>(sent[peer] - received_from(peer));
   }
   // No rank has received more than was sent to it, so the total tells. That spares a large group
   // the all-to-all, which would open a link between every pair.
@@ -122,7 +124,7 @@ void Group::check_all_received(const CallOptions& options) {
   swap.purpose = Purpose::Close;
   run(swap);
   for (int peer = 0; peer < size; ++peer) {
-    const std::uint64_t received = counters_->made[CallCounters::receives_from(peer)];
+    const std::uint64_t received = received_from(peer);
     if (received == due[peer]) continue;
     job_->control().failure().report(
         unreceived(members[peer], members[rank_map().rank], due[peer] - received));
@@ -183,9 +185,10 @@ Turns::Turn Group::take_turn(const Call& call) {
 void Group::number(Pending& pending) {
   check_usable();
   Call& call = pending.call;
-  std::atomic<std::uint64_t>& made = counters_->made[CallCounters::queue_of(call)];
+  const int queue = CallCounters::queue_of(call);
   call.divisor = rank_map().size();
-  call.sequence = made.load(std::memory_order_relaxed);
+  call.sequence = (call.selects() ? counters_->completed : counters_->made)[queue].load(
+      std::memory_order_relaxed);
   if (call.purpose == Purpose::Send) {
     job_->control().membership().check_departures(rank_map(), call);
     check_usable();
@@ -198,7 +201,7 @@ void Group::number(Pending& pending) {
     }
     pending.device_call = connection_.device_path->begin(call);
   }
-  made.store(call.sequence + 1, std::memory_order_relaxed);
+  if (!call.selects()) counters_->made[queue].store(call.sequence + 1, std::memory_order_relaxed);
   if (Tracer* tracer = job_->tracer()) trace_start(*tracer, pending);
 }
 
@@ -214,25 +217,31 @@ void Group::run(const Call& call) try {
   abort_with_current_exception(call);
 }
 
+void Group::prepare_for_async(const Call& call, bool in_background) {
+  try {
+    engine_->prepare_for_async(in_background);
+  } catch (...) {
+    abort_with_current_exception(call);  // The others must not wait for this rank.
+  }
+}
+
 void Group::start(Pending& pending) {
   const Turns::Turn turn = take_turn(pending.call);
   check_usable();
-  try {
-    engine_->prepare_for_async();
-  } catch (...) {
-    abort_with_current_exception(pending.call);  // The others must not wait for this rank.
-  }
+  prepare_for_async(pending.call, pending.call.options.background);
   number(pending);
   engine_->submit(pending);
 }
 
-void Group::wait(Pending& pending) {
+bool Group::wait(Pending& pending, std::optional<Seconds> limit) {
   if (pending.is_running()) {
     if (is_inherited()) check_usable();
     const TracedWait traced(job_->tracer(), pending.call);
-    engine_->wait(pending);
+    engine_->wait(pending, limit);
+    if (pending.is_running()) return false;
   }
   conclude(pending);
+  return true;
 }
 
 bool Group::test(Pending& pending) {
@@ -245,8 +254,21 @@ bool Group::test(Pending& pending) {
   return true;
 }
 
+void Group::on_done(Pending& pending, std::function<void(const Error*)> callback) {
+  if (is_inherited()) check_usable();
+  if (pending.on_done) fail(ErrorKind::InvalidState, "this call has a callback already.");
+  if (pending.is_running()) prepare_for_async(pending.call, true);
+  pending.on_done = std::move(callback);
+  auto none = Pending::Callback::None;
+  if (pending.callback.compare_exchange_strong(none, Pending::Callback::Set)) {
+    return engine_->move_to_background();
+  }
+  while (pending.is_running()) std::this_thread::yield();  // That is the driver's very next store.
+  pending.on_done(pending.state == Pending::State::Failed ? &engine_->failure() : nullptr);
+}
+
 void Group::conclude(Pending& pending) {
-  if (pending.stall && job_) end_stall(*job_, pending);
+  if (pending.stall && job_) end_stall(*job_, pending.stall);
   if (pending.state == Pending::State::Failed) throw Error(engine_->failure());
   if (turns_.have_collided() && job_) throw_failure();  // It may have met another thread's call.
   if (const std::unique_ptr<DeviceCall> device_call = std::move(pending.device_call)) {

@@ -37,8 +37,10 @@ class Group {
   Turns::Turn take_turn(const Call& call);
   void run(const Call& call);
   void start(Pending& pending);
-  void wait(Pending& pending);
+  /// False if the call still runs after `limit`.
+  bool wait(Pending& pending, std::optional<Seconds> limit = {});
   bool test(Pending& pending);
+  void on_done(Pending& pending, std::function<void(const Error*)> callback);
 
   /// Fails the job, and gives up this group's pending calls.
   void abort(const Error& error);
@@ -61,6 +63,7 @@ class Group {
   void check_usable();
   [[noreturn]] void throw_failure();
   void check_all_received(const CallOptions& options);
+  void prepare_for_async(const Call& call, bool in_background);
   void number(Pending& pending);
   void conclude(Pending& pending);
 

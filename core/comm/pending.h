@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -30,6 +31,10 @@ struct Stall {
 struct Pending {
   enum class State : std::uint8_t { Running, Done, Failed };
 
+  /// Decides who runs the callback. The owner moves it from `None` to `Set`, and the driver from
+  /// either to `TooLate` as the call ends. Whichever of the two comes second runs it.
+  enum class Callback : std::uint8_t { None, Set, TooLate };
+
   explicit Pending(const Call& made) : call(made) {}
 
   bool is_running() const { return state.load(std::memory_order_acquire) == State::Running; }
@@ -39,6 +44,8 @@ struct Pending {
   std::atomic<State> state = State::Running;
   std::unique_ptr<DeviceCall> device_call;
   Clock::time_point traced_since;
+  std::function<void(const Error*)> on_done;
+  std::atomic<Callback> callback = Callback::None;
 
   // The driver's.
   Task task;

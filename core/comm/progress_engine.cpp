@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/base/interruption.h"
 #include "core/base/threads.h"
 #include "core/comm/live_engines.h"
 #include "core/comm/pacer.h"
@@ -42,16 +43,16 @@ void ProgressEngine::stop() {
 // Callers.
 
 void ProgressEngine::run(Pending& pending) {
-  const std::unique_lock lock = take_over();
+  Lock lock = take_over();
   take_submitted();
   queues_.push(pending);
-  drive_until_done(pending);
+  drive_until_done(lock, pending);
 }
 
-void ProgressEngine::prepare_for_async() {
+void ProgressEngine::prepare_for_async(bool in_background) {
   halt_all_engines_at_exit();
   if (driving_ == Driving::ByOwnCaller) only_driver_ = std::this_thread::get_id();
-  if (!uses_thread()) return;
+  if (!uses_thread(in_background)) return;
   const std::lock_guard lock(submit_mutex_);
   if (!thread_.joinable()) thread_ = start_thread("tutti-progress", [this] { run_thread(); });
 }
@@ -62,42 +63,51 @@ void ProgressEngine::submit(Pending& pending) {
     *std::exchange(submitted_end_, &pending.next) = &pending;
     has_submitted_ = true;
   }
-  if (uses_thread()) {
-    work_arrived_.notify_one();
-  } else {
-    try_advance();
-  }
+  if (uses_thread(false)) return work_arrived_.notify_one();
+  try_advance();  // A small call may be done at once, and then no thread need wake.
+  if (pending.call.options.background) move_to_background();
 }
 
-void ProgressEngine::wait(Pending& pending) {
-  const std::unique_lock lock = take_over();
-  drive_until_done(pending);
+void ProgressEngine::move_to_background() {
+  if (!has_async_calls()) return;
+  {
+    const std::lock_guard lock(submit_mutex_);
+    is_in_background_ = true;
+  }
+  work_arrived_.notify_one();
+}
+
+void ProgressEngine::wait(Pending& pending, std::optional<Seconds> limit) {
+  Lock lock = take_over();
+  drive_until_done(lock, pending, limit);
 }
 
 void ProgressEngine::poll(Pending& pending) {
   try_advance();
   help_other_engines(*this);
-  if (pending.is_running()) enforce_deadline(job_, counters_, pending, queues_.moves(), false);
+  if (pending.is_running())
+    enforce_deadline(job_, counters_, pending.call, pending.stall, queues_.moves(), false);
   if (pending.is_running() && job_.control().failure().has_happened()) wait(pending);
 }
 
 void ProgressEngine::wait_for_all() {
-  const std::unique_lock lock = take_over();
-  for (take_submitted(); !queues_.is_empty();) drive_until_done(queues_.any_last());
+  Lock lock = take_over();
+  for (take_submitted(); !queues_.is_empty();) drive_until_done(lock, queues_.any_last());
 }
 
 void ProgressEngine::fail_calls() {
-  const std::unique_lock lock = take_over();
+  const Lock lock = take_over();
   take_submitted();
   queues_.fail_calls();
 }
 
-std::unique_lock<std::mutex> ProgressEngine::take_over() {
-  std::unique_lock lock(driver_, std::try_to_lock);
+ProgressEngine::Lock ProgressEngine::take_over() {
+  Lock lock(driver_, std::try_to_lock);
   if (lock) return lock;
   ++callers_waiting_;
   lock.lock();
   --callers_waiting_;
+  ++hand_overs_;
   return lock;
 }
 
@@ -118,13 +128,20 @@ bool ProgressEngine::try_advance() {
 
 // The progress thread.
 
-bool ProgressEngine::uses_thread() const { return driving_ == Driving::ByThread && !is_halted_; }
+bool ProgressEngine::uses_thread(bool in_background) const {
+  return !is_halted_ &&
+         (driving_ == Driving::ByThread || (in_background && driving_ == Driving::ByAnyCaller));
+}
 
 void ProgressEngine::run_thread() {
+  std::optional<Stall> stall;
   while (true) {
     {
       std::unique_lock lock(submit_mutex_);
-      work_arrived_.wait(lock, [&] { return is_stopping_ || has_thread_work(); });
+      work_arrived_.wait(lock, [&] {
+        if (!has_async_calls()) is_in_background_ = false;
+        return is_stopping_ || has_thread_work();
+      });
     }
     if (is_stopping_) return;
     if (callers_waiting_ > 0) {
@@ -141,8 +158,11 @@ void ProgressEngine::run_thread() {
         continue;
       }
       queues_.watch_peers();
+      if (const Call* holdup = queues_.holdup_of_callback())
+        enforce_deadline(job_, counters_, *holdup, stall, queues_.moves(), false);
       if (!queues_.is_empty()) queues_.sleep(std::exchange(nap, std::min(2 * nap, kLongestNap)));
     }
+    end_stall(job_, stall);
     thread_drives_ = false;
   }
 }
@@ -174,7 +194,8 @@ bool ProgressEngine::advance() {
   return has_moved;
 }
 
-void ProgressEngine::drive_until_done(Pending& pending) {
+void ProgressEngine::drive_until_done(Lock& lock, Pending& pending, std::optional<Seconds> limit) {
+  const Clock::time_point start = limit ? Clock::now() : Clock::time_point();
   Pacer pacer(job_.settings().is_crowded);
   while (true) {
     bool has_moved = advance();
@@ -184,15 +205,37 @@ void ProgressEngine::drive_until_done(Pending& pending) {
       has_moved = help_other_engines(*this);
       queues_.watch_peers();
       if (!pending.is_running()) break;
-      enforce_deadline(job_, counters_, pending, queues_.moves(), true);
+      // A caller with a limit may yet make the call that its peer waits for.
+      enforce_deadline(job_, counters_, pending.call, pending.stall, queues_.moves(), !limit);
     }
+    const Seconds left = limit ? *limit - Seconds(Clock::now() - start) : kForever;
+    if (left <= Seconds(0)) break;
     if (has_moved) {
       pacer.reset();
-    } else if (const auto limit = pacer.rest()) {
-      queues_.sleep(*limit);
+      continue;
     }
+    if (const auto rest = pacer.rest()) {
+      queues_.sleep(std::chrono::ceil<std::chrono::nanoseconds>(std::min<Seconds>(*rest, left)));
+    }
+    if (callers_waiting_ > 0 || is_interruption_check_due()) step_aside(lock, pending.call);
+    if (!pending.is_running()) break;
   }
   help_other_engines(*this);
+}
+
+/// An interruption fails the job, since the caller takes its buffers back.
+void ProgressEngine::step_aside(Lock& lock, const Call& call) {
+  const unsigned seen = hand_overs_;
+  lock.unlock();
+  // A mutex is not fair: this thread would have it back before another had woken.
+  while (callers_waiting_ > 0 && hand_overs_ == seen) std::this_thread::yield();
+  try {
+    check_interruption();
+  } catch (...) {
+    job_.report_current_exception(call);
+    fail_calls();
+  }
+  lock = take_over();
 }
 
 }  // namespace tutti::detail

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <condition_variable>
 #include <mutex>
+#include <optional>
 #include <thread>
 
 #include "core/comm/call_queues.h"
@@ -17,9 +18,11 @@ namespace tutti::detail {
 ///
 /// Three kinds of thread drive:
 ///
-/// - A caller that waits takes the lock and keeps it until its call is done. A blocking call thus
-///   runs on its caller's thread, and wakes nobody.
-/// - The progress thread drives async calls on network backends while their caller computes.
+/// - A caller that waits takes the lock and drives until its call is done. A blocking call thus
+/// runs
+///   on its caller's thread, and wakes nobody.
+/// - The progress thread drives async calls while their caller computes: on network backends, and
+///   elsewhere from the first call in the background until no call is left.
 /// - A caller that polls, or waits in another group, drives for one round if the lock is free.
 ///
 /// Two hand-overs join them:
@@ -29,8 +32,9 @@ namespace tutti::detail {
 ///    takes the submitted calls before it adds a blocking one, so calls keep their order.
 /// 2. A caller that finds `driver_` taken counts itself in `callers_waiting_`, and blocks on the
 ///    lock. The progress thread lets go after its current round or nap, and stays away while that
-///    count is above 0. It must, because the progress thread enforces no deadlines. No call is
-///    lost in between, since all state is in the queues and none in a thread.
+///    count is above 0. It must, because it watches only the deadlines of calls with a callback.
+///    A caller that drives steps aside after each rest, so callers take turns. No call is lost in
+///    between, since all state is in the queues and none in a thread.
 ///
 /// The driver's last touch of a call is the release store of its state. Its owner may free it as
 /// soon as it has read that, without the lock.
@@ -45,10 +49,12 @@ class ProgressEngine {
   /// Queues a call, and drives until it is done or has failed.
   void run(Pending& pending);
   /// Starts the thread if async calls need one. Unlike `submit` this can fail.
-  void prepare_for_async();
+  void prepare_for_async(bool in_background);
   void submit(Pending& pending);
-  /// For a call that was submitted.
-  void wait(Pending& pending);
+  /// For the calls that were submitted.
+  void move_to_background();
+  /// For a call that was submitted. With a `limit`, it may still run afterwards.
+  void wait(Pending& pending, std::optional<Seconds> limit = {});
   /// Drives for one round. Once the job has failed, it waits out the call's short grace instead.
   void poll(Pending& pending);
   void wait_for_all();
@@ -64,17 +70,20 @@ class ProgressEngine {
   void halt();
 
  private:
-  std::unique_lock<std::mutex> take_over();
+  using Lock = std::unique_lock<std::mutex>;
+
+  Lock take_over();
   bool try_advance();
-  bool uses_thread() const;
+  bool uses_thread(bool in_background) const;
   bool has_async_calls() const { return has_submitted_ || has_queued_; }
-  bool has_thread_work() const { return !is_halted_ && has_async_calls(); }
+  bool has_thread_work() const { return uses_thread(is_in_background_) && has_async_calls(); }
   void run_thread();
 
   // These are for the driver.
   void take_submitted();
   bool advance();
-  void drive_until_done(Pending& pending);
+  void drive_until_done(Lock& lock, Pending& pending, std::optional<Seconds> limit = {});
+  void step_aside(Lock& lock, const Call& call);
 
   Job& job_;
   const CallCounters& counters_;
@@ -86,14 +95,17 @@ class ProgressEngine {
   /// is ever out of sight of both.
   std::atomic<bool> has_queued_ = false;
   std::atomic<int> callers_waiting_ = 0;
+  /// Counts the callers that have got the lock after waiting for it.
+  std::atomic<unsigned> hand_overs_ = 0;
   /// Set where the backend must stay on the thread that makes the calls.
   std::atomic<std::thread::id> only_driver_;
 
-  /// Guards `submitted_`, the start of the thread, and each change of the two flags below it.
+  /// Guards `submitted_`, the start of the thread, and each change of the three flags below it.
   std::mutex submit_mutex_;
   Pending* submitted_ = nullptr;  ///< A list, so that submitting needs no memory.
   Pending** submitted_end_ = &submitted_;
   std::atomic<bool> has_submitted_ = false;
+  std::atomic<bool> is_in_background_ = false;
   std::atomic<bool> is_stopping_ = false;
   std::condition_variable work_arrived_;
 

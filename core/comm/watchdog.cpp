@@ -40,7 +40,7 @@ Holdup find_holdup(StallProbe& probe, const RankMap& rank_map, const Call& call)
     return !holdup.ranks.empty();
   };
   const auto has_not_arrived = [&](int peer) {
-    if (call.is_message()) return peer == call.root;
+    if (call.is_message()) return call.root == kAnyRank ? peer != rank_map.rank : peer == call.root;
     return peer != rank_map.rank &&
            (!answers[peer] || answers[peer]->collectives_made <= call.sequence);
   };
@@ -84,26 +84,26 @@ void check_sender(ControlPlane& control, const CallCounters& counters, const Cal
        also_receives ? pair : std::vector{pair[0]}});
 }
 
-void watch_stall(Job& job, const CallCounters& counters, Pending& pending, std::uint64_t moves,
-                 bool is_blocked) {
+void watch_stall(Job& job, const CallCounters& counters, const Call& call,
+                 std::optional<Stall>& so_far, std::uint64_t moves, bool is_blocked) {
   ControlPlane& control = job.control();
   const RankMap& rank_map = counters.rank_map;
   if (control.failure().has_happened()) return;
   const Seconds now = control.time_awake();
   // A wait starts afresh: since an earlier poll, this rank may have been as busy as its peers.
-  if (!pending.stall || pending.stall->moves != moves || pending.stall->is_blocked != is_blocked) {
-    end_stall(job, pending);
-    pending.stall = Stall{.moves = moves, .is_blocked = is_blocked, .since = now};
+  if (!so_far || so_far->moves != moves || so_far->is_blocked != is_blocked) {
+    end_stall(job, so_far);
+    so_far = Stall{.moves = moves, .is_blocked = is_blocked, .since = now};
   }
-  Stall& stall = *pending.stall;
-  const Call& call = pending.call;
+  Stall& stall = *so_far;
   const Seconds waited = now - stall.since;
   const Seconds timeout = call.options.timeout.value_or(job.settings().timeout);
   if (waited > stall.checked_at + kCheckEvery) {
     stall.checked_at = waited;
     control.stall_probe().set_stuck(
         {describe(call), rank_map.id, CallCounters::queue_of(call), call.sequence, is_blocked});
-    if (call.purpose == Purpose::Receive && is_blocked) check_sender(control, counters, call);
+    if (call.purpose == Purpose::Receive && call.root != kAnyRank && is_blocked)
+      check_sender(control, counters, call);
   }
 
   if (waited > timeout + (stall.has_company ? kTimeForFirstToWait : Seconds(0))) {
@@ -128,19 +128,18 @@ void watch_stall(Job& job, const CallCounters& counters, Pending& pending, std::
 
 }  // namespace
 
-void enforce_deadline(Job& job, const CallCounters& counters, Pending& pending, std::uint64_t moves,
-                      bool is_blocked) noexcept {
+void enforce_deadline(Job& job, const CallCounters& counters, const Call& call,
+                      std::optional<Stall>& stall, std::uint64_t moves, bool is_blocked) noexcept {
   try {
-    watch_stall(job, counters, pending, moves, is_blocked);
+    watch_stall(job, counters, call, stall, moves, is_blocked);
   } catch (...) {  // The call is still queued, so its caller must not be thrown out of its wait.
-    job.report_current_exception(pending.call);
+    job.report_current_exception(call);
   }
 }
 
-void end_stall(Job& job, Pending& pending) {
-  if (pending.stall && pending.stall->checked_at > Seconds(0))
-    job.control().stall_probe().set_stuck({});
-  pending.stall.reset();
+void end_stall(Job& job, std::optional<Stall>& stall) {
+  if (stall && stall->checked_at > Seconds(0)) job.control().stall_probe().set_stuck({});
+  stall.reset();
 }
 
 }  // namespace tutti::detail

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <exception>
 #include <new>
 
@@ -41,6 +42,17 @@ void abandon(detail::Pending& pending) noexcept {
   }
 }
 
+/// `step` says whether the call is done. If it throws, the failure counts as reported.
+template <class Step>
+bool advance(std::unique_ptr<detail::Pending>& pending, const Step& step) {
+  if (!pending) return true;
+  pending->was_reported = true;
+  const bool is_done = step(*pending);
+  pending->was_reported = is_done;
+  if (is_done) pending.reset();
+  return is_done;
+}
+
 }  // namespace
 
 Work::Work() = default;
@@ -57,19 +69,23 @@ Work::~Work() {
 }
 
 void Work::wait() {
-  if (!pending_) return;
-  pending_->was_reported = true;
-  pending_->group->wait(*pending_);
-  pending_.reset();
+  advance(pending_, [](detail::Pending& pending) { return pending.group->wait(pending); });
 }
 
 bool Work::test() {
-  if (!pending_) return true;
-  pending_->was_reported = true;
-  const bool is_done = pending_->group->test(*pending_);
-  pending_->was_reported = is_done;
-  if (is_done) pending_.reset();
-  return is_done;
+  return advance(pending_, [](detail::Pending& pending) { return pending.group->test(pending); });
+}
+
+bool Work::wait_for(Seconds limit) {
+  if (std::isnan(limit.count())) detail::refuse("the limit of a wait is not a number.");
+  return advance(pending_,
+                 [limit](detail::Pending& pending) { return pending.group->wait(pending, limit); });
+}
+
+void Work::on_done(std::function<void(const Error*)> callback) {
+  if (!callback) detail::refuse("the callback is empty.");
+  if (!pending_) return callback(nullptr);
+  pending_->group->on_done(*pending_, std::move(callback));
 }
 
 }  // namespace tutti

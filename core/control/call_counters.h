@@ -14,12 +14,15 @@ namespace tutti::detail {
 /// The group's caller writes `made`, and its driver `completed`. Any thread may read both.
 struct CallCounters {
   explicit CallCounters(RankMap group)
-      : rank_map(std::move(group)), made(1 + 2 * rank_map.size()), completed(made.size()) {}
+      : rank_map(std::move(group)), made(2 + 2 * rank_map.size()), completed(made.size()) {}
 
   /// Calls of one queue run in order: the collectives, and each peer's sends and receives.
   static constexpr int kCollectives = 0;
-  static int sends_to(int peer) { return 1 + 2 * peer; }
-  static int receives_from(int peer) { return 2 + 2 * peer; }
+  /// The exception: receives that select by tag all run at once. They count only in `completed`,
+  /// under the rank whose message they took.
+  static constexpr int kSelecting = 1;
+  static int sends_to(int peer) { return 2 + 2 * peer; }
+  static int receives_from(int peer) { return peer == kAnyRank ? kSelecting : 3 + 2 * peer; }
   static int queue_of(const Call& call) {
     if (!call.is_message()) return kCollectives;
     return call.purpose == Purpose::Send ? sends_to(call.root) : receives_from(call.root);

@@ -91,8 +91,14 @@ void Membership::announce_departure(const CallCounters& counters, std::string_vi
   channel_.announce(message);
 }
 
+bool Membership::has_sent_all(std::uint64_t group, int peer, std::uint64_t arrived) const {
+  const std::lock_guard lock(mutex_);
+  const auto left = departures_.find({group, peer});
+  return left != departures_.end() && left->second.sends <= arrived;
+}
+
 void Membership::check_departures(const RankMap& rank_map, const Call& call) {
-  if (!has_departures_.load(std::memory_order_relaxed)) return;
+  if (!has_departures()) return;
   const std::lock_guard lock(mutex_);
   std::vector<int> missed;
   std::string_view how;
@@ -100,9 +106,11 @@ void Membership::check_departures(const RankMap& rank_map, const Call& call) {
        entry != departures_.end() && entry->first.first == rank_map.id; ++entry) {
     const int peer = entry->first.second;
     const Departure& left = entry->second;
-    if (call.is_message() && peer != rank_map.members[call.root]) continue;
-    const std::uint64_t messages = call.purpose == Purpose::Send ? left.receives : left.sends;
-    if ((call.is_message() ? messages : left.collectives) > call.sequence) continue;
+    if (call.root != kAnyRank) {
+      if (call.is_message() && peer != rank_map.members[call.root]) continue;
+      const std::uint64_t messages = call.purpose == Purpose::Send ? left.receives : left.sends;
+      if ((call.is_message() ? messages : left.collectives) > call.sequence) continue;
+    }
     missed.push_back(peer);
     how = left.how;
   }

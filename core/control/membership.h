@@ -48,7 +48,11 @@ class Membership {
   bool has_said_goodbye(int peer) const;
   /// The first of `peers` that has left that group, or the job.
   std::optional<int> first_departed(std::uint64_t group, const std::vector<int>& peers) const;
-  /// Fails the job if a rank has left without doing its part of `call`.
+  bool has_departures() const { return has_departures_.load(std::memory_order_relaxed); }
+  /// Whether `peer` has left that group, having sent this rank no more than `arrived` messages.
+  bool has_sent_all(std::uint64_t group, int peer, std::uint64_t arrived) const;
+  /// Fails the job if a rank has left without doing its part of `call`. For `receive_any`, that is
+  /// each rank that has left.
   void check_departures(const RankMap& rank_map, const Call& call);
 
   // From the channel.

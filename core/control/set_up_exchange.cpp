@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/base/fail.h"
+#include "core/base/interruption.h"
 #include "core/base/ranks.h"
 #include "core/base/stopwatch.h"
 
@@ -45,6 +46,7 @@ std::vector<std::string> SetUpExchange::collect(const RankMap& rank_map, const s
     check(rank_map.id, missing, round.is_overdue || waited.elapsed() > timeout, timeout);
     lock.unlock();
     events_.wait(seen, std::min(kSetUpPoll, timeout));
+    check_interruption();
   }
 }
 
@@ -81,6 +83,7 @@ std::vector<std::string> SetUpExchange::contribute(const RankMap& rank_map, cons
     if (waited > timeout && !std::exchange(has_complained, true))
       channel_.route(collector, message(true));
     events_.wait(seen, std::min(kSetUpPoll, timeout / 4));
+    check_interruption();
   }
 }
 

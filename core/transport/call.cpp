@@ -30,6 +30,7 @@ std::string arguments(const Call& call) {
   }
   const std::string data = fmt::format("{}[{}]", type, call.count);
   if (call.purpose == Purpose::Send) return fmt::format("{}, to {}", data, call.root);
+  if (call.sender != nullptr) return data;
   if (call.purpose == Purpose::Receive) return fmt::format("{}, from {}", data, call.root);
   if (call.kind == Barrier && call.purpose != Purpose::Allocate) return "";
   const bool has_root = call.fans_out() || call.kind == Reduce || call.kind == Gather;
@@ -48,6 +49,7 @@ const char* name_of(const Call& call) {
   static constexpr std::array kPurposes = {
       "",        "all_gather_strings", "split", "allocate", "close",
       "regroup", "sharded_step",       "send",  "receive"};
+  if (call.sender != nullptr) return "receive_any";
   return call.purpose == Purpose::Plain ? kKinds[static_cast<int>(call.kind)]
                                         : kPurposes[static_cast<int>(call.purpose)];
 }

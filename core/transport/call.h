@@ -43,6 +43,9 @@ struct Update {
 /// Bits that ride in a collective's header. Each rank gets those of all ranks, joined by OR.
 using News = std::uint16_t;
 
+/// The peer of `receive_any`.
+inline constexpr int kAnyRank = -1;
+
 /// Sends and receives keep their peer in `root`.
 struct Call : Collective {
   Purpose purpose = Purpose::Plain;
@@ -52,7 +55,9 @@ struct Call : Collective {
   CallOptions options = {};
   /// What `Op::Mean` divides by.
   int divisor = 1;
-  /// Its number among the group's collectives, or among the messages to or from its peer.
+  /// Its number among the group's collectives, or among the messages to or from its peer. A receive
+  /// that selects has none, and gives how many messages from its peer were received before it
+  /// began.
   std::uint64_t sequence = 0;
   bool is_blocking = false;
   /// The transport only compares the ranks' calls: another library moves the data.
@@ -61,11 +66,14 @@ struct Call : Collective {
   bool is_lossy = false;
   std::vector<std::string>* strings = nullptr;
   Update* update = nullptr;
+  /// Where `receive_any` leaves its result.
+  int* sender = nullptr;
   /// This rank's, and where those of all go, if anywhere.
   News news = 0;
   News* heard = nullptr;
 
   bool is_message() const { return purpose == Purpose::Send || purpose == Purpose::Receive; }
+  bool selects() const { return purpose == Purpose::Receive && options.select_by_tag; }
   bool is_on_cpu() const { return input.device().is_cpu() && output.device().is_cpu(); }
   bool reduces() const {
     using enum CollectiveKind;

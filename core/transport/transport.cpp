@@ -80,8 +80,8 @@ std::size_t Transport::payload_limit(const TransportTuning& tuning, int size) {
 }
 
 Task Transport::perform(const Call& call) {
-  if (call.purpose == Purpose::Send) return send(call);
-  if (call.purpose == Purpose::Receive) return receive(call);
+  if (call.purpose == Purpose::Send) return mailbox_.send(call);
+  if (call.purpose == Purpose::Receive) return mailbox_.receive(call);
   if (vote_) return perform_after_vote(call);
   return rank_map_.size() == 1 ? perform_alone(call) : perform_collective(call);
 }

@@ -3,7 +3,6 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <memory>
 #include <optional>
 #include <span>
@@ -17,6 +16,7 @@
 #include "core/transport/call_header.h"
 #include "core/transport/header_exchange.h"
 #include "core/transport/hosts.h"
+#include "core/transport/mailbox.h"
 #include "core/transport/rank_map.h"
 #include "core/transport/streams.h"
 #include "core/transport/task.h"
@@ -70,7 +70,7 @@ class Transport {
             const TransportTuning& tuning);
   virtual ~Transport();
 
-  /// One collective at a time, and beside it one send and one receive for each peer.
+  /// One collective at a time, and beside it one send for each peer and any receives.
   /// `call` must outlive the task.
   Task perform(const Call& call);
 
@@ -84,6 +84,7 @@ class Transport {
   virtual void abort() noexcept;
 
   Backend& backend() { return *backend_; }
+  Mailbox& mailbox() { return mailbox_; }
   const RankMap& rank_map() const { return rank_map_; }
   Driving driving() const { return rank_map_.size() > 1 ? tuning_.driving : Driving::ByAnyCaller; }
 
@@ -110,14 +111,13 @@ class Transport {
   bool rides_with_header(const Call& call) const;
   Task gather_strings(const Call& call);
   Task report_mismatch(const Call& call);
-  Task send(const Call& call);
-  Task receive(const Call& call);
 
   RankMap rank_map_;
   TransportTuning tuning_;
   std::unique_ptr<Backend> backend_;
   Streams collective_lane_;
   Streams message_lane_;
+  Mailbox mailbox_{message_lane_, rank_map_};
   HeaderExchange header_exchange_;
   Algorithms algorithms_;
   // In a large group.
@@ -125,7 +125,6 @@ class Transport {
   std::optional<TreeAlgorithms> tree_;
   std::uint64_t native_moves_ = 0;
   std::vector<const std::byte*> inputs_;
-  std::deque<std::string> messages_to_self_;
 };
 
 /// Zeroed memory of this process alone.

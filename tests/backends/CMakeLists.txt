@@ -10,7 +10,8 @@ tutti_add_test(backends_test
   LIBRARIES tutti_test_bare_job tutti_test_trial rapidcheck
   INTERNALS comm)
 tutti_add_test(hazards_test
-  SOURCES aftermath_test.cpp descriptors_test.cpp leaving_test.cpp shortage_test.cpp threads_test.cpp
+  SOURCES aftermath_test.cpp descriptors_test.cpp leaving_test.cpp selecting_test.cpp
+          shortage_test.cpp threads_test.cpp waiting_test.cpp
   LIBRARIES tutti_test_bare_job
   INTERNALS comm)
 

@@ -38,6 +38,13 @@ class [[nodiscard]] TUTTI_API Work {
   void wait();
   /// Advances pending calls as far as they go now. True once this one is done; throws if it failed.
   bool test();
+  /// As `wait`, but gives up after `limit` and returns false. The call then goes on.
+  bool wait_for(Seconds limit);
+  /// Runs `callback` once the call is done, with null, or has failed, with the error. From now on
+  /// the call advances, and its timeout runs, in the background. The callback may run at once, or
+  /// on any thread, so it must be brief and make no call of Tutti's. A call takes one callback, and
+  /// must still be waited for.
+  void on_done(std::function<void(const Error* failure)> callback);
 
  private:
   friend struct detail::Access;
@@ -128,6 +135,8 @@ class TUTTI_API Communicator {
   /// A send may wait for that receive: to swap data, make one of the two calls async.
   void send(ConstView data, int to, const CallOptions& options = {}) const;
   void receive(View data, int from, const CallOptions& options = {}) const;
+  /// Receives from whichever rank has sent a message with this call's tag, and gives that rank.
+  int receive_any(View data, const CallOptions& options = {}) const;
 
   // The same calls, without waiting for any peer.
   Work all_reduce_async(View data, Op op = Op::Sum, const CallOptions& options = {}) const;
@@ -148,6 +157,7 @@ class TUTTI_API Communicator {
   Work barrier_async(const CallOptions& options = {}) const;
   Work send_async(ConstView data, int to, const CallOptions& options = {}) const;
   Work receive_async(View data, int from, const CallOptions& options = {}) const;
+  Work receive_any_async(View data, int& sender, const CallOptions& options = {}) const;
 
   /// Collective. Ranks of equal `color` form a group, ordered by `key` and then by rank.
   Communicator split(int color, int key = 0, const CallOptions& options = {}) const;

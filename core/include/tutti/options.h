@@ -32,6 +32,12 @@ struct CallOptions {
   /// How long to wait for a live rank. Infinity waits for ever, and without a warning.
   std::optional<Seconds> timeout = {};
   CallSite site = {};
+  /// For a receive into CPU memory: it takes the earliest message that has its `tag`, and may
+  /// finish before earlier receives. Messages that it passes over are kept in memory.
+  bool select_by_tag = false;
+  /// A thread advances this async call while its caller is elsewhere. Over a network one does so
+  /// anyway. In shared memory it takes processor time from the caller.
+  bool background = false;
 };
 
 /// Gives every rank's `mine`, in rank order. Blocks until all ranks have called it.
