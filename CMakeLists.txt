@@ -6,6 +6,7 @@ set(TUTTI_WITH_MPI AUTO CACHE STRING "Build the MPI backend: AUTO, ON or OFF")
 set(TUTTI_WITH_CUDA AUTO CACHE STRING "Build GPU support: AUTO, ON or OFF")
 option(TUTTI_BUILD_PROGRAMS "Build the programs and examples" ${PROJECT_IS_TOP_LEVEL})
 option(TUTTI_BUILD_BENCHMARKS "Build the benchmarks of single parts" ${PROJECT_IS_TOP_LEVEL})
+option(TUTTI_BUILD_PYTHON "Build the Python package in place of tutti::data and tutti::nn" OFF)
 option(TUTTI_INSTALL "Make `cmake --install` install Tutti" ${PROJECT_IS_TOP_LEVEL})
 option(TUTTI_WERROR "Treat warnings as errors" OFF)
 option(TUTTI_FUZZ "Link the fuzz targets with libFuzzer (Clang only)" OFF)
@@ -18,6 +19,9 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 endif()
 
+if(TUTTI_BUILD_PYTHON)
+  include(cmake/Python.cmake)
+endif()
 include(cmake/Targets.cmake)
 include(cmake/Cuda.cmake)
 
@@ -28,6 +32,14 @@ endif()
 
 add_subdirectory(core)
 add_subdirectory(backends)
+
+if(TUTTI_BUILD_PYTHON)
+  add_subdirectory(tools)
+  add_subdirectory(bench)
+  add_subdirectory(python)
+  return()
+endif()
+
 add_subdirectory(samplers)
 
 find_package(Eigen3 3.4 QUIET NO_MODULE)

@@ -22,6 +22,7 @@ from comparison import (
     encryption,
     gpt2,
     network,
+    pytorch_backend,
     reading,
     scale,
     training,
@@ -53,6 +54,7 @@ SECTIONS: dict[str, Callable[[Setup], Section]] = {
     "encryption": encryption.cost,
     "recovery": elastic.recovery,
     "elastic": elastic.cost,
+    "backend": pytorch_backend.against_gloo,
 }
 
 

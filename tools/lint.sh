@@ -17,12 +17,12 @@ on_files() {
   git ls-files -z --cached --others --exclude-standard -- "${patterns[@]}" | xargs -0 -r "$@"
 }
 
-# Pinned, because each release of either finds new things.
-python_tools=$TUTTI_CACHE_DIR/ruff-0.6.9-mypy-1.11.2
+# Pinned, because each release finds new things. NumPy gives mypy types, and nanobind headers.
+python_tools=$TUTTI_CACHE_DIR/ruff-0.6.9-mypy-1.11.2-numpy-2.1.3-nanobind-3.1.0
 install_python_tools() {
   "$python_tools/bin/mypy" --version &>/dev/null && [[ -x $python_tools/bin/ruff ]] && return
   python3 -m venv --clear "$python_tools"
-  "$python_tools/bin/pip" install --quiet ruff==0.6.9 mypy==1.11.2
+  "$python_tools/bin/pip" install --quiet ruff==0.6.9 mypy==1.11.2 numpy==2.1.3 nanobind==3.1.0
 }
 
 cxx_files=('*.h' '*.c' '*.cpp' '*.cu' '*.cuh')
@@ -33,9 +33,9 @@ lint_shell() { on_files '*.sh' .ci/run -- shellcheck --external-sources; }
 
 lint_python() {
   install_python_tools
-  on_files '*.py' -- "$python_tools/bin/ruff" check --quiet
-  on_files '*.py' -- "$python_tools/bin/ruff" format --quiet --diff
-  on_files '*.py' -- "$python_tools/bin/mypy" --cache-dir "$TUTTI_CACHE_DIR/mypy"
+  on_files '*.py' '*.pyi' -- "$python_tools/bin/ruff" check --quiet
+  on_files '*.py' '*.pyi' -- "$python_tools/bin/ruff" format --quiet --diff
+  on_files '*.py' '*.pyi' ':!tests/python' -- "$python_tools/bin/mypy" --cache-dir "$TUTTI_CACHE_DIR/mypy"
 }
 
 lint_layers() {
@@ -52,13 +52,18 @@ lint_tidy() {
   choose_build_tools
   # Only configured, never built: it needs a compiler command for each file by itself.
   cmake --preset release -B build-tidy --log-level=WARNING -DTUTTI_UNITY_TESTS=OFF
-  on_files '*.c' '*.cpp' -- python3 tools/tidy.py
+  on_files '*.c' '*.cpp' ':!python' -- python3 tools/tidy.py
+  install_python_tools
+  cmake -S . -B build-tidy/python --log-level=WARNING -DTUTTI_BUILD_PYTHON=ON \
+    -DPython_EXECUTABLE="$python_tools/bin/python" \
+    -Dnanobind_DIR="$("$python_tools/bin/python" -m nanobind --cmake_dir)"
+  on_files 'python/*.cpp' -- python3 tools/tidy.py --build build-tidy/python
 }
 
 lint_fix() {
   install_python_tools
   on_files "${cxx_files[@]}" -- clang-format-19 -i
-  on_files '*.py' -- "$python_tools/bin/ruff" format --quiet
+  on_files '*.py' '*.pyi' -- "$python_tools/bin/ruff" format --quiet
 }
 
 (($# > 0)) || set -- format shell python layers tidy

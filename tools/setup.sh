@@ -20,7 +20,7 @@ case $level in
   test) required+=(iproute2) ;;
   ci)
     required+=(iproute2 git ccache clang-19 clang-format-19 clang-tidy-22 libclang-rt-19-dev llvm-19
-      python3 python3-venv shellcheck spin)
+      python3 python3-dev python3-venv shellcheck spin)
     optional+=(clang-14 mpich)
     ;;
   cross) required+=(g++-aarch64-linux-gnu qemu-user) ;;

@@ -28,7 +28,7 @@ std::string arguments(const Call& call) {
     return fmt::format("{0}[{1}] to {0}[{2}]", type, list(call.input_counts),
                        list(call.output_counts));
   }
-  const std::string data = fmt::format("{}[{}]", type, call.count);
+  std::string data = fmt::format("{}[{}]", type, call.count);
   if (call.purpose == Purpose::Send) return fmt::format("{}, to {}", data, call.root);
   if (call.sender != nullptr) return data;
   if (call.purpose == Purpose::Receive) return fmt::format("{}, from {}", data, call.root);

@@ -1,0 +1,1 @@
+"""Tutti as a backend of torch.distributed."""

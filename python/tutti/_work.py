@@ -1,0 +1,152 @@
+"""Async calls, from their start until they have been waited for."""
+
+from __future__ import annotations
+
+import atexit
+import collections
+import contextlib
+import math
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from . import _core
+from ._callbacks import Callbacks
+from ._errors import Error, ErrorKind, refusal
+
+T = TypeVar("T")
+
+
+class Work(Generic[T]):
+    """A call in flight. Leave its arrays alone until it is done. Any thread may wait for it.
+
+    A call whose `Work` is dropped still runs, and keeps its arrays alive.
+    """
+
+    def __init__(
+        self,
+        flight: _core.Flight,
+        callbacks: Callbacks,
+        read_result: Callable[[_core.Flight], T],
+        is_receive: bool = False,
+    ) -> None:
+        self._flight: _core.Flight | None = flight  # None once done, which frees the arrays.
+        self._callbacks: Callbacks | None = callbacks
+        self._read_result = read_result
+        self._result: T
+        self._is_receive = is_receive
+        self._has_failed = False
+        self._is_watched = False
+        # The lock keeps other threads out, and the flag a signal's handler on the same one.
+        self._lock = threading.RLock()
+        self._is_advancing = False
+        _hold(self)
+
+    def wait(self, timeout: float | None = None) -> T:
+        """Gives the call's result, or raises its error.
+
+        After `timeout` seconds it raises `TimeoutError` instead, and the call goes on.
+        """
+        if timeout is not None and math.isnan(timeout):
+            raise refusal("the timeout of a wait is not a number.")
+        if not self._advance(timeout):
+            raise TimeoutError(f"tutti: the call is still running after {timeout:g} s.")
+        return self._result
+
+    def test(self) -> bool:
+        """Whether the call is done. Raises its error if it has failed."""
+        return self._advance(0)
+
+    def add_done_callback(self, callback: Callable[[Work[T]], object]) -> None:
+        """Runs `callback(self)` once the call is done or has failed, when `wait` says which.
+
+        It runs at once if that is so already, and otherwise on the communicator's own thread. It
+        may make calls. An exception from it aborts the job.
+        """
+        with self._lock:
+            flight, callbacks = self._flight, self._callbacks
+            if flight is not None and callbacks is not None and not self._has_failed:
+                if not self._is_watched:
+                    flight.ring_when_ended(callbacks.bell)
+                    self._is_watched = True
+                callbacks.add(flight, lambda: callback(self))
+                return
+        callback(self)
+
+    def _advance(self, limit: float | None) -> bool:
+        if not self._lock.acquire(blocking=False):
+            start = time.monotonic()
+            patience = -1 if limit is None else min(max(limit, 0), threading.TIMEOUT_MAX)
+            if not self._lock.acquire(timeout=patience):
+                return False
+            limit = None if limit is None else limit - (time.monotonic() - start)
+        try:
+            return self._flight is None or self._advance_flight(self._flight, limit)
+        finally:
+            self._lock.release()
+
+    def _advance_flight(self, flight: _core.Flight, limit: float | None) -> bool:
+        if self._is_advancing:
+            if limit == 0:
+                return False
+            message = "a signal's handler cannot wait for the call whose wait it has interrupted."
+            raise Error(message, ErrorKind.INVALID_STATE)
+        try:
+            self._is_advancing = True
+            if not flight.wait(limit):
+                return False
+        except Error:
+            self._has_failed = True
+            raise
+        finally:
+            self._is_advancing = False
+        self._result = self._read_result(flight)
+        self._flight = self._callbacks = None
+        return True
+
+
+# Calls that may still be running.
+_held: collections.deque[Work] = collections.deque()
+os.register_at_fork(after_in_child=_held.clear)
+
+
+def _hold(work: Work) -> None:
+    """Each new call looks at two older ones, so that ended calls cannot pile up."""
+    for _ in range(min(2, len(_held))):
+        # Another thread may have taken the last. A failure comes again with the job's next call.
+        with contextlib.suppress(IndexError, Error):
+            older = _held.popleft()
+            if older._flight is not None and not older.test():
+                _held.append(older)
+    _held.append(work)
+
+
+def finish_calls(callbacks: Callbacks | None = None) -> None:
+    """Waits for the calls that peers rely on: of the communicator with `callbacks`, or of all.
+
+    A receive may be for a message that never comes, so it is left running.
+    """
+    for work in list(_held):
+        if work._is_receive or work._is_advancing or work._has_failed:
+            continue
+        if callbacks is None or work._callbacks is callbacks:
+            try:
+                work.wait()
+            except Error as error:
+                print(f"A call that nobody waited for has failed:\n{error}", file=sys.stderr)
+                return
+
+
+@atexit.register
+def _end_jobs() -> None:
+    uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+    everyone = Callbacks.of_live_communicators()
+    if uncaught is None:
+        finish_calls()
+    for callbacks in everyone:
+        if uncaught is not None:
+            callbacks.abort_with(uncaught)
+        callbacks.flush()
