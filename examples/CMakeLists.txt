@@ -6,7 +6,7 @@ target_include_directories(socket_backend PUBLIC socket_backend)
 target_link_libraries(socket_backend PUBLIC tutti::comm)
 
 tutti_add_executable(own_backend socket_backend/main.cpp socket_backend)
-tutti_add_executable(c_api c_api/main.c tutti::comm)
+tutti_add_executable(c_api c_api/main.c tutti::data)
 # A sanitized library needs the sanitizers' C++ runtime.
 set_target_properties(c_api PROPERTIES LINKER_LANGUAGE CXX)
 if(TARGET tutti::mpi)

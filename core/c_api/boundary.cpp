@@ -1,6 +1,7 @@
 #include "core/c_api/boundary.h"
 
 #include <new>
+#include <utility>
 #include <vector>
 
 namespace tutti::detail::c_api {
@@ -10,6 +11,9 @@ static_assert(TUTTI_BOOL == static_cast<int>(DType::Bool));
 static_assert(TUTTI_XOR == static_cast<int>(Op::Xor));
 static_assert(TUTTI_ERROR_SYSTEM == static_cast<int>(ErrorKind::System) + 1);
 
+constexpr CallSite kNoSite(nullptr, 0);
+
+thread_local CallSite next_site = kNoSite;
 thread_local std::string last_text;
 thread_local std::vector<int> last_ranks;
 
@@ -26,12 +30,15 @@ tutti_status remember(tutti_status status, const char* text, const std::vector<i
 
 }  // namespace
 
+tutti_status status_of(const Error& error) {
+  return static_cast<tutti_status>(static_cast<int>(error.kind()) + 1);
+}
+
 tutti_status status_of_current_exception() noexcept {
   try {
     throw;
   } catch (const Error& error) {
-    const auto status = static_cast<tutti_status>(static_cast<int>(error.kind()) + 1);
-    return remember(status, error.what(), error.ranks());
+    return remember(status_of(error), error.what(), error.ranks());
   } catch (const std::bad_alloc&) {
     return remember(TUTTI_ERROR_UNAVAILABLE, "tutti: out of memory");
   } catch (const std::exception& error) {
@@ -40,6 +47,8 @@ tutti_status status_of_current_exception() noexcept {
     return remember(TUTTI_ERROR_SYSTEM, "tutti: an exception of unknown type");
   }
 }
+
+CallSite take_site() noexcept { return std::exchange(next_site, kNoSite); }
 
 std::size_t checked_product(std::size_t count, std::size_t factor) {
   std::size_t product = 0;
@@ -65,15 +74,24 @@ Device to_device(const Communicator& group, int on_gpu) {
   return group.device();
 }
 
-CallOptions to_call_options(const tutti_call_options& options) {
+CallOptions to_call_options(const tutti_call_options& options, CallSite site) {
   CallOptions result{.stream = options.stream,
                      .tag = options.tag,
-                     .site = {options.file != nullptr ? options.file : "the C API", options.line}};
+                     .site = options.file != nullptr ? CallSite(options.file, options.line) : site,
+                     .select_by_tag = options.select_by_tag != 0,
+                     .background = options.background != 0};
   if (options.timeout_seconds != 0) result.timeout = Seconds(options.timeout_seconds);
   return result;
 }
 
 }  // namespace tutti::detail::c_api
+
+const char* tutti_version() { return TUTTI_VERSION; }
+
+tutti_communicator* tutti_call_site(tutti_communicator* group, const char* file, int line) {
+  tutti::detail::c_api::next_site = {file, line};
+  return group;
+}
 
 const char* tutti_last_error() { return tutti::detail::c_api::last_text.c_str(); }
 

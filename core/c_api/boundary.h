@@ -1,11 +1,15 @@
 // What all of the C functions share: handles, checks of arguments, and the catching of exceptions.
 #pragma once
 
+// The library defines the functions that those macros wrap.
+#define TUTTI_NO_CALL_SITES
+
 #include <algorithm>
 #include <cstring>
 #include <string>
 #include <string_view>
 
+#include <tutti/checkpoint.h>
 #include <tutti/comm.h>
 #include <tutti/tutti.h>
 
@@ -16,10 +20,18 @@ struct tutti_communicator {
   std::string backend;
 };
 
+struct tutti_checkpoint {
+  tutti::Communicator group;
+  tutti_checkpoint_options options;
+  tutti::Checkpoint contents{group};
+};
+
 namespace tutti::detail::c_api {
 
+tutti_status status_of(const Error& error);
+
 /// Inside a catch block: keeps the exception's text for `tutti_last_error`.
-tutti_status status_of_current_exception() noexcept;
+TUTTI_INTERNAL tutti_status status_of_current_exception() noexcept;
 
 template <class Action>
 tutti_status guarded(const Action& action) noexcept {
@@ -29,6 +41,16 @@ tutti_status guarded(const Action& action) noexcept {
   } catch (...) {
     return status_of_current_exception();
   }
+}
+
+/// What `tutti_call_site` was last told on this thread. It serves one call, so that a later one
+/// through a pointer does not show it.
+TUTTI_INTERNAL CallSite take_site() noexcept;
+
+/// For each function that has a macro. It takes the site even if the action fails at once.
+template <class Action>
+tutti_status guarded_at_site(const Action& action) noexcept {
+  return guarded([&] { action(take_site()); });
 }
 
 template <class T>
@@ -53,6 +75,6 @@ std::size_t checked_product(std::size_t count, std::size_t factor);
 DType to_dtype(tutti_dtype dtype);
 Op to_op(tutti_op op);
 Device to_device(const Communicator& group, int on_gpu);
-CallOptions to_call_options(const tutti_call_options& options);
+CallOptions to_call_options(const tutti_call_options& options, CallSite site);
 
 }  // namespace tutti::detail::c_api

@@ -16,11 +16,12 @@ namespace {
 /// The arguments that all collectives have, in C++'s terms.
 class Call {
  public:
-  Call(tutti_communicator* group, tutti_dtype dtype, const tutti_call_options& options)
+  Call(tutti_communicator* group, tutti_dtype dtype, const tutti_call_options& options,
+       CallSite site)
       : group_(required(group, "group").group),
         dtype_(to_dtype(dtype)),
         device_(to_device(group_, options.on_gpu)),
-        options_(to_call_options(options)),
+        options_(to_call_options(options, site)),
         work_(options.work) {}
 
   template <class Void>
@@ -42,6 +43,15 @@ class Call {
     *work_ = new tutti_work{(group_.*async)(arguments..., options_)};
   }
 
+  /// Its two forms give the sender in different ways, so `run` does not fit.
+  void receive_any(View data, int& sender) const {
+    if (work_ == nullptr) {
+      sender = group_.receive_any(data, options_);
+    } else {
+      *work_ = new tutti_work{group_.receive_any_async(data, sender, options_)};
+    }
+  }
+
  private:
   const Communicator& group_;
   DType dtype_;
@@ -53,10 +63,10 @@ class Call {
 template <class Body>
 tutti_status with_call(tutti_communicator* group, tutti_dtype dtype,
                        const tutti_call_options* options, const Body& body) {
-  return guarded([&] {
+  return guarded_at_site([&](CallSite site) {
     const tutti_call_options given = read_options(options);
     if (given.work != nullptr) *given.work = nullptr;
-    body(Call(group, dtype, given));
+    body(Call(group, dtype, given, site));
   });
 }
 
@@ -174,8 +184,35 @@ tutti_status tutti_receive(tutti_communicator* group, void* data, size_t count, 
   });
 }
 
+tutti_status tutti_receive_any(tutti_communicator* group, void* data, size_t count,
+                               tutti_dtype dtype, int* sender, const tutti_call_options* options) {
+  return with_call(group, dtype, options, [&](const Call& call) {
+    call.receive_any(call.view(data, count), required(sender, "sender"));
+  });
+}
+
 tutti_status tutti_work_test(tutti_work* work, int* done) {
   return guarded([&] { required(done, "done") = required(work, "work").work.test() ? 1 : 0; });
+}
+
+tutti_status tutti_work_wait_for(tutti_work* work, double seconds, int* done) {
+  return guarded([&] {
+    required(done, "done") = 0;
+    *done = required(work, "work").work.wait_for(Seconds(seconds)) ? 1 : 0;
+  });
+}
+
+tutti_status tutti_work_on_done(tutti_work* work,
+                                void (*callback)(void* context, tutti_status status,
+                                                 const char* error),
+                                void* context) {
+  return guarded([&] {
+    required(callback, "callback");
+    required(work, "work").work.on_done([callback, context](const Error* failure) {
+      if (failure == nullptr) return callback(context, TUTTI_OK, nullptr);
+      callback(context, status_of(*failure), failure->what());
+    });
+  });
 }
 
 tutti_status tutti_work_wait(tutti_work* work) {

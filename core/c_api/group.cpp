@@ -5,6 +5,7 @@
 #include <climits>
 
 #include "core/c_api/boundary.h"
+#include "core/c_api/start_up_callback.h"
 
 using namespace tutti;
 using namespace tutti::detail::c_api;
@@ -34,6 +35,7 @@ InitOptions to_init_options(const tutti_init_options& given) {
   if (given.min_ranks != 0) {
     options.min_ranks = static_cast<int>(std::clamp<std::int64_t>(given.min_ranks, -1, INT_MAX));
   }
+  if (given.all_gather != nullptr) options.all_gather = to_all_gather(given);
   return options;
 }
 
@@ -51,16 +53,16 @@ tutti_status tutti_init(const tutti_init_options* options, tutti_communicator** 
 }
 
 tutti_status tutti_split(tutti_communicator* group, int color, int key, tutti_communicator** part) {
-  return guarded([&] {
+  return guarded_at_site([&](CallSite site) {
     required(part, "part") = nullptr;
-    *part = wrap(required(group, "group").group.split(color, key, to_call_options({})));
+    *part = wrap(required(group, "group").group.split(color, key, {.site = site}));
   });
 }
 
 tutti_status tutti_regroup(tutti_communicator* world, tutti_communicator** next) {
-  return guarded([&] {
+  return guarded_at_site([&](CallSite site) {
     required(next, "next") = nullptr;
-    *next = wrap(required(world, "world").group.regroup(to_call_options({})));
+    *next = wrap(required(world, "world").group.regroup({.site = site}));
   });
 }
 
@@ -73,7 +75,8 @@ tutti_status tutti_abort(tutti_communicator* group, const char* reason) {
 }
 
 tutti_status tutti_close(tutti_communicator* group) {
-  return guarded([&] { required(group, "group").group.close(to_call_options({})); });
+  return guarded_at_site(
+      [&](CallSite site) { required(group, "group").group.close({.site = site}); });
 }
 
 void tutti_communicator_free(tutti_communicator* group) { delete group; }
@@ -102,14 +105,14 @@ const char* tutti_backend(const tutti_communicator* group) {
 
 tutti_status tutti_allocate(tutti_communicator* group, size_t count, tutti_dtype dtype,
                             const tutti_call_options* options, tutti_buffer** buffer) {
-  return guarded([&] {
+  return guarded_at_site([&](CallSite site) {
     required(buffer, "buffer") = nullptr;
     const Communicator& ranks = required(group, "group").group;
     const tutti_call_options given = read_options(options);
     if (given.work != nullptr) detail::refuse("tutti_allocate always blocks: leave `work` NULL.");
     const std::size_t bytes = checked_product(count, size_of(to_dtype(dtype)));
-    *buffer = new tutti_buffer{
-        ranks.allocate<std::byte>(bytes, to_device(ranks, given.on_gpu), to_call_options(given))};
+    *buffer = new tutti_buffer{ranks.allocate<std::byte>(bytes, to_device(ranks, given.on_gpu),
+                                                         to_call_options(given, site))};
   });
 }
 

@@ -55,7 +55,7 @@ const char* name_of(const Call& call) {
 }
 
 std::string_view file_name(const CallSite& site) {
-  const std::string_view path = site.file != nullptr ? site.file : "?";
+  const std::string_view path = site.file != nullptr ? site.file : "";
   return path.substr(path.rfind('/') + 1);
 }
 
@@ -66,7 +66,10 @@ std::string describe(const Call& call) {
     text += fmt::format("{}tag {}", text.empty() ? "" : ", ", call.options.tag);
   }
   const CallSite& site = call.options.site;
-  return fmt::format("{}({})  at {}:{}", name_of(call), text, file_name(site), site.line);
+  text = fmt::format("{}({})", name_of(call), text);
+  // A caller from another language may have no site to give.
+  if (file_name(site).empty()) return text;
+  return fmt::format("{}  at {}:{}", text, file_name(site), site.line);
 }
 
 }  // namespace tutti::detail

@@ -55,7 +55,7 @@ IndexBatch EpochPass::make(std::size_t batch, std::vector<std::size_t>& storage)
 }
 
 bool EpochPass::finish() {
-  if (live_->generation != start_.generation) {
+  if (!is_current()) {
     fail(ErrorKind::InvalidState,
          "the sampler moved on while a loop over its batches was running. Leave that loop before "
          "you load a checkpoint or start another.");

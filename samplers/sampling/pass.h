@@ -47,6 +47,8 @@ class EpochPass {
 
   /// The number of the next batch to take.
   std::size_t next() const { return next_; }
+  /// False once the sampler has been set, or has begun another pass.
+  bool is_current() const { return live_->generation == start_.generation; }
   /// True if all batches are taken, and then moves the sampler to the next epoch.
   bool finish();
   void take();

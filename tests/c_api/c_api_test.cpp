@@ -1,7 +1,9 @@
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
-#include <functional>
+#include <cstring>
+#include <filesystem>
 #include <vector>
 
 #include <gmock/gmock.h>
@@ -9,6 +11,7 @@
 
 #include <tutti/tutti.h>
 
+#include "tests/c_api/job.h"
 #include "tests/support/paths.h"
 #include "tests/support/process.h"
 
@@ -18,26 +21,6 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using Ints = std::vector<std::int32_t>;
-
-#define EXPECT_OK(call) EXPECT_EQ(call, TUTTI_OK) << tutti_last_error()
-
-/// C has no spawn, so the running test starts itself again under tutti-run.
-void on_three_ranks(const std::function<void(tutti_communicator*, int rank)>& body) {
-  if (std::getenv("TUTTI_ATTEMPT") == nullptr) {
-    const auto* test = ::testing::UnitTest::GetInstance()->current_test_info();
-    const Finished job =
-        run({program_path("tutti-run"), "-n", "3", program_path("tests/c_api/c_api_test"),
-             std::string("--gtest_filter=") + test->test_suite_name() + "." + test->name()});
-    EXPECT_EQ(job.status, 0) << job.out << job.err;
-    EXPECT_THAT(lines_of(job.out), ::testing::Contains("[  PASSED  ] 1 test.").Times(3));
-    return;
-  }
-  tutti_communicator* world = nullptr;
-  ASSERT_EQ(tutti_init(nullptr, &world), TUTTI_OK) << tutti_last_error();
-  ASSERT_EQ(tutti_size(world), 3);
-  body(world, tutti_rank(world));
-  tutti_communicator_free(world);
-}
 
 void check_collectives(tutti_communicator* world, int rank, bool async) {
   tutti_work* work = nullptr;
@@ -157,6 +140,160 @@ TEST(CApi, MismatchNamesTheRankAndTheCallSite) {
   });
 }
 
+TEST(CApi, SelectsMessagesByTagAndFromAnyRank) {
+  on_three_ranks([](tutti_communicator* world, int rank) {
+    tutti_call_options options = TUTTI_CALL_OPTIONS;
+    for (options.tag = 1; rank > 0 && options.tag <= 2; ++options.tag) {
+      const int sent = 10 * rank + static_cast<int>(options.tag);
+      EXPECT_OK(tutti_send(world, &sent, 1, TUTTI_INT32, 0, &options));
+    }
+    if (rank == 0) {
+      int value = 0;
+      int sender = -1;
+      options.select_by_tag = 1;
+      options.tag = 2;
+      EXPECT_OK(tutti_receive(world, &value, 1, TUTTI_INT32, 1, &options));
+      EXPECT_EQ(value, 12);
+      EXPECT_OK(tutti_receive_any(world, &value, 1, TUTTI_INT32, &sender, &options));
+      EXPECT_THAT(Ints({sender, value}), ElementsAre(2, 22));
+      options.tag = 1;
+      EXPECT_OK(tutti_receive(world, &value, 1, TUTTI_INT32, 2, &options));
+      tutti_work* work = nullptr;
+      options.work = &work;
+      EXPECT_OK(tutti_receive_any(world, &value, 1, TUTTI_INT32, &sender, &options));
+      EXPECT_OK(tutti_work_wait(work));
+      EXPECT_THAT(Ints({sender, value}), ElementsAre(1, 11));
+    }
+    EXPECT_OK(tutti_close(world));
+  });
+}
+
+TEST(CApi, IgnoresThePaddingOfOlderOptions) {
+  on_three_ranks([](tutti_communicator* world, int rank) {
+    tutti_call_options options = TUTTI_CALL_OPTIONS;
+    constexpr std::size_t kOldEnd = offsetof(tutti_call_options, line) + sizeof(int);
+    std::memset(reinterpret_cast<char*>(&options) + kOldEnd, 1, sizeof options - kOldEnd);
+    options.struct_size = kOldEnd + 4;
+    options.tag = rank;
+    options.timeout_seconds = 60;
+    int value = 0;
+    if (rank == 0) {
+      EXPECT_OK(tutti_send(world, &value, 1, TUTTI_INT32, 1, &options));
+    }
+    // One that selected by tag would pass over the message.
+    EXPECT_EQ(rank == 1 ? tutti_receive(world, &value, 1, TUTTI_INT32, 0, &options)
+                        : tutti_barrier(world, nullptr),
+              TUTTI_ERROR_MISMATCH);
+  });
+}
+
+TEST(CApi, ABackgroundSendEndsWhileItsCallerIsElsewhere) {
+  on_three_ranks([](tutti_communicator* world, int rank) {
+    Ints data(4 << 20, rank);
+    const std::string sign = shared_path("received");
+    if (rank == 0) {
+      tutti_work* work = nullptr;
+      tutti_call_options options = TUTTI_CALL_OPTIONS;
+      options.work = &work;
+      options.background = 1;
+      EXPECT_OK(tutti_send(world, data.data(), data.size(), TUTTI_INT32, 1, &options));
+      EXPECT_TRUE(eventually([&] { return std::filesystem::exists(sign); }));
+      EXPECT_OK(tutti_work_wait(work));
+    } else if (rank == 1) {
+      EXPECT_OK(tutti_receive(world, data.data(), data.size(), TUTTI_INT32, 0, nullptr));
+      EXPECT_EQ(data.back(), 0);
+      std::filesystem::create_directory(sign);
+    }
+    EXPECT_OK(tutti_close(world));
+  });
+}
+
+TEST(CApi, AWaitEndsEarlyAndACallbackTellsTheOutcome) {
+  on_three_ranks([](tutti_communicator* world, int rank) {
+    struct Outcome {
+      std::string error;
+      std::atomic<int> status = -1;
+    };
+    const auto note = [](void* context, tutti_status status, const char* error) {
+      static_cast<Outcome*>(context)->error = error != nullptr ? error : "none";
+      static_cast<Outcome*>(context)->status = status;
+    };
+    tutti_work* work = nullptr;
+    tutti_call_options options = TUTTI_CALL_OPTIONS;
+    options.work = &work;
+    int done = -1;
+    // The others join only after rank 0's wait has ended.
+    if (rank > 0) {
+      EXPECT_OK(tutti_receive(world, &done, 1, TUTTI_INT32, 0, nullptr));
+    }
+    EXPECT_OK(tutti_barrier(world, &options));
+    if (rank == 0) {
+      EXPECT_OK(tutti_work_wait_for(work, 0.01, &done));
+      EXPECT_EQ(done, 0);
+      for (const int to : {1, 2}) EXPECT_OK(tutti_send(world, &done, 1, TUTTI_INT32, to, nullptr));
+    }
+    Outcome success;
+    expect_refusal(tutti_work_on_done(work, nullptr, nullptr), "`callback` is NULL");
+    EXPECT_OK(tutti_work_on_done(work, note, &success));
+    ASSERT_TRUE(eventually([&] { return success.status == TUTTI_OK; }));
+    EXPECT_EQ(success.error, "none");
+    EXPECT_OK(tutti_work_wait_for(work, 60, &done));
+    EXPECT_EQ(done, 1);
+    EXPECT_OK(tutti_work_wait(work));
+
+    EXPECT_OK(tutti_barrier(world, nullptr));
+    Outcome failure;
+    options.tag = rank;
+    tutti_status status = tutti_barrier(world, &options);
+    if (status == TUTTI_OK) {
+      EXPECT_OK(tutti_work_on_done(work, note, &failure));
+      ASSERT_TRUE(eventually([&] { return failure.status == TUTTI_ERROR_MISMATCH; }));
+      EXPECT_THAT(failure.error, HasSubstr("ranks disagree"));
+      status = tutti_work_wait(work);
+    }
+    EXPECT_EQ(status, TUTTI_ERROR_MISMATCH);
+  });
+}
+
+TEST(CApi, StartsThroughTheProgramsOwnAllGather) {
+  on_three_ranks([](tutti_communicator* channel, int rank) {
+    tutti_init_options options = TUTTI_INIT_OPTIONS;
+    options.all_gather_context = channel;
+    options.all_gather = [](void* context, const void* mine, void* all, std::size_t bytes) -> int {
+      auto* group = static_cast<tutti_communicator*>(context);
+      return tutti_all_gather(group, mine, all, bytes, TUTTI_UINT8, nullptr);
+    };
+    tutti_communicator* world = nullptr;
+    expect_refusal(tutti_init(&options, &world), "rank and size");
+    options.rank = rank;
+    options.size = 3;
+    options.backend = "tcp";
+    ASSERT_EQ(tutti_init(&options, &world), TUTTI_OK) << tutti_last_error();
+    EXPECT_OK(tutti_close(channel));
+    int sum = rank;
+    EXPECT_OK(tutti_all_reduce(world, &sum, 1, TUTTI_INT32, TUTTI_SUM, nullptr));
+    EXPECT_EQ(sum, 3);
+    EXPECT_OK(tutti_close(world));
+    tutti_communicator_free(world);
+
+    options.all_gather = [](void*, const void*, void*, std::size_t) { return 7; };
+    expect_failure(tutti_init(&options, &world), TUTTI_ERROR_STARTUP, "callback returned 7");
+    options.all_gather = [](void*, const void*, void*, std::size_t) { return 0; };
+    expect_failure(tutti_init(&options, &world), TUTTI_ERROR_STARTUP, "its own block");
+    options.all_gather = [](void*, const void* mine, void* all, std::size_t bytes) {
+      std::memset(all, 0xff, 3 * bytes);
+      std::memcpy(all, mine, bytes);
+      return 0;
+    };
+    options.rank = 0;
+    expect_failure(tutti_init(&options, &world), TUTTI_ERROR_STARTUP, "garbled");
+  });
+}
+
+TEST(CApi, HasTheLaunchersVersion) {
+  EXPECT_EQ(run({program_path("tutti-run"), "--version"}).out, std::string(tutti_version()) + '\n');
+}
+
 TEST(CApi, EncryptWinsOverItsVariable) {
   tutti_communicator* world = nullptr;
   tutti_init_options options = TUTTI_INIT_OPTIONS;
@@ -174,10 +311,6 @@ TEST(CApi, EncryptWinsOverItsVariable) {
 }
 
 TEST(CApi, RefusesBadArgumentsAndGoesOn) {
-  const auto expect_refusal = [](tutti_status status, const char* words) {
-    EXPECT_EQ(status, TUTTI_ERROR_INVALID_ARGUMENT) << words;
-    EXPECT_THAT(tutti_last_error(), HasSubstr(words));
-  };
   tutti_communicator* world = nullptr;
   tutti_init_options options = TUTTI_INIT_OPTIONS;
   options.backend = "pigeon";

@@ -23,6 +23,18 @@ TEST(Examples, TheCProgramFitsItsLine) {
   EXPECT_EQ(output_of(tutti_run(3), "c_api"), "3 ranks found y = 3.00x + 1.00\n");
 }
 
+TEST(Examples, TheCProgramResumesToTheSameBits) {
+  const Scratch folder;
+  // Both steps lie within an epoch, and long before the line is found.
+  output_of(tutti_run(3), "c_api", {folder.path("straight"), "13"});
+  output_of(tutti_run(3), "c_api", {folder.path("resumed"), "7"});
+  EXPECT_THAT(output_of(tutti_run(3), "c_api", {folder.path("resumed"), "13"}),
+              ::testing::StartsWith("resuming after step 7\n3 ranks"));
+  EXPECT_EQ(read_file(folder.path("resumed")), read_file(folder.path("straight")));
+  EXPECT_EQ(output_of(tutti_run(2), "c_api", {folder.path("resumed")}),
+            "resuming after step 13\n2 ranks found y = 3.00x + 1.00\n");
+}
+
 TEST(Examples, TheOutsideBackendCarriesAJob) {
   EXPECT_EQ(output_of(tutti_run(3), "own_backend"), "socket summed to 6\n");
 }

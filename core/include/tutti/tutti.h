@@ -50,6 +50,10 @@ typedef struct tutti_communicator tutti_communicator;
 typedef struct tutti_work tutti_work;
 typedef struct tutti_buffer tutti_buffer;
 typedef struct tutti_reducer tutti_reducer;
+typedef struct tutti_checkpoint tutti_checkpoint;
+
+/* Of the library that is linked, such as "0.1.0". */
+TUTTI_API const char* tutti_version(void);
 
 /* Of this thread's last failure, and valid until its next. */
 TUTTI_API const char* tutti_last_error(void);
@@ -78,9 +82,14 @@ typedef struct tutti_init_options {
   int encrypt;
   /* Above 0, the job is elastic. It has 64 bits so as not to lie in the older struct's padding. */
   int64_t min_ranks;
+  /* Starts the job through the program's own channel, and needs `rank` and `size`. It puts each
+   * rank's `mine`, of the same `bytes` on all, into `all` in rank order, and gives 0 for success.
+   * tutti_init calls it several times. */
+  int (*all_gather)(void* context, const void* mine, void* all, size_t bytes);
+  void* all_gather_context;
 } tutti_init_options;
 #define TUTTI_INIT_OPTIONS \
-  {sizeof(tutti_init_options), NULL, 0, 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, 0, 0}
+  {sizeof(tutti_init_options), NULL, 0, 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL}
 
 typedef struct tutti_call_options {
   size_t struct_size;
@@ -91,11 +100,16 @@ typedef struct tutti_call_options {
   void* stream;
   uint64_t tag;
   double timeout_seconds;
-  /* The call site for error messages. `file` must live as long as the program. */
+  /* The call site for error messages. `file` must live as long as the program. NULL: the place of
+   * the call itself, as tutti_call_site has it. */
   const char* file;
   int line;
+  /* Not 0: as in <tutti/options.h>. They have 64 bits so as to stay out of the padding above. */
+  int64_t select_by_tag;
+  int64_t background;
 } tutti_call_options;
-#define TUTTI_CALL_OPTIONS {sizeof(tutti_call_options), NULL, 0, NULL, 0, 0, __FILE__, __LINE__}
+#define TUTTI_CALL_OPTIONS \
+  {sizeof(tutti_call_options), NULL, 0, NULL, 0, 0, __FILE__, __LINE__, 0, 0}
 
 TUTTI_API tutti_status tutti_init(const tutti_init_options* options, tutti_communicator** world);
 TUTTI_API tutti_status tutti_split(tutti_communicator* group, int color, int key,
@@ -160,9 +174,23 @@ TUTTI_API tutti_status tutti_send(tutti_communicator* group, const void* data, s
 TUTTI_API tutti_status tutti_receive(tutti_communicator* group, void* data, size_t count,
                                      tutti_dtype dtype, int from,
                                      const tutti_call_options* options);
+/* Receives from whichever rank has sent a message with the options' tag. `sender` gets that rank
+ * once the call is done, so it must last as long as `data`. */
+TUTTI_API tutti_status tutti_receive_any(tutti_communicator* group, void* data, size_t count,
+                                         tutti_dtype dtype, int* sender,
+                                         const tutti_call_options* options);
 
 /* Sets `done` to 0 or 1 without blocking. The work must still be waited for. */
 TUTTI_API tutti_status tutti_work_test(tutti_work* work, int* done);
+/* The same, but it blocks for up to `seconds`. */
+TUTTI_API tutti_status tutti_work_wait_for(tutti_work* work, double seconds, int* done);
+/* Runs `callback` once the call has ended, perhaps at once and on any thread. It must be brief and
+ * make no call of Tutti's. `error` is NULL for TUTTI_OK, and lasts until the callback returns. The
+ * work must still be waited for. */
+TUTTI_API tutti_status tutti_work_on_done(tutti_work* work,
+                                          void (*callback)(void* context, tutti_status status,
+                                                           const char* error),
+                                          void* context);
 /* Waits, and frees `work`, also if it failed. */
 TUTTI_API tutti_status tutti_work_wait(tutti_work* work);
 
@@ -200,13 +228,93 @@ TUTTI_API tutti_status tutti_reducer_create(tutti_communicator* group,
                                             const tutti_gradient_info* gradients, size_t count,
                                             const tutti_reducer_options* options,
                                             tutti_reducer** reducer);
-/* Where to write gradient `index`, and to find its mean after the wait. It never moves. */
+/* From now on gradient `index` is the caller's `data`, on the reducer's device. Marking it copies
+ * it to its bucket, and each wait leaves the mean in it, also if this rank did not mark it. */
+TUTTI_API tutti_status tutti_reducer_bind(tutti_reducer* reducer, size_t index, void* data);
+/* Where to write gradient `index`, and to find its mean after the wait. Only binding moves it. */
 TUTTI_API tutti_status tutti_reducer_gradient(tutti_reducer* reducer, size_t index, void** data);
 TUTTI_API tutti_status tutti_reducer_mark_ready(tutti_reducer* reducer, size_t index);
 TUTTI_API tutti_status tutti_reducer_wait(tutti_reducer* reducer);
 /* Sets `used` to whether any rank marked gradient `index` in the last step. */
 TUTTI_API tutti_status tutti_reducer_used(tutti_reducer* reducer, size_t index, int* used);
 TUTTI_API void tutti_reducer_free(tutti_reducer* reducer);
+
+/* See <tutti/checkpoint.h>. All ranks add the same tensors, and rank 0's values are saved. */
+
+typedef struct tutti_checkpoint_options {
+  size_t struct_size;
+  /* Not 0: a save refuses a NaN or an infinity, and keeps the old file. */
+  int require_finite;
+  /* Not 0: a load leaves as it is whatever the file lacks. */
+  int allow_missing;
+  /* Not 0: a load ignores the file's other tensors. */
+  int allow_extra;
+} tutti_checkpoint_options;
+#define TUTTI_CHECKPOINT_OPTIONS {sizeof(tutti_checkpoint_options), 0, 0, 0}
+
+TUTTI_API tutti_status tutti_checkpoint_create(tutti_communicator* group,
+                                               const tutti_checkpoint_options* options,
+                                               tutti_checkpoint** checkpoint);
+/* Each save reads `data` and each load writes it. With 0 `dimensions` it is a scalar. */
+TUTTI_API tutti_status tutti_checkpoint_add(tutti_checkpoint* checkpoint, const char* name,
+                                            void* data, const size_t* shape, size_t dimensions,
+                                            tutti_dtype dtype, int on_gpu);
+/* Collective. Replaces the safetensors file `path` in one step. */
+TUTTI_API tutti_status tutti_checkpoint_save(tutti_checkpoint* checkpoint, const char* path);
+/* Collective. Changes nothing unless the file is whole and fits. Sets `found` to whether it exists;
+ * where `found` is NULL, a missing file is an error. */
+TUTTI_API tutti_status tutti_checkpoint_load(tutti_checkpoint* checkpoint, const char* path,
+                                             int* found);
+TUTTI_API void tutti_checkpoint_free(tutti_checkpoint* checkpoint);
+
+/* Says where this thread makes its next call of those below, for error messages, and gives back
+ * `group`, which may be NULL. `file` must live as long as the program. */
+TUTTI_API tutti_communicator* tutti_call_site(tutti_communicator* group, const char* file,
+                                              int line);
+
+/* Each of these is still a function of the same name, for pointers and for other languages. A
+ * program that declares, defines or loads them by itself can do without the macros. */
+#ifndef TUTTI_NO_CALL_SITES
+#define tutti_split(group, ...) tutti_split(tutti_call_site(group, __FILE__, __LINE__), __VA_ARGS__)
+#define tutti_regroup(group, ...) \
+  tutti_regroup(tutti_call_site(group, __FILE__, __LINE__), __VA_ARGS__)
+#define tutti_close(group) tutti_close(tutti_call_site(group, __FILE__, __LINE__))
+#define tutti_all_reduce(group, ...) \
+  tutti_all_reduce(tutti_call_site(group, __FILE__, __LINE__), __VA_ARGS__)
+#define tutti_reduce(group, ...) \
+  tutti_reduce(tutti_call_site(group, __FILE__, __LINE__), __VA_ARGS__)
+#define tutti_broadcast(group, ...) \
+  tutti_broadcast(tutti_call_site(group, __FILE__, __LINE__), __VA_ARGS__)
+#define tutti_all_gather(group, ...) \
+  tutti_all_gather(tutti_call_site(group, __FILE__, __LINE__), __VA_ARGS__)
+#define tutti_all_gather_uneven(group, ...) \
+  tutti_all_gather_uneven(tutti_call_site(group, __FILE__, __LINE__), __VA_ARGS__)
+#define tutti_gather(group, ...) \
+  tutti_gather(tutti_call_site(group, __FILE__, __LINE__), __VA_ARGS__)
+#define tutti_scatter(group, ...) \
+  tutti_scatter(tutti_call_site(group, __FILE__, __LINE__), __VA_ARGS__)
+#define tutti_reduce_scatter(group, ...) \
+  tutti_reduce_scatter(tutti_call_site(group, __FILE__, __LINE__), __VA_ARGS__)
+#define tutti_all_to_all(group, ...) \
+  tutti_all_to_all(tutti_call_site(group, __FILE__, __LINE__), __VA_ARGS__)
+#define tutti_all_to_all_uneven(group, ...) \
+  tutti_all_to_all_uneven(tutti_call_site(group, __FILE__, __LINE__), __VA_ARGS__)
+#define tutti_barrier(group, ...) \
+  tutti_barrier(tutti_call_site(group, __FILE__, __LINE__), __VA_ARGS__)
+#define tutti_send(group, ...) tutti_send(tutti_call_site(group, __FILE__, __LINE__), __VA_ARGS__)
+#define tutti_receive(group, ...) \
+  tutti_receive(tutti_call_site(group, __FILE__, __LINE__), __VA_ARGS__)
+#define tutti_receive_any(group, ...) \
+  tutti_receive_any(tutti_call_site(group, __FILE__, __LINE__), __VA_ARGS__)
+#define tutti_allocate(group, ...) \
+  tutti_allocate(tutti_call_site(group, __FILE__, __LINE__), __VA_ARGS__)
+#define tutti_reducer_create(group, ...) \
+  tutti_reducer_create(tutti_call_site(group, __FILE__, __LINE__), __VA_ARGS__)
+#define tutti_checkpoint_save(checkpoint, ...) \
+  tutti_checkpoint_save((tutti_call_site(NULL, __FILE__, __LINE__), checkpoint), __VA_ARGS__)
+#define tutti_checkpoint_load(checkpoint, ...) \
+  tutti_checkpoint_load((tutti_call_site(NULL, __FILE__, __LINE__), checkpoint), __VA_ARGS__)
+#endif
 
 #ifdef __cplusplus
 }
