@@ -41,6 +41,8 @@ function(tutti_add_library name)
   # A parent project with no build type would get unoptimised kernels, and at -O2 GCC scalar ones.
   target_compile_options(tutti_${name} PRIVATE
     $<$<CONFIG:>:-O3> $<$<CONFIG:RelWithDebInfo>:-ftree-vectorize>)
+  # Static and shared libraries then compile alike, so a change from one to the other only links.
+  set_property(TARGET tutti_${name} PROPERTY DEFINE_SYMBOL "")
   set_target_properties(tutti_${name} PROPERTIES
     EXPORT_NAME ${name}
     VERSION ${PROJECT_VERSION}
@@ -62,6 +64,7 @@ function(tutti_link_external target scope imported)
   foreach(library ${ARGN})
     target_link_libraries(${target} ${scope} $<INSTALL_INTERFACE:${library}>)
   endforeach()
+  set_property(TARGET ${target} APPEND PROPERTY TUTTI_EXTERNAL_LIBRARIES ${ARGN})
   if(scope STREQUAL PRIVATE)
     set_property(GLOBAL APPEND PROPERTY TUTTI_EXTERNAL_LIBRARIES ${ARGN})
   endif()

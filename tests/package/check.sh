@@ -43,13 +43,32 @@ install_and_move() {
   fi
 }
 
+# link_with NAME PACKAGES COMPILER ARGUMENT...: makes $work/linked with the flags of pkg-config.
+link_with() {
+  local folder flags words
+  folder=$(dirname "$(find "$work/$1" -name tutti.pc)")
+  read -ra words <<<"$2"
+  flags=$(PKG_CONFIG_PATH=$folder pkg-config --cflags --libs "${words[@]}")
+  read -ra words <<<"$flags"
+  quietly "${@:3}" "${words[@]}" -Wl,-rpath,"$folder/.." -o "$work/linked"
+}
+
+# check_c_example NAME PACKAGES [OPTION...]
+check_c_example() {
+  link_with "$1" "$2" cc -std=c99 -Wall -Wextra -Wpedantic -Werror examples/c_api/main.c "${@:3}"
+  expect "2 ranks found y = 3.00x + 1.00" "$work/linked"
+}
+
 # check_pkg_config NAME
 check_pkg_config() {
-  local folder flags
-  folder=$(dirname "$(find "$work/$1" -name tutti.pc)")
-  read -ra flags <<<"$(PKG_CONFIG_PATH=$folder pkg-config --cflags --libs tutti)"
-  cc -std=c99 examples/c_api/main.c "${flags[@]}" -Wl,-rpath,"$folder/.." -o "$work/$1-c"
-  expect "2 ranks found y = 3.00x + 1.00" "$work/$1-c"
+  check_c_example "$1" tutti
+  check_c_example "$1" tutti-data
+  link_with "$1" tutti-comm c++ -std=c++20 tests/package/project/main.cpp -Wl,--no-as-needed
+  expect "2 ranks summed to 3" "$work/linked"
+  if readelf -d "$work/linked" | grep -E 'tutti_data|utf8proc|libz\.'; then
+    echo "package: tutti-comm links these, which only tutti-data needs" >&2
+    return 1
+  fi
 }
 
 echo "package: installed, with static libraries"
@@ -60,6 +79,10 @@ expect "#wrong" "$work/static/bin/tutti-bench" barrier -n 1
 expect "--epochs" "$work/static/bin/train_mlp" --help
 expect "--seq-len" "$work/static/bin/train_gpt2" --help
 check_pkg_config static
+link_with static tutti-nn c++ -std=c++20 examples/custom_module/main.cpp
+if [[ -f $work/static/include/tutti/mpi.h ]]; then
+  link_with static tutti-mpi c++ -std=c++20 examples/mpi_handover/main.cpp
+fi
 # The oldest compiler that the public headers promise to suit.
 oldest=$(command -v clang++-14 || command -v clang++-19)
 build_outside found -DCMAKE_PREFIX_PATH="$work/static" -DCMAKE_CXX_COMPILER="$oldest" \
@@ -80,6 +103,9 @@ expect "2 ranks summed to 3" "$work/fetched/outside"
 
 echo "package: installed, with shared libraries"
 install_and_move "$work/fetched" shared
+# The same objects make the static libraries for the check of -static below.
+build_outside fetched -DBUILD_SHARED_LIBS=OFF
+install_and_move "$work/fetched" static-without-mpi
 rm -rf "$work/fetched"
 check_pkg_config shared
 build_outside found-shared -DCMAKE_PREFIX_PATH="$work/shared"
@@ -90,6 +116,9 @@ if grep -vE '^$|:$| TUTTI_(0|PRIVATE)$|@@TUTTI_PRIVATE$| (tutti_|(.* for )?tutti
   echo "package: these symbols are exported, but are not public" >&2
   exit 1
 fi
+
+echo "package: a C program linked with -static, without MPI"
+check_c_example static-without-mpi "--static tutti-data" -static
 
 # FetchContent has compiled the same sources in the same way.
 echo "package: add_subdirectory, as far as generating the build"
