@@ -2,7 +2,7 @@
 #pragma once
 
 // The library defines the functions that those macros wrap.
-#define TUTTI_NO_CALL_SITES
+#undef TUTTI_CALL_SITES
 
 #include <algorithm>
 #include <cstring>

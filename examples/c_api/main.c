@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#define TUTTI_CALL_SITES /* Errors then show the line of each call. */
 #include <tutti/tutti.h>
 #include <tutti/tutti_data.h>
 

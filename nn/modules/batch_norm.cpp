@@ -157,7 +157,11 @@ Tensor BatchNorm1d::forward(const Tensor& input) {
     refuse("BatchNorm1d({0}) takes [batch, {0}] or [batch, {0}, length], not {1}", weight.numel(),
            to_string(input));
   }
-  return run_batch_norm(input);
+  if (input.dim() == 2) return run_batch_norm(input);
+  // The result has its features last in memory, which programs may rely on for `view()`.
+  const Tensor rows = input.transpose(1, 2);
+  const Shape flat = {input.size(0) * input.size(2), input.size(1)};
+  return run_batch_norm(rows.reshape(flat)).reshape(rows.shape()).transpose(1, 2);
 }
 
 BatchNorm2d::BatchNorm2d(std::int64_t channels, BatchNormOptions options)

@@ -1,7 +1,7 @@
 // The sampler's C functions.
 
 // This file defines the functions that those macros wrap.
-#define TUTTI_NO_CALL_SITES
+#undef TUTTI_CALL_SITES
 
 #include <memory>
 #include <optional>

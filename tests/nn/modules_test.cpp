@@ -86,6 +86,12 @@ TEST(Layers, BatchNormTracksStatisticsAndUsesThemInEvaluation) {
   EXPECT_EQ(layer.num_batches_tracked.item<std::int64_t>(), 1);
 }
 
+TEST(Layers, BatchNormOfSequencesHasItsFeaturesLastInMemory) {
+  BatchNorm1d layer(2, {.eps = 0});
+  const Tensor result = layer(tensor({1, 3, 8, 4}, {1, 2, 2})).detach().transpose(1, 2);
+  EXPECT_THAT(result.view().as<float>(), ElementsAre(-1, 1, 1, -1));
+}
+
 TEST(Layers, SynchronisedBatchNormMatchesOneRankWithAllRows) {
   on_ranks(3, [](Communicator& world) {
     const auto make = [&](const BatchNormOptions& options) {

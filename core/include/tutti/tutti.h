@@ -272,9 +272,9 @@ TUTTI_API void tutti_checkpoint_free(tutti_checkpoint* checkpoint);
 TUTTI_API tutti_communicator* tutti_call_site(tutti_communicator* group, const char* file,
                                               int line);
 
-/* Each of these is still a function of the same name, for pointers and for other languages. A
- * program that declares, defines or loads them by itself can do without the macros. */
-#ifndef TUTTI_NO_CALL_SITES
+/* Define TUTTI_CALL_SITES before the first include, and each call says where it is. The macros are
+ * a choice, since they would break a program that declares or loads these functions by itself. */
+#ifdef TUTTI_CALL_SITES
 #define tutti_split(group, ...) tutti_split(tutti_call_site(group, __FILE__, __LINE__), __VA_ARGS__)
 #define tutti_regroup(group, ...) \
   tutti_regroup(tutti_call_site(group, __FILE__, __LINE__), __VA_ARGS__)

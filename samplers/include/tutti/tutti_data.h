@@ -56,7 +56,7 @@ TUTTI_API void tutti_sampler_free(tutti_sampler* sampler);
 TUTTI_API tutti_status tutti_checkpoint_add_sampler(tutti_checkpoint* checkpoint, const char* name,
                                                     tutti_sampler* sampler);
 
-#ifndef TUTTI_NO_CALL_SITES
+#ifdef TUTTI_CALL_SITES
 #define tutti_sampler_create(group, ...) \
   tutti_sampler_create(tutti_call_site(group, __FILE__, __LINE__), __VA_ARGS__)
 #endif
