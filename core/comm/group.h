@@ -91,6 +91,8 @@ struct Access {
     work.pending_ = std::move(pending);
     return work;
   }
+  /// Unlike `Work::test`, it neither advances the call nor lets its timeout run.
+  static bool is_running(const Work& work) { return work.pending_ && work.pending_->is_running(); }
 };
 
 }  // namespace tutti::detail

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/base/event_count.h"
+#include "core/comm/group.h"
 #include "python/binding/binding.h"
 
 namespace tutti::python {
@@ -147,6 +148,8 @@ void bind_calls(nb::module_& module, nb::class_<Communicator>& group) {
       .def("wait", &FlightHandle::wait, nb::arg().none())
       .def("ring_when_ended",
            [](FlightHandle& flight, const Bell& bell) { flight.ring_when_ended(bell.events); })
+      .def("is_running",
+           [](const FlightHandle& flight) { return detail::Access::is_running(flight->work); })
       .def("has_ended", [](const FlightHandle& flight) { return flight->has_ended.load(); })
       .def("sender", [](const FlightHandle& flight) { return flight->sender; })
       .def("strings", [](const FlightHandle& flight) { return to_bytes(flight->strings); });

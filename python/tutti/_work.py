@@ -76,6 +76,15 @@ class Work(Generic[T]):
                 return
         callback(self)
 
+    def _is_running(self) -> bool:
+        """Unlike `test`, it does not count as waiting, so the call's timeout does not run."""
+        if not self._lock.acquire(blocking=False):
+            return True
+        try:
+            return self._flight is not None and self._flight.is_running()
+        finally:
+            self._lock.release()
+
     def _advance(self, limit: float | None) -> bool:
         if not self._lock.acquire(blocking=False):
             start = time.monotonic()
@@ -119,7 +128,7 @@ def _hold(work: Work) -> None:
         # Another thread may have taken the last. A failure comes again with the job's next call.
         with contextlib.suppress(IndexError, Error):
             older = _held.popleft()
-            if older._flight is not None and not older.test():
+            if older._is_running() or not older.test():
                 _held.append(older)
     _held.append(work)
 

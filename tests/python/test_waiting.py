@@ -131,6 +131,20 @@ def test_a_dropped_call_goes_on_and_keeps_its_array_only_until_it_is_done():
     on_ranks(2, body)
 
 
+def test_a_receive_that_nobody_waits_for_does_not_time_out():
+    def body(world):
+        busy = world.split(0)
+        work = world.receive_async(np.zeros(1), 1 - world.rank, timeout=0.5)
+        for _ in range(20):
+            busy.barrier_async().wait()
+            time.sleep(0.05)
+        world.send(np.ones(1), 1 - world.rank)
+        world.barrier()
+        work.wait()
+
+    on_ranks(2, body)
+
+
 @pytest.mark.parametrize("backend", ["shm", "tcp"])
 def test_callbacks_chain_calls_with_nobody_waiting(backend):
     def body(world):

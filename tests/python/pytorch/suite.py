@@ -32,7 +32,8 @@ class Suite(distributed_test.TestDistBackend, distributed_test.DistributedTest._
 
     def run_test(self, *args):
         assert dist.get_backend() == "tutti" and dist.get_world_size() == 3
-        distributed_test.BACKEND = selection  # Some tests know CPU models only by Gloo's name.
+        if "accumulate_gradients" in self._testMethodName:
+            distributed_test.BACKEND = selection  # They make a CPU model only under Gloo's name.
         super().run_test(*args)
 
 
