@@ -29,7 +29,7 @@ void check_view(const Call& call, ConstView view) {
 void check_op(const Call& call) {
   if (call.op > Op::Xor) refuse_call(call, "the operation is not an Op.");
   if (call.op == Op::Mean && !is_float(call.dtype)) {
-    refuse_call(call, "the mean of {} would be rounded. Use Op::Sum and divide, or use floats.",
+    refuse_call(call, "the mean of {} would be rounded. Take the sum and divide, or use floats.",
                 to_string(call.dtype));
   }
   if (call.op >= Op::And && is_float(call.dtype)) {

@@ -162,6 +162,14 @@ void CallQueues::sleep(std::chrono::nanoseconds limit) {
   }
 }
 
+void CallQueues::cancel_calls(const Error& reason) {
+  if (!failure_ && !job_.control().failure().has_happened()) {
+    failure_ = std::make_shared<Error>(reason);
+    connection_.abort();
+  }
+  fail_calls();
+}
+
 void CallQueues::fail_calls() {
   if (!failure_) {
     failure_ = job_.control().failure().share_error();

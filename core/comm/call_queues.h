@@ -37,6 +37,8 @@ class CallQueues {
   /// The job has failed: makes the backends let go of the callers' memory, and then fails every
   /// call. Calls that are pushed later fail at the next `advance`.
   void fail_calls();
+  /// The same for a job that is sound, and stays so for the other ranks.
+  void cancel_calls(const Error& reason);
 
   /// Changes whenever a call gets further. Any thread may read it.
   std::uint64_t moves() const { return moves_.load(std::memory_order_relaxed); }

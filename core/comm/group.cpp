@@ -139,6 +139,10 @@ void Group::abort(const Error& error) {
   engine_->fail_calls();
 }
 
+void Group::cancel(const Error& reason) {
+  if (job_ && !is_inherited()) engine_->cancel_calls(reason);
+}
+
 void Group::abort_with_current_exception(const Call& call) {
   if (!job_ || is_inherited()) throw;
   job_->report_current_exception(call);

@@ -44,6 +44,9 @@ class Group {
 
   /// Fails the job, and gives up this group's pending calls.
   void abort(const Error& error);
+  /// Fails this rank's pending and later calls, and tells nobody. It is for receives whose messages
+  /// may never come, in a group that is about to be left.
+  void cancel(const Error& reason);
   /// In a `catch` block: aborts because of what went wrong in `call`, and throws the failure.
   [[noreturn]] void abort_with_current_exception(const Call& call);
   void close(const Call& barrier, const Communicator& handle);

@@ -101,6 +101,12 @@ void ProgressEngine::fail_calls() {
   queues_.fail_calls();
 }
 
+void ProgressEngine::cancel_calls(const Error& reason) {
+  const Lock lock = take_over();
+  take_submitted();
+  queues_.cancel_calls(reason);
+}
+
 ProgressEngine::Lock ProgressEngine::take_over() {
   Lock lock(driver_, std::try_to_lock);
   if (lock) return lock;

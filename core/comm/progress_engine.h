@@ -60,6 +60,7 @@ class ProgressEngine {
   void wait_for_all();
   /// The job has failed: gives up all calls.
   void fail_calls();
+  void cancel_calls(const Error& reason);
   /// Why a call has failed.
   const Error& failure() const { return queues_.failure(); }
 

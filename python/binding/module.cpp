@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "core/comm/group.h"
 #include "python/binding/binding.h"
 
 namespace tutti::python {
@@ -127,6 +128,11 @@ nb::class_<Communicator> bind_group(nb::module_& module) {
            })
       .def("abort", [](const Communicator& group,
                        const std::string& reason) { without_gil([&] { group.abort(reason); }); })
+      .def("cancel",
+           [](const Communicator& group, const std::string& reason) {
+             without_gil(
+                 [&] { detail::Access::group(group)->cancel({ErrorKind::InvalidState, reason}); });
+           })
       .def("close", [](const Communicator& group, const CallOptions& options) {
         refuse_in_signal_handler("close a communicator");
         without_gil([&] { group.close(options); });

@@ -48,6 +48,15 @@ def test_an_uncaught_exception_reaches_the_other_ranks():
     assert "rank 1 aborted the job: KeyError: 'no such sample'" in output
 
 
+def test_an_early_exit_gives_up_on_a_send_that_nobody_receives():
+    output = on_two_ranks(
+        START + "if world.rank == 1: world.send_async(np.zeros(1 << 22), 0); raise SystemExit(1)\n"
+        "world.barrier()",
+        status=1,
+    )
+    assert "a call that it has started cannot end" in output
+
+
 @pytest.mark.parametrize("backend", ["shm", "tcp"])
 def test_an_exit_finishes_sends_and_waits_for_no_receive(backend):
     output = on_two_ranks(

@@ -131,6 +131,22 @@ def test_a_dropped_call_goes_on_and_keeps_its_array_only_until_it_is_done():
     on_ranks(2, body)
 
 
+def test_a_callback_may_be_added_while_another_thread_waits():
+    def body(world):
+        work = world.receive_any_async(np.zeros(1))
+        waiter = threading.Thread(target=work.wait)
+        waiter.start()
+        time.sleep(0.1)
+        has_run = threading.Event()
+        work.add_done_callback(lambda _: has_run.set())
+        world.barrier()
+        world.send(np.ones(1), 1 - world.rank)
+        assert has_run.wait(60)
+        waiter.join()
+
+    on_ranks(2, body)
+
+
 def test_a_receive_that_nobody_waits_for_does_not_time_out():
     def body(world):
         busy = world.split(0)

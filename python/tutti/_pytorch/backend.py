@@ -12,8 +12,9 @@ from torch._C import _distributed_c10d as c10d
 from .._communicator import Communicator
 from .._errors import Error, ErrorKind
 from .._init import init
-from .._work import finish_calls
+from .._work import drop_ended_calls, finish_calls
 from .collectives import Collectives
+from .order import Order
 from .store import StoreAllGather
 from .work import hand_out_own_work
 
@@ -36,7 +37,7 @@ class _Group(Collectives):
         self._members = list(options.global_ranks_in_group) or list(range(size))
         self._timeout = options.timeout.total_seconds()
         self._indebted = []
-        self._collectives_made = 0
+        self._order = Order()
         all_gather = StoreAllGather(options.store, rank, size, self._timeout)
         try:
             _worlds[self] = init(
@@ -59,7 +60,7 @@ class _Group(Collectives):
         self._timeout = timeout.total_seconds()
 
     def _get_sequence_number_for_group(self) -> int:
-        return self._collectives_made
+        return self._order.collectives
 
     def _set_sequence_number_for_group(self) -> None:
         """Tutti numbers and compares the calls itself."""
@@ -69,11 +70,16 @@ class _Group(Collectives):
 
     def shutdown(self) -> None:
         """As on Gloo, it waits for no other rank to do the same."""
-        if self in _worlds:
-            finish_calls(self._world._callbacks)
-            self._world._callbacks.flush()
-            self._indebted.clear()
-            del _worlds[self]
+        if self not in _worlds:
+            return
+        world = self._world
+        finish_calls(world._callbacks)
+        world._callbacks.flush()
+        world._group.cancel("the process group was destroyed while this call was pending.")
+        world._callbacks.flush()
+        self._indebted.clear()
+        drop_ended_calls()
+        del _worlds[self]
 
 
 class _Backend(_Group, c10d.Backend):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -14,8 +15,11 @@ from .._communicator import Communicator
 from .._errors import Error, refusal
 from .._options import CallOptions, Op
 from .._work import Work
+from .order import Order
 from .tensors import Loan, is_block_of
 from .work import TorchWork, is_in_backward
+
+Method = Callable[..., TorchWork]
 
 _OPS: dict[Any, Op] = {
     dist.ReduceOp.SUM: "sum",
@@ -42,11 +46,36 @@ def _only(items: list[Any]) -> Any:
     return items[0]
 
 
+def _explained(call: Method) -> Method:
+    @functools.wraps(call)
+    def explained(self: Collectives, *args: Any, **kwargs: Any) -> TorchWork:
+        try:
+            return call(self, *args, **kwargs)
+        except Error as error:
+            raise self._explain(error) from None
+
+    return explained
+
+
+def _in_order(call: Method) -> Method:
+    @functools.wraps(call)
+    def in_order(self: Collectives, *args: Any, **kwargs: Any) -> TorchWork:
+        with self._order.lock:
+            try:
+                self._order.admit()
+            except Error as error:
+                self._world.abort(str(error).removeprefix("tutti: "))
+                raise
+            return call(self, *args, **kwargs)
+
+    return in_order
+
+
 class Collectives:
     """The methods that PyTorch calls on a backend. Ranks count within the group."""
 
     _timeout: float
-    _collectives_made: int
+    _order: Order
     # The collectives whose results wait in copies, oldest first.
     _indebted: list[TorchWork]
 
@@ -58,8 +87,6 @@ class Collectives:
         raise NotImplementedError
 
     def _options(self, opts: Any) -> CallOptions:
-        """For the next collective."""
-        self._collectives_made += 1
         timeout = opts.timeout.total_seconds() if opts is not None else 0
         is_async = opts is None or opts.asyncOp
         return {
@@ -71,7 +98,7 @@ class Collectives:
         return self._world.backend == "shm" and is_in_backward()
 
     def _work(self, calls: Sequence[Work[Any]], loan: Loan, outputs: list[Tensor]) -> TorchWork:
-        work = TorchWork(calls, loan, outputs, self._explain, self._is_prompt())
+        work = TorchWork(calls, loan, outputs, self._explain, self._order, self._is_prompt())
         # PyTorch may drop a Work unawaited, and rely on a later barrier.
         while self._indebted and self._indebted[0].is_completed():
             del self._indebted[:1]
@@ -92,22 +119,30 @@ class Collectives:
     def allreduce(self, tensors: list[Tensor], opts: Any = None) -> TorchWork:
         return self.allreduce_coalesced([_only(tensors)], opts)
 
+    @_explained
+    @_in_order
     def allreduce_coalesced(self, tensors: list[Tensor], opts: Any = None) -> TorchWork:
-        loan, op, options = Loan(reduces=True), _op(opts), self._options(opts)
+        op, options = _op(opts), self._options(opts)
+        loan = Loan(op)
         lent = [loan.write(tensor) for tensor in tensors]
         calls = [self._world.all_reduce_async(data, op, **options) for data in lent]
         return self._work(calls, loan, tensors)
 
+    @_explained
+    @_in_order
     def reduce(self, tensors: list[Tensor], opts: Any) -> TorchWork:
-        loan = Loan(reduces=True)
+        loan = Loan(_op(opts))
         data = loan.write(_only(tensors))
         call = self._world.reduce_async(data, opts.rootRank, _op(opts), **self._options(opts))
         return self._work([call], loan, tensors)
 
+    @_explained
+    @_in_order
     def reduce_scatter(
         self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None
     ) -> TorchWork:
-        loan, op, options = Loan(reduces=True), _op(opts), self._options(opts)
+        op, options = _op(opts), self._options(opts)
+        loan = Loan(op)
         blocks = self._per_rank(_only(inputs))
         output = _only(outputs)
         _check_fit([output], blocks[self._world.rank])
@@ -126,10 +161,13 @@ class Collectives:
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> TorchWork:
         return self.reduce_scatter_single_coalesced([output], [input], opts)
 
+    @_explained
+    @_in_order
     def reduce_scatter_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
     ) -> TorchWork:
-        loan, op, options = Loan(reduces=True), _op(opts), self._options(opts)
+        op, options = _op(opts), self._options(opts)
+        loan = Loan(op)
         lent = []
         for output, input in zip(outputs, inputs, strict=True):
             result = loan.write(output)
@@ -140,12 +178,16 @@ class Collectives:
 
     # Moving data.
 
+    @_explained
+    @_in_order
     def broadcast(self, tensors: list[Tensor], opts: Any) -> TorchWork:
         loan = Loan()
         data = (loan.read if opts.rootRank == self._world.rank else loan.write)(_only(tensors))
         call = self._world.broadcast_async(data, opts.rootRank, **self._options(opts))
         return self._work([call], loan, tensors)
 
+    @_explained
+    @_in_order
     def allgather(
         self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None
     ) -> TorchWork:
@@ -153,6 +195,8 @@ class Collectives:
         call = self._gather_into_list(loan, _only(outputs), _only(inputs), opts)
         return self._work([call], loan, outputs[0])
 
+    @_explained
+    @_in_order
     def allgather_coalesced(
         self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None
     ) -> TorchWork:
@@ -182,6 +226,8 @@ class Collectives:
     def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> TorchWork:
         return self.all_gather_single_coalesced([output], [input], opts)
 
+    @_explained
+    @_in_order
     def all_gather_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
     ) -> TorchWork:
@@ -194,6 +240,8 @@ class Collectives:
         calls = [self._world.all_gather_async(*pair, **options) for pair in lent]
         return self._work(calls, loan, outputs)
 
+    @_explained
+    @_in_order
     def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any) -> TorchWork:
         loan, input, blocks, joined = Loan(), _only(inputs), [], None
         if opts.rootRank == self._world.rank:
@@ -204,12 +252,16 @@ class Collectives:
         call = self._world.gather_async(loan.read(input), joined, opts.rootRank, **options)
         return self._work([call], loan, blocks)
 
+    @_explained
+    @_in_order
     def gather_single(self, output: Tensor, input: Tensor, opts: Any) -> TorchWork:
         loan, options = Loan(), self._options(opts)
         result = loan.write(output) if opts.rootRank == self._world.rank else None
         call = self._world.gather_async(loan.read(input, output), result, opts.rootRank, **options)
         return self._work([call], loan, [output])
 
+    @_explained
+    @_in_order
     def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any) -> TorchWork:
         loan, output, joined = Loan(), _only(outputs), None
         if opts.rootRank == self._world.rank:
@@ -220,6 +272,8 @@ class Collectives:
         call = self._world.scatter_async(joined, loan.write(output), opts.rootRank, **options)
         return self._work([call], loan, outputs)
 
+    @_explained
+    @_in_order
     def all_to_all_single(
         self,
         output: Tensor,
@@ -249,6 +303,8 @@ class Collectives:
         row = math.prod(tensor.shape[1:]) * scale
         return [count * row for count in rows or [len(tensor) // size] * size]
 
+    @_explained
+    @_in_order
     def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None) -> TorchWork:
         loan = Loan()
         call = self._world.all_to_all_uneven_async(
@@ -262,9 +318,13 @@ class Collectives:
 
     # Barriers.
 
+    @_explained
+    @_in_order
     def barrier(self, opts: Any = None) -> TorchWork:
         call = self._world.barrier_async(**self._options(opts))
-        return TorchWork([call], Loan(), [], self._explain, earlier=list(self._indebted))
+        return TorchWork(
+            [call], Loan(), [], self._explain, self._order, earlier=list(self._indebted)
+        )
 
     def monitored_barrier(self, opts: Any, wait_all_ranks: bool = False) -> None:
         """Every barrier of Tutti's names all ranks that are late."""
@@ -275,24 +335,27 @@ class Collectives:
 
     # Messages.
 
+    @_explained
     def send(self, tensors: list[Tensor], destination: int, tag: int) -> TorchWork:
         loan = Loan()
         data = loan.read(_only(tensors))
         call = self._world.send_async(data, destination, tag=tag, timeout=self._timeout)
-        return TorchWork([call], loan, tensors, self._explain)
+        return TorchWork([call], loan, tensors, self._explain, self._order)
 
+    @_explained
     def recv(self, tensors: list[Tensor], source: int, tag: int) -> TorchWork:
         loan = Loan()
         call = self._world.receive_async(
             loan.write(_only(tensors)), source, tag=tag, timeout=self._timeout, select_by_tag=True
         )
-        return TorchWork([call], loan, tensors, self._explain, source=source)
+        return TorchWork([call], loan, tensors, self._explain, self._order, source=source)
 
+    @_explained
     def recv_anysource(self, tensors: list[Tensor], tag: int) -> TorchWork:
         loan = Loan()
         data = loan.write(_only(tensors))
         call = self._world.receive_any_async(data, tag=tag, timeout=self._timeout)
-        return TorchWork([call], loan, tensors, self._explain)
+        return TorchWork([call], loan, tensors, self._explain, self._order)
 
 
 def _check_fit(blocks: list[Tensor], other: Tensor) -> None:

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from .._core import DType, Memory
 from .._errors import refusal
+from .._options import Op
 
 _DTYPES = {getattr(torch, name): dtype for name, dtype in DType.__members__.items()}
 
@@ -29,8 +30,9 @@ def _is_plain(tensor: Tensor) -> bool:
 class Loan:
     """The tensors of one call of PyTorch's, and the copies that must go back once it is done."""
 
-    def __init__(self, reduces: bool = False) -> None:
-        self._reduces = reduces
+    def __init__(self, op: Op | None = None) -> None:
+        """`op` is that of a reduction."""
+        self._op = op
         self._copies: list[tuple[Tensor, Tensor]] = []
 
     def scale(self, tensor: Tensor) -> int:
@@ -70,18 +72,22 @@ class Loan:
 
     def give_back(self) -> None:
         # As on Gloo, autograd does not see the write, whichever mode made the tensor.
-        with torch.inference_mode():
-            for tensor, copy in self._copies:
-                tensor.data.copy_(copy.view(tensor.shape))
-        self._copies.clear()
+        try:
+            with torch.inference_mode():
+                for tensor, copy in self._copies:
+                    # An expanded dimension has one element in memory.
+                    part = tuple(slice(None if stride else 1) for stride in tensor.stride())
+                    tensor.data[part].copy_(copy.view(tensor.shape)[part])
+        finally:
+            self._copies.clear()
 
     def _element(self, dtype: torch.dtype) -> tuple[DType, int]:
         if dtype in _DTYPES:
             return _DTYPES[dtype], 1
-        if dtype.is_complex:
+        if dtype.is_complex and self._op in (None, "sum", "mean"):
             return _DTYPES[dtype.to_real()], 2
-        if self._reduces:
-            raise refusal(f"cannot reduce {dtype}. Convert it to int32 or float32 first.")
+        if self._op is not None:
+            raise refusal(f'cannot reduce {dtype} by "{self._op}". Convert it to int32 or float32.')
         return _DTYPES[torch.uint8], dtype.itemsize
 
     def _memory(self, tensor: Tensor) -> Memory:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -14,10 +15,12 @@ import torch.distributed as dist
 
 from .._errors import Error, ErrorKind
 from .._work import Work
+from .order import Order, callback_of, is_in_callback, next_place
 from .tensors import Loan
 
-# See `get_future`.
-_LONGEST_WAIT_IN_BACKWARD = 1.0
+# On one host an exchange is work for the rank's own core, and overlaps nothing. So there a call of
+# `backward` is *prompt*: it is waited for at once. Not for long, as a peer may need a later call first.
+_LONGEST_PROMPT_WAIT = 0.1
 
 _CALLS_WITH_WORK = """allreduce allreduce_coalesced reduce reduce_scatter reduce_scatter_single
     broadcast allgather allgather_coalesced all_gather_single gather scatter all_to_all_single
@@ -37,6 +40,7 @@ class TorchWork(dist.Work):
         loan: Loan,
         outputs: list[torch.Tensor],
         explain: Callable[[Error], Error],
+        order: Order,
         is_prompt: bool = False,
         earlier: Sequence[TorchWork] = (),
         source: int | None = None,
@@ -47,6 +51,8 @@ class TorchWork(dist.Work):
         self._loan = loan
         self._outputs = outputs
         self._explain = explain
+        self._order = order
+        self._place = next_place()
         self._is_prompt = is_prompt
         self._earlier = earlier
         self._source = source
@@ -91,29 +97,38 @@ class TorchWork(dist.Work):
     source_rank = _source_rank
 
     def get_future(self) -> torch.futures.Future[list[torch.Tensor]]:
-        """DDP waits on this, and its hooks chain further calls to it.
-
-        On one host an exchange is work for the rank's own core, so a *prompt* call overlaps nothing
-        and is waited for here. Chained calls then run on this thread, in the same order on all
-        ranks. That wait has a limit, since a peer may first need another call of this rank.
-        """
         if self._future is not None:
             return self._future
         ended: torch.futures.Future[None] = torch.futures.Future()
         # An error that is raised inside `then` keeps its text, unlike that of `set_exception`.
         self._future = ended.then(lambda _: self.result())
-        # A callback's thread would wait in vain for itself to run another.
-        is_in_callback = getattr(_this_thread, "is_in_callback", False)
-        limit = math.inf if is_in_callback else _LONGEST_WAIT_IN_BACKWARD if self._is_prompt else 0
+        limit = self._limit_for(sys._getframe(1).f_globals.get("__name__", ""))
         try:
-            has_ended = self._wait_for(limit)
+            has_ended = limit is not None and self._wait_for(limit)
         except Error:
             has_ended = True
         if has_ended:
             ended.set_result(None)
         else:
-            self._calls[-1].add_done_callback(lambda _: _end_in_callback(ended))
+            self._order.open_futures.append(self._place)
+            self._calls[-1].add_done_callback(lambda _: self._end_in_callback(ended))
         return self._future
+
+    def _limit_for(self, caller: str) -> float | None:
+        """How long `get_future` waits for the call, so that its callbacks run on this thread."""
+        # Callbacks that chain calls must keep their order, and PowerSGD's are known to.
+        if is_in_callback() or caller.endswith(".powerSGD_hook"):
+            return math.inf
+        if self._order.open_futures:
+            return None
+        return _LONGEST_PROMPT_WAIT if self._is_prompt else 0
+
+    def _end_in_callback(self, ended: torch.futures.Future[None]) -> None:
+        try:
+            with callback_of(self._place):
+                ended.set_result(None)
+        finally:
+            self._order.open_futures.remove(self._place)
 
     def _wait_for(self, limit: float | None) -> bool:
         try:
@@ -154,11 +169,3 @@ def hand_out_own_work() -> None:
 
     for name in _CALLS_WITH_WORK.split():
         setattr(dist.ProcessGroup, name, unwrapping(getattr(dist.ProcessGroup, name)))
-
-
-def _end_in_callback(ended: torch.futures.Future[None]) -> None:
-    _this_thread.is_in_callback = True
-    try:
-        ended.set_result(None)
-    finally:
-        _this_thread.is_in_callback = False

@@ -1,5 +1,6 @@
 """torch.distributed's calls, beside Gloo's, and what happens when they go wrong."""
 
+import contextlib
 import os
 import signal
 import threading
@@ -79,6 +80,10 @@ def test_strided_overlapping_uneven_and_unusual_tensors():
         dist.reduce_scatter_single(both[:2], both)
         assert both[:2].tolist() == [4 * rank, 4 * rank + 2]
 
+        expanded = torch.ones(2, 1).expand(2, 4)
+        dist.all_reduce(expanded)
+        assert expanded.sum() == 16
+
         uneven = [torch.zeros(1), torch.zeros(3)]
         dist.all_gather(uneven, torch.full([1 + 2 * rank], rank + 5.0))
         assert [block.tolist() for block in uneven] == [[5], [6, 6, 6]]
@@ -104,6 +109,7 @@ def test_what_is_not_supported_is_refused_clearly():
         for word, call in [
             ("sparse", lambda: dist.all_reduce(one.to_sparse())),
             ("cannot reduce torch.int16", lambda: dist.all_reduce(one.short())),
+            ("complex64", lambda: dist.reduce(one.cfloat(), 0, dist.ReduceOp.PRODUCT)),
             ("PREMUL_SUM", lambda: dist.all_reduce(one, dist._make_nccl_premul_sum(2.0))),
             ("mean of int64", lambda: dist.all_reduce(one.long(), dist.ReduceOp.AVG)),
             ("one for each", lambda: dist.all_gather([one], one)),
@@ -152,6 +158,57 @@ def test_async_calls_never_wait_for_a_peer():
         assert [future.wait()[0][-1] for future in futures] == [2, 2]
 
     expect_ok(2, body)
+
+
+def test_a_callback_may_wait_for_a_later_future():
+    def body(rank):
+        if rank == 1:
+            dist.recv(torch.zeros(1), 0)
+        first, second = (dist.all_reduce(torch.ones(1), async_op=True).get_future() for _ in "ab")
+        both = first.then(lambda done: done.value()[0] + second.wait()[0])
+        if rank == 0:
+            dist.send(torch.zeros(1), 1)
+        assert both.wait() == 4
+
+    expect_ok(2, body)
+
+
+def test_a_callbacks_collective_behind_a_later_one_fails_the_job():
+    """Rank 1 has the same three calls, which look alike, in the other order."""
+
+    def body(rank):
+        data = torch.ones(3, 1)
+        if rank == 1:
+            dist.recv(torch.zeros(1), 0)
+            for row in data:
+                dist.all_reduce(row)
+        first = dist.all_reduce(data[0], async_op=True).get_future()
+        chained = first.then(lambda _: dist.all_reduce(data[1]))
+        dist.all_reduce(data[2], async_op=True)
+        dist.send(torch.zeros(1), 1)
+        with pytest.raises(RuntimeError, match="callback makes a collective"):
+            chained.wait()
+        return Final("refused")
+
+    first, second = in_group(2, body)
+    assert first == "refused"
+    expect_error(second, ErrorKind.ABORTED, [0], "without a callback")
+
+
+def test_a_rank_that_fails_does_not_wait_for_its_send():
+    def body(rank):
+        if rank == 0:
+            dist.recv(torch.zeros(1), 2)
+        if rank == 1:
+            with contextlib.suppress(KeyError):
+                try:
+                    dist.isend(torch.zeros(4 << 20), 0)
+                    raise KeyError("no such sample")
+                finally:
+                    dist.destroy_process_group()
+        return Final("left")
+
+    expect_error(in_group(3, body)[0], ErrorKind.ABORTED, [1], "no such sample")
 
 
 def test_a_thread_may_send_while_both_ranks_wait():
@@ -253,6 +310,7 @@ def test_groups_start_again_over_a_store_with_old_keys(tmp_path):
             time.sleep(0.05 * (attempt % 2 == rank))
             dist.init_process_group("tutti", store=store, rank=rank, world_size=2)
             data = torch.ones(1)
+            dist.irecv(torch.ones(1), 1 - rank)  # Its message never comes.
             dist.all_reduce(data)
             dist.destroy_process_group()
             assert data == 2

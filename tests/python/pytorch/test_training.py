@@ -1,10 +1,11 @@
 """Each way to train ends with the weights that it has on Gloo."""
 
 import threading
+import time
 
 import pytest
 
-from groups import dist, expect_gloos_bits, expect_ok, needs_2_14, torch
+from groups import dist, expect_gloos_bits, expect_ok, in_group, needs_2_14, torch
 
 # isort: split
 import torch.distributed.checkpoint as dcp
@@ -65,6 +66,26 @@ def test_ddp_with_its_options_and_hooks(each_backend):
         return [*results, *(parameter.grad for parameter in model.parameters())]
 
     expect_gloos_bits(2, body)
+
+
+def test_power_sgd_in_several_buckets_does_not_depend_on_timing(monkeypatch):
+    """Gloo hangs here."""
+
+    def body(rank, delay):
+        layers = [nn.Linear(16, 16, bias=False) for _ in range(6)]
+        model = DDP(nn.Sequential(*layers), bucket_cap_mb=0.001)
+        state = powerSGD_hook.PowerSGDState(None, start_powerSGD_iter=2)
+        model.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
+        layers[-1].weight.register_hook(lambda _: time.sleep(delay * rank))
+        weights = train(model, rank)
+        assert len(state.p_memory_dict) > 2
+        return weights
+
+    expected = in_group(2, lambda rank: body(rank, 0))
+    assert expected[0] == expected[1] and isinstance(expected[0], list)
+    for backend in ("shm", "tcp"):
+        monkeypatch.setenv("TUTTI_BACKEND", backend)
+        assert in_group(2, lambda rank: body(rank, 0.3)) == expected
 
 
 def test_join_and_zero(each_backend):
