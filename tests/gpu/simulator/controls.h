@@ -13,4 +13,8 @@ void tutti_simulator_drive_alone(bool on);
 void tutti_simulator_drop_event_wait(int n);
 /// How many calls of cuStreamWaitEvent there have been.
 int tutti_simulator_event_waits();
+
+/// One of this process's counts: the calls of a function of the driver or NCCL, by its name, or
+/// "calls" for all of them but polls, "launching threads", "loads beside NCCL" or "pinned bytes".
+long tutti_simulator_count(const char* what);
 }

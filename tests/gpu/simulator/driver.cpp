@@ -1,8 +1,12 @@
 // libcuda.
 #include <unistd.h>
 
+#include <algorithm>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <map>
+#include <set>
 #include <sstream>
 #include <string>
 #include <thread>
@@ -22,7 +26,16 @@ struct CUevent_st {
   Point point = {};
 };
 
+/// Its kernels are loaded one by one, when they are asked for.
+struct CUmod_st {
+  std::string_view image;
+  std::set<CUfunction> loaded = {};
+};
+
 namespace {
+
+std::deque<CUmod_st>& modules = *new std::deque<CUmod_st>;
+[[maybe_unused]] auto& enumerated = *new std::map<CUfunction, CUmodule>;
 
 pid_t owner = 0;
 std::vector<CUctx_st>& visible = *new std::vector<CUctx_st>;
@@ -42,11 +55,53 @@ struct Fatbin {
 
 void* pointer(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
 
+CUfunction function_of(std::string_view entry) {
+  return reinterpret_cast<CUfunction>(const_cast<KernelBody*>(find_kernel(entry)));
+}
+
+[[maybe_unused]] std::set<CUfunction> functions_in(CUmodule module) {
+  const std::string_view image = module->image;
+  std::set<CUfunction> functions;
+  for (auto at = image.find("tutti_"); at != image.npos; at = image.find("tutti_", at + 1)) {
+    functions.insert(function_of(image.substr(at, image.find('\0', at) - at)));
+  }
+  functions.erase(nullptr);
+  return functions;
+}
+
+/// Waits for any load of a kernel to end.
+std::unique_lock<std::mutex> lock_context() {
+  const auto is_loading = [](const CUctx_st& one) { return state_of(one.card).is_loading; };
+  for (;; usleep(100)) {
+    if (auto held = lock(); std::ranges::none_of(visible, is_loading)) return held;
+  }
+}
+
+/// Loading code waits for NCCL's kernels, and meanwhile blocks the calls of all other threads.
+void load_code() {
+  auto held = lock_context();
+  Card& card = state_of(current_card());
+  if (reached(card.last_collective)) return;
+  ++counter("loads beside NCCL");
+  card.is_loading = true;
+  while (!advance_to(card.last_collective)) {
+    held.unlock();
+    usleep(100);
+    held.lock();
+  }
+  card.is_loading = false;
+}
+
 /// Runs `body` under the lock. Like the driver, fails before cuInit and in a forked child.
 template <class Body>
-CUresult call(Body body) {
+CUresult call(Body body, std::string_view function = __builtin_FUNCTION()) {
   if (owner != getpid()) return CUDA_ERROR_NOT_INITIALIZED;
-  const auto held = lock();
+  const auto held = lock_context();
+  if (function == "cuEventQuery") {
+    ++counter(function);
+  } else {
+    count_call(function);
+  }
   if constexpr (std::is_void_v<decltype(body())>) {
     body();
     return CUDA_SUCCESS;
@@ -77,6 +132,11 @@ void tutti_simulator_drive_alone(bool on) {
 int tutti_simulator_event_waits() {
   const auto held = lock();
   return event_waits;
+}
+
+long tutti_simulator_count(const char* what) {
+  const auto held = lock();
+  return counter(what);
 }
 
 CUresult cuInit(unsigned /*flags*/) {
@@ -118,6 +178,11 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal) {
 
 CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
   return call([&] { std::memset(uuid, visible.at(device).card, sizeof *uuid); });
+}
+
+CUresult cuDeviceGetPCIBusId(char* text, int size, CUdevice device) {
+  return call(
+      [&] { std::snprintf(text, size, "0000:%02x:00.0", bus_of(visible.at(device).card)); });
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
@@ -236,24 +301,51 @@ CUresult cuEventQuery(CUevent event) {
 }
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  load_code();
   return call([&] {
-    current_card();
-    *module = static_cast<CUmodule>(const_cast<void*>(image));
-    return static_cast<const Fatbin*>(image)->magic == 0xBA55ED50 ? CUDA_SUCCESS
-                                                                  : CUDA_ERROR_INVALID_IMAGE;
+    const auto* header = static_cast<const Fatbin*>(image);
+    if (header->magic != 0xBA55ED50) return CUDA_ERROR_INVALID_IMAGE;
+    modules.push_back(
+        {{static_cast<const char*>(image), header->header_bytes + header->body_bytes}});
+    *module = &modules.back();
+    return CUDA_SUCCESS;
   });
 }
 
 // The entry must be in what nvcc compiled, although it is the host's build of it that runs.
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* entry) {
+  *function = function_of(entry);
+  if (!*function || module->image.find({entry, std::strlen(entry) + 1}) == module->image.npos) {
+    return CUDA_ERROR_NOT_FOUND;
+  }
+  if (auto held = lock(); module->loaded.insert(*function).second) {
+    held.unlock();
+    load_code();
+  }
+  return call([] {});
+}
+
+#if CUDA_VERSION >= 12040
+CUresult cuModuleGetFunctionCount(unsigned* count, CUmodule module) {
+  return call([&] { *count = functions_in(module).size(); });
+}
+
+CUresult cuModuleEnumerateFunctions(CUfunction* functions, unsigned count, CUmodule module) {
   return call([&] {
-    const auto* image = reinterpret_cast<const Fatbin*>(module);
-    *function = reinterpret_cast<CUfunction>(const_cast<KernelBody*>(find_kernel(entry)));
-    const bool compiled =
-        memmem(image, image->header_bytes + image->body_bytes, entry, std::strlen(entry) + 1);
-    return compiled && *function ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+    const std::set<CUfunction> all = functions_in(module);
+    std::copy_n(all.begin(), std::min<std::size_t>(count, all.size()), functions);
+    for (CUfunction function : all) enumerated[function] = module;
   });
 }
+
+CUresult cuFuncLoad(CUfunction function) {
+  if (auto held = lock(); enumerated.at(function)->loaded.insert(function).second) {
+    held.unlock();
+    load_code();
+  }
+  return call([] {});
+}
+#endif
 
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned /*grid_y*/,
                         unsigned /*grid_z*/, unsigned block_x, unsigned /*block_y*/,

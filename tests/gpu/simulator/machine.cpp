@@ -38,6 +38,8 @@ struct Machine {
   std::mutex mutex;
   std::deque<CUstream_st> streams;
   std::map<int, CUstream> default_streams;
+  std::map<int, Card> states;
+  std::map<std::string, long, std::less<>> counters;
   int seed = setting("TUTTI_SIMULATOR_SEED", 0);
   std::minstd_rand random{static_cast<unsigned>(seed)};
 
@@ -170,11 +172,26 @@ bool advance_all() {
 
 bool note_query() { return ++queries_in_a_row >= 8; }
 
+int bus_of(int card) { return card / setting("TUTTI_SIMULATOR_SLICES", 1); }
+
+Card& state_of(int card) { return machine().states[card]; }
+
+long& counter(std::string_view what) {
+  const auto found = machine().counters.find(what);
+  return found != machine().counters.end() ? found->second : machine().counters[std::string(what)];
+}
+
+void count_call(std::string_view function) {
+  ++counter(function);
+  ++counter("calls");
+}
+
 void* allocate(Memory kind, std::size_t bytes) {
   Machine& m = machine();
   std::byte* data = nullptr;
   if (kind == Memory::Pinned) {
     data = static_cast<std::byte*>(std::malloc(bytes));
+    counter("pinned bytes") += static_cast<long>(bytes);
     poison(data, bytes);
   } else {
     if (bytes > m.free_bytes) return nullptr;
@@ -192,7 +209,10 @@ void* allocate(Memory kind, std::size_t bytes) {
 void release(Memory kind, void* data) {
   const auto freed = machine().allocations.extract(static_cast<std::byte*>(data));
   require(freed && freed.mapped().kind == kind, "freeing what was not allocated");
-  if (kind == Memory::Pinned) return std::free(data);
+  if (kind == Memory::Pinned) {
+    counter("pinned bytes") -= static_cast<long>(freed.mapped().bytes);
+    return std::free(data);
+  }
   machine().free_bytes += freed.mapped().bytes;
   const OnTheGpu scope;
   poison(data, freed.mapped().bytes);

@@ -4,6 +4,7 @@
 //   TUTTI_SIMULATOR_GPUS  how many cards there are (4); CUDA_VISIBLE_DEVICES selects among them
 //   TUTTI_SIMULATOR_SEED  0: work runs only when the host waits for it; else streams also
 //   interleave
+//   TUTTI_SIMULATOR_SLICES  this many cards in a row are MIG slices of one (1)
 //
 // Tests of faults set TUTTI_SIMULATOR_DRIVER_VERSION, _NCCL_VERSION and _FAILING_LAUNCH.
 #pragma once
@@ -67,6 +68,22 @@ bool advance_to(Point point);
 bool advance_all();
 /// True from this thread's eighth query with nothing queued in between: it is waiting for the GPU.
 bool note_query();
+
+/// The PCI address, which MIG slices share.
+int bus_of(int card);
+
+/// What the rules about several threads and communicators need to know of a card.
+struct Card {
+  /// The latest kernel of NCCL. The next may not start before it ends, whatever its communicator.
+  Point last_collective;
+  /// A kernel is being loaded, which holds the context's lock.
+  bool is_loading = false;
+};
+Card& state_of(int card);
+
+/// See `tutti_simulator_count`.
+long& counter(std::string_view what);
+void count_call(std::string_view function);
 
 enum class Memory { Pageable, Pinned, Gpu };
 /// Null when the card is full. New memory holds bytes of 0xFF, which are NaN as floats.

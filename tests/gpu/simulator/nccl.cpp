@@ -1,5 +1,6 @@
 // libnccl, between processes, through mailboxes in shared memory. As with the real one, a call
 // whose peer is lost or makes another call never ends, and sums are not in the order of the ranks.
+// A card runs its NCCL kernels one at a time, in the order of their launches.
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -7,6 +8,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <memory>
 #include <string>
@@ -15,6 +17,8 @@
 #include <vector>
 
 #include <nccl.h>
+
+#include <tutti/view.h>
 
 #include "tests/gpu/simulator/machine.h"
 
@@ -33,7 +37,7 @@ struct Fifo {
 
 /// Mostly untouched, and so taking no memory.
 struct Network {
-  std::atomic<int> cards[kMostRanks];  // One more than the card; 0 until the rank joins.
+  std::atomic<std::size_t> places[kMostRanks];  // As `place_of` gives; 0 until the rank joins.
   Fifo fifos[kMostRanks][kMostRanks];
 };
 
@@ -71,12 +75,14 @@ struct Launch {
 
 thread_local int group_depth = 0;
 thread_local Launch group;
+thread_local bool has_launched = false;
 
 }  // namespace
 
 struct ncclComm {
   Network* network;
   int rank, size, card;
+  bool is_blocking;
   ncclResult_t state = ncclInProgress;
   enum { Joining, Open, Finalizing, Gone } stage = Joining;
   std::uint64_t sent[kMostRanks] = {}, received[kMostRanks] = {};
@@ -85,7 +91,8 @@ struct ncclComm {
   int polls_to_launch = 0;
   int launches = 0;
   Point last = {};
-  std::thread::id caller = std::this_thread::get_id();
+  /// The thread that has calls of this communicator in an open group.
+  std::thread::id caller = {};
 };
 
 namespace {
@@ -95,8 +102,15 @@ std::deque<ncclComm>& communicators = *new std::deque<ncclComm>;
 std::unique_lock<std::mutex> enter(ncclComm_t comm) {
   auto held = lock();
   require(comm && comm->stage != ncclComm::Gone, "the communicator was destroyed or aborted");
-  require(comm->caller == std::this_thread::get_id(), "a communicator takes one thread at a time");
+  require(comm->caller == std::thread::id() || comm->caller == std::this_thread::get_id(),
+          "a communicator takes one thread at a time");
   return held;
+}
+
+/// NCCL tells GPUs apart by their host and their PCI address.
+std::size_t place_of(int card) {
+  const char* host = std::getenv("NCCL_HOSTID");
+  return std::hash<std::string>()(std::to_string(bus_of(card)) + ' ' + (host ? host : "")) | 1;
 }
 
 template <class Visitor>
@@ -118,8 +132,12 @@ auto visit_type(ncclDataType_t type, Visitor visit) {
       return visit(float{});
     case ncclFloat64:
       return visit(double{});
+    case ncclFloat16:
+      return visit(tutti::float16{});
+    case ncclBfloat16:
+      return visit(tutti::bfloat16{});
     default:
-      violation("16-bit floats are not simulated: NCCL rounds them at every step");
+      violation("that type is not simulated");
   }
 }
 
@@ -127,19 +145,33 @@ std::size_t bytes_of(std::size_t count, ncclDataType_t type) {
   return count * visit_type(type, [](auto zero) { return sizeof zero; });
 }
 
+/// Each result is rounded to `T`, also for 16-bit floats.
 template <class T>
 T combine(T a, T b, ncclRedOp_t op) {
-  using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
-  if (op == ncclSum) return static_cast<T>(static_cast<Wrapping>(a) + static_cast<Wrapping>(b));
-  if (op == ncclProd) return static_cast<T>(static_cast<Wrapping>(a) * static_cast<Wrapping>(b));
-  return op == ncclMin ? std::min(a, b) : std::max(a, b);  // These may lose a NaN.
+  using Exact = std::conditional_t<std::is_class_v<T>, float, T>;
+  using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, Exact>;
+  const auto x = static_cast<Exact>(a);
+  const auto y = static_cast<Exact>(b);
+  if (op == ncclMin) return y < x ? b : a;  // These may lose a NaN.
+  if (op == ncclMax) return x < y ? b : a;
+  if (op == ncclProd) return static_cast<T>(static_cast<Wrapping>(x) * static_cast<Wrapping>(y));
+  return static_cast<T>(static_cast<Wrapping>(x) + static_cast<Wrapping>(y));
+}
+
+/// An average first multiplies by the reciprocal of the ranks, rounded to `T`.
+template <class T>
+T term(T value, ncclRedOp_t op, int ranks) {
+  using Exact = std::conditional_t<std::is_class_v<T>, float, T>;
+  if (op != ncclAvg) return value;
+  require(!std::is_integral_v<T>, "averages of integers are not simulated");
+  return combine(value, static_cast<T>(static_cast<Exact>(1.0 / ranks)), ncclProd);
 }
 
 /// Adds one call to this thread's group.
 class Call {
  public:
   Call(const char* name, ncclComm_t comm, cudaStream_t stream, std::size_t count,
-       ncclDataType_t type, int op = 0, int root = 0)
+       ncclDataType_t type, int op = 0, int root = 0, const char* function = __builtin_FUNCTION())
       : held_(enter(comm)),
         comm_(comm),
         bytes_(bytes_of(count, type)),
@@ -148,9 +180,21 @@ class Call {
             "poll ncclCommGetAsyncError until it gives ncclSuccess before the next call");
     require(comm->card == current_card(), "the communicator belongs to another GPU");
     require(root >= 0 && root < comm->size, "no such root");
-    require(op != ncclAvg, "ncclAvg drops trailing elements on one rank before NCCL 2.29.7");
+    require(op != ncclAvg || comm->size > 1,
+            "ncclAvg drops trailing elements on one rank before NCCL 2.29.7");
     require(!group.comm || (group.comm == comm && group.stream == resolve(stream)),
             "groups over several communicators or streams are not simulated");
+    require(
+        std::ranges::none_of(communicators,
+                             [&](const ncclComm& other) {
+                               return &other != comm && other.card == comm->card &&
+                                      other.stage != ncclComm::Gone &&
+                                      (other.unlaunched.comm || other.caller != std::thread::id());
+                             }),
+        "launches on two communicators of one GPU race, and so may differ in order among ranks");
+    count_call(function);
+    if (!std::exchange(has_launched, true)) ++counter("launching threads");
+    comm->caller = std::this_thread::get_id();
     group.comm = comm;
     group.stream = resolve(stream);
   }
@@ -189,10 +233,12 @@ class Call {
         const std::size_t count = bytes / sizeof(T);
         const auto* values = reinterpret_cast<const T*>(blocks->data());
         auto* totals = static_cast<T*>(output);
-        std::copy_n(values + (size - 1) * count, count, totals);
+        for (std::size_t i = 0; i < count; ++i) {
+          totals[i] = term(values[(size - 1) * count + i], op, size);
+        }
         for (int peer = size - 2; peer >= 0; --peer) {
           for (std::size_t i = 0; i < count; ++i) {
-            totals[i] = combine(totals[i], values[peer * count + i], op);
+            totals[i] = combine(totals[i], term(values[peer * count + i], op, size), op);
           }
         }
       });
@@ -205,22 +251,14 @@ class Call {
   std::size_t bytes_, label_;
 };
 
-/// Under the lock.
-ncclResult_t end_call() {
-  if (group_depth > 0 || !group.comm) return ncclSuccess;
-  ncclComm_t comm = group.comm;
-  comm->unlaunched = std::exchange(group, {});
-  comm->polls_to_launch = 2;
-  return comm->state = ncclInProgress;
-}
-
 void launch(ncclComm_t comm) {
   const Launch calls = std::exchange(comm->unlaunched, {});
   if (++comm->launches == setting("TUTTI_SIMULATOR_FAILING_LAUNCH", 0)) {
     comm->state = ncclRemoteError;
     return;
   }
-  enqueue(calls.stream, {.after = comm->last, .run = [calls] {
+  Point& last_on_card = state_of(comm->card).last_collective;
+  enqueue(calls.stream, {.after = last_on_card, .run = [calls] {
                            if (calls.comm->stage == ncclComm::Gone) return true;
                            bool done = true;
                            for (const Transfer& one : calls.transfers) done = one.advance() && done;
@@ -228,14 +266,36 @@ void launch(ncclComm_t comm) {
                            for (const auto& finish : calls.afterwards) finish();
                            return true;
                          }});
-  comm->last = end_of(calls.stream);
+  last_on_card = comm->last = end_of(calls.stream);
   comm->state = ncclSuccess;
 }
 
+/// Under the lock.
+ncclResult_t end_call() {
+  if (group_depth > 0 || !group.comm) return ncclSuccess;
+  ncclComm_t comm = group.comm;
+  comm->unlaunched = std::exchange(group, {});
+  comm->caller = {};
+  comm->polls_to_launch = 2;
+  comm->state = ncclInProgress;
+  if (comm->is_blocking) launch(comm);
+  return comm->state;
+}
+
+/// What a call that has begun returns. It lets go of the lock.
+ncclResult_t outcome(ncclComm_t comm, std::unique_lock<std::mutex> held) {
+  held.unlock();
+  ncclResult_t state = ncclInProgress;
+  for (; comm->is_blocking && state == ncclInProgress; usleep(100)) {
+    ncclCommGetAsyncError(comm, &state);
+  }
+  return state;
+}
+
 ncclResult_t poll_joining(ncclComm_t comm) {
-  const std::vector<int> cards(comm->network->cards, comm->network->cards + comm->size);
-  if (std::ranges::count(cards, 0) > 0) return ncclInProgress;
-  if (std::ranges::count(cards, comm->card + 1) > 1) return ncclInvalidUsage;
+  const std::vector<std::size_t> places(comm->network->places, comm->network->places + comm->size);
+  if (std::ranges::count(places, 0) > 0) return ncclInProgress;
+  if (std::ranges::count(places, place_of(comm->card)) > 1) return ncclInvalidUsage;
   comm->stage = ncclComm::Open;
   return ncclSuccess;
 }
@@ -264,61 +324,73 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id, int rank,
                                     ncclConfig_t* config) {
-  const auto held = lock();
-  require(config && config->magic == 0xcafebeef && config->blocking == 0,
-          "only a non-blocking communicator can be aborted safely");
+  auto held = lock();
+  require(config && config->magic == 0xcafebeef, "use NCCL_CONFIG_INITIALIZER");
   require(group_depth == 0 && rank >= 0 && rank < size && size <= kMostRanks, "cannot join so");
   const int file = open(id.internal, O_RDWR | O_CLOEXEC);
   void* network = mmap(nullptr, sizeof(Network), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   close(file);
   if (network == MAP_FAILED) return ncclSystemError;
-  communicators.push_back({static_cast<Network*>(network), rank, size, current_card()});
+  communicators.push_back(
+      {static_cast<Network*>(network), rank, size, current_card(), config->blocking != 0});
   *comm = &communicators.back();
-  require((*comm)->network->cards[rank].exchange(current_card() + 1) == 0,
+  count_call(__func__);
+  require((*comm)->network->places[rank].exchange(place_of(current_card())) == 0,
           "the id was used before");
-  return ncclInProgress;
+  return outcome(*comm, std::move(held));
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
   const auto held = enter(comm);
   if (comm->stage == ncclComm::Joining) comm->state = poll_joining(comm);
-  if (comm->unlaunched.comm && --comm->polls_to_launch == 0) launch(comm);
+  const bool may_launch = comm->unlaunched.comm && !state_of(comm->card).is_loading;
+  if (may_launch && --comm->polls_to_launch == 0) launch(comm);
   if (comm->stage == ncclComm::Finalizing && advance_to(comm->last)) comm->state = ncclSuccess;
   *state = comm->state;
   return ncclSuccess;
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
-  const auto held = enter(comm);
+  auto held = enter(comm);
   require(comm->stage == ncclComm::Open && comm->state == ncclSuccess, "cannot finalize now");
   comm->stage = ncclComm::Finalizing;
-  return comm->state = ncclInProgress;
+  comm->state = ncclInProgress;
+  return outcome(comm, std::move(held));
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
-  {
-    const auto held = enter(comm);
-    require(comm->stage == ncclComm::Finalizing && comm->state == ncclSuccess,
-            "ncclCommDestroy may block unless ncclCommFinalize has finished");
-  }
-  return ncclCommAbort(comm);
+  const auto held = enter(comm);
+  require(comm->stage == ncclComm::Finalizing && comm->state == ncclSuccess,
+          "ncclCommDestroy may block unless ncclCommFinalize has finished");
+  comm->stage = ncclComm::Gone;
+  munmap(comm->network, sizeof(Network));
+  return ncclSuccess;
 }
 
+// It ends its own kernels without the context's lock, and then waits for those of the others.
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
-  const auto held = enter(comm);
+  auto held = enter(comm);
+  require(!comm->is_blocking, "only a non-blocking communicator can be aborted safely");
   comm->stage = ncclComm::Gone;
-  advance_to(comm->last);
+  while (!advance_to(state_of(comm->card).last_collective)) {
+    held.unlock();
+    usleep(100);
+    held.lock();
+  }
   munmap(comm->network, sizeof(Network));
   return ncclSuccess;
 }
 
 ncclResult_t ncclGroupStart() {
+  const auto held = lock();
+  count_call(__func__);
   ++group_depth;
   return ncclSuccess;
 }
 
 ncclResult_t ncclGroupEnd() {
   const auto held = lock();
+  count_call(__func__);
   require(group_depth-- > 0, "no group was started");
   return end_call();
 }
