@@ -14,8 +14,9 @@ else()
   target_sources(tutti_comm PRIVATE cuda/without_cuda.cpp)
 endif()
 if(TUTTI_HAS_NCCL)
-  target_sources(tutti_comm PRIVATE cuda/nccl_api.cpp cuda/nccl_channel.cpp
-    cuda/nccl_collectives.cpp cuda/nccl_comm.cpp cuda/nccl_path.cpp)
+  target_sources(tutti_comm PRIVATE cuda/launch_order.cpp cuda/nccl_api.cpp
+    cuda/nccl_channel.cpp cuda/nccl_collectives.cpp cuda/nccl_comm.cpp cuda/nccl_launcher.cpp
+    cuda/nccl_path.cpp cuda/nccl_ticket.cpp)
   tutti_add_kernels(tutti_comm cuda/nccl_kernels.cu tutti_nccl_kernels)
 else()
   target_sources(tutti_comm PRIVATE cuda/without_nccl.cpp)

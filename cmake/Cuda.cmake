@@ -85,8 +85,11 @@ function(tutti_add_kernels target source symbol)
 
   set(wrapper ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.cpp)
   file(CONFIGURE OUTPUT ${wrapper} @ONLY CONTENT [[
+#include "core/device/cuda/launch.h"
 asm(".pushsection .rodata\n.balign 16\n.globl @symbol@\n.hidden @symbol@\n"
     "@symbol@: .incbin \"@image@\"\n.popsection");
+extern "C" const unsigned char @symbol@[];
+extern const bool @symbol@_are_registered = tutti::detail::gpu::register_kernels(@symbol@);
 ]])
   set_source_files_properties(${wrapper} TARGET_DIRECTORY ${target}
                               PROPERTIES OBJECT_DEPENDS ${image})

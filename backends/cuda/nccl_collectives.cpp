@@ -1,5 +1,6 @@
 #include "backends/cuda/nccl_collectives.h"
 
+#include <bit>
 #include <optional>
 
 #include "backends/cuda/nccl_kernels.h"
@@ -18,27 +19,37 @@ struct NativeReduction {
   ncclRedOp_t op;
 };
 
+/// ncclAvg saves the pass that divides. It multiplies each term by 1/n, rounded to the type, so for
+/// a power of two it gives the same bits, short of underflow. A lossy float16 mean needs it for any
+/// n, or the sum could overflow. On one rank it drops trailing elements before NCCL 2.29.7.
+bool lets_nccl_average(const Call& call) {
+  return call.op == Op::Mean && call.divisor > 1 &&
+         (std::has_single_bit(static_cast<unsigned>(call.divisor)) || call.dtype == DType::Float16);
+}
+
 /// Nothing where NCCL would break a rule: it has no bitwise operations and no bool, it rounds
 /// 16-bit floats at every step, and its minimum and maximum may lose a NaN.
 std::optional<NativeReduction> native_reduction(const Call& call, bool reproducible) {
   const bool orders = call.op == Op::Min || call.op == Op::Max;
   if (is_float(call.dtype) && (orders || reproducible)) return {};
+  if (is_half(call.dtype) && !call.is_lossy) return {};
   if (call.op == Op::And || call.op == Op::Or || call.op == Op::Xor) return {};
-  // A mean is a sum and then a division. ncclAvg multiplies first, by a rounded reciprocal, and
-  // before NCCL 2.29.7 it drops trailing elements on one rank.
   ncclRedOp_t op = call.op == Op::Product ? ncclProd : ncclSum;
   if (orders) op = call.op == Op::Min ? ncclMin : ncclMax;
+  if (lets_nccl_average(call)) op = ncclAvg;
   // clang-format off
   switch (call.dtype) {
-    case DType::Float32: return {{ncclFloat32, op}};
-    case DType::Float64: return {{ncclFloat64, op}};
-    case DType::Int8:    return {{ncclInt8, op}};
-    case DType::UInt8:   return {{ncclUint8, op}};
-    case DType::Int32:   return {{ncclInt32, op}};
-    case DType::UInt32:  return {{ncclUint32, op}};
-    case DType::Int64:   return {{ncclInt64, op}};
-    case DType::UInt64:  return {{ncclUint64, op}};
-    default:             return {};
+    case DType::Float16:  return {{ncclFloat16, op}};
+    case DType::BFloat16: return {{ncclBfloat16, op}};
+    case DType::Float32:  return {{ncclFloat32, op}};
+    case DType::Float64:  return {{ncclFloat64, op}};
+    case DType::Int8:     return {{ncclInt8, op}};
+    case DType::UInt8:    return {{ncclUint8, op}};
+    case DType::Int32:    return {{ncclInt32, op}};
+    case DType::UInt32:   return {{ncclUint32, op}};
+    case DType::Int64:    return {{ncclInt64, op}};
+    case DType::UInt64:   return {{ncclUint64, op}};
+    default:              return {};
   }
   // clang-format on
 }
@@ -69,7 +80,7 @@ void reduce_natively(NcclComm& comm, const Call& call, NativeReduction native) {
   const void* in = call.input.data();
   void* out = call.output.data();
   const std::size_t count = (call.kind == Reduce ? call.input : ConstView(call.output)).count();
-  comm.group([&] {
+  comm.call([&] {
     const auto [type, op] = native;
     if (call.kind == AllReduce) {
       check(nccl().ncclAllReduce(in, out, count, type, op, comm.handle(), comm.stream()));
@@ -79,7 +90,8 @@ void reduce_natively(NcclComm& comm, const Call& call, NativeReduction native) {
       check(nccl().ncclReduceScatter(in, out, count, type, op, comm.handle(), comm.stream()));
     }
   });
-  if (call.op == Op::Mean && (call.kind != Reduce || comm.rank() == call.root)) {
+  const bool divides = call.op == Op::Mean && call.divisor > 1 && native.op != ncclAvg;
+  if (divides && (call.kind != Reduce || comm.rank() == call.root)) {
     combine(comm, call, out, 1, out, call.output.size_bytes());
   }
 }
@@ -149,13 +161,13 @@ void queue_collective(NcclComm& comm, const Call& call, bool reproducible) {
     return native ? reduce_natively(comm, call, *native) : reduce_by_slices(comm, call);
   }
   if (call.kind == Broadcast) {
-    return comm.group([&] {
+    return comm.call([&] {
       check(nccl().ncclBroadcast(out, out, call.output.size_bytes(), ncclUint8, call.root,
                                  comm.handle(), comm.stream()));
     });
   }
   if (call.kind == AllGather) {
-    return comm.group([&] {
+    return comm.call([&] {
       check(nccl().ncclAllGather(call.input.data(), out, call.input.size_bytes(), ncclUint8,
                                  comm.handle(), comm.stream()));
     });

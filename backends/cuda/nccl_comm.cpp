@@ -1,50 +1,72 @@
 #include "backends/cuda/nccl_comm.h"
 
-#include <utility>
-
 #include "core/base/fail.h"
 #include "core/base/log.h"
+#include "core/base/stopwatch.h"
 
 namespace tutti::detail {
+namespace {
 
-NcclComm::NcclComm(const Member& member, std::function<void()> while_waiting)
-    : member_(member), while_waiting_(std::move(while_waiting)), stream_(member.device) {}
+/// A non-blocking call that takes longer than this is blocked in the driver.
+constexpr Seconds kLongestCall(5);
 
-void NcclComm::abort() noexcept {
-  try {
-    if (comm_ == nullptr) return;
-    check(nccl().ncclCommAbort(std::exchange(comm_, nullptr)));
-    // Copies and kernels behind the aborted calls still write to their callers' memory.
-    gpu::Event end(device());
-    end.record(stream());
-    for (const gpu::Backoff backoff; !end.reached();) backoff.pause();
-  } catch (const Error& error) {  // The failure that led here is the one to report.
-    log(LogLevel::Debug, cause_of(error));
-  }
-}
+}  // namespace
 
-void NcclComm::join() {
+void NcclComm::join(const Meanwhile& meanwhile) {
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
-  settle(nccl().ncclCommInitRankConfig(&comm_, member_.size, member_.id, member_.rank, &config));
+  check(nccl().ncclCommInitRankConfig(&comm_, member_.size, member_.id, member_.rank, &config));
+  settle(meanwhile);
+}
+
+void NcclComm::check_health() {
+  if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) check(state());
+}
+
+void NcclComm::finish(const Meanwhile& meanwhile) {
+  check(nccl().ncclCommFinalize(comm_));
+  settle(meanwhile);
+  is_gone_ = true;
+  check(nccl().ncclCommDestroy(comm_));
+}
+
+void NcclComm::abort() noexcept try {
+  // NCCL wants no other thread inside. But one that is blocked there waits for this very abort.
+  std::unique_lock lock(mutex_, std::defer_lock);
+  const gpu::Backoff backoff;
+  for (Stopwatch waited; !lock.try_lock() && waited.elapsed() < kLongestCall;) backoff.pause();
+  if (comm_ != nullptr && !is_gone_.exchange(true)) check(nccl().ncclCommAbort(comm_));
+} catch (const Error& error) {  // The failure that led here is the one to report.
+  log(LogLevel::Debug, cause_of(error));
+}
+
+void NcclComm::drain() noexcept try {
+  gpu::Event end(device());
+  end.record(stream());
+  for (const gpu::Backoff backoff; !end.reached();) backoff.pause();
+} catch (const Error& error) {
+  log(LogLevel::Debug, cause_of(error));
+}
+
+void NcclComm::call(const std::function<void()>& single) {
+  {
+    const auto lock = enter();
+    single();
+  }
+  settle(*while_launching_);
 }
 
 void NcclComm::group(const std::function<void()>& calls) {
-  check(nccl().ncclGroupStart());
-  try {
-    calls();
-  } catch (...) {
-    nccl().ncclGroupEnd();  // Inside an open group, the abort that follows would be put off.
-    throw;
-  }
-  settle(nccl().ncclGroupEnd());
-}
-
-void NcclComm::check_health() const { check(state()); }
-
-void NcclComm::finish() {
-  settle(nccl().ncclCommFinalize(comm_));
-  check(nccl().ncclCommDestroy(std::exchange(comm_, nullptr)));
+  call([&] {
+    check(nccl().ncclGroupStart());
+    try {
+      calls();
+    } catch (...) {
+      nccl().ncclGroupEnd();  // The thread goes on to launch for other communicators.
+      throw;
+    }
+    check(nccl().ncclGroupEnd());
+  });
 }
 
 void NcclComm::send(const std::byte* data, std::size_t bytes, int peer) const {
@@ -60,6 +82,12 @@ std::byte* NcclComm::scratch() {
   return static_cast<std::byte*>(scratch_.get());
 }
 
+std::unique_lock<std::mutex> NcclComm::enter() {
+  std::unique_lock lock(mutex_);
+  if (is_gone_) fail(ErrorKind::InvalidState, "the NCCL communicator was aborted.");
+  return lock;
+}
+
 ncclResult_t NcclComm::state() const {
   ncclResult_t state = ncclSuccess;
   check(nccl().ncclCommGetAsyncError(comm_, &state));
@@ -67,14 +95,15 @@ ncclResult_t NcclComm::state() const {
 }
 
 // Until the state is success, the call is not on its stream and no other may be made.
-void NcclComm::settle(ncclResult_t result) const {
-  check(result);
-  const gpu::Backoff backoff;
-  while ((result = state()) == ncclInProgress) {
-    while_waiting_();
-    backoff.pause();
+void NcclComm::settle(const Meanwhile& meanwhile) {
+  for (const gpu::Backoff backoff;; backoff.pause()) {
+    {
+      const auto lock = enter();
+      const ncclResult_t result = state();
+      if (result != ncclInProgress) return check(result);
+    }
+    meanwhile();
   }
-  check(result);
 }
 
 }  // namespace tutti::detail

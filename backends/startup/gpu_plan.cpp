@@ -7,6 +7,7 @@
 
 #include "backends/cuda/nccl_path.h"
 #include "backends/cuda/staged_path.h"
+#include "core/base/environment.h"
 #include "core/base/fail.h"
 #include "core/base/log.h"
 #include "core/base/ranks.h"
@@ -20,6 +21,9 @@ namespace {
 struct Offer {
   int index = -1;
   std::string identity;
+  std::string bus_id;
+  /// NCCL takes ranks that differ in `NCCL_HOSTID` for different hosts.
+  std::string host_id;
   /// Why it cannot have the GPU that it asks for.
   std::string refusal;
   /// Why it cannot use NCCL.
@@ -40,6 +44,8 @@ Offer own_offer(const Settings& settings, const InitOptions& options, int local_
     const Device device = Device::cuda(options.gpu ? *options.gpu : local_rank % gpu_count());
     require_device(device);
     offer.identity = gpu::identity(device);
+    offer.bus_id = gpu::bus_id(device);
+    offer.host_id = env_text("NCCL_HOSTID").value_or("");
     offer.index = device.index;
     if (settings.encrypt) {
       offer.obstacle = "TUTTI_ENCRYPT=1 cannot protect NCCL";
@@ -55,11 +61,11 @@ Offer own_offer(const Settings& settings, const InitOptions& options, int local_
 std::vector<Offer> swap_offers(const Offer& own, const AllGather& all_gather) {
   std::vector<Offer> offers;
   for (const std::string& bytes :
-       all_gather(pack(own.index, own.identity, own.refusal, own.obstacle, own.nccl_version,
-                       own.checks_calls))) {
+       all_gather(pack(own.index, own.identity, own.bus_id, own.host_id, own.refusal, own.obstacle,
+                       own.nccl_version, own.checks_calls))) {
     Offer& offer = offers.emplace_back();
-    WireReader(bytes).unpack(offer.index, offer.identity, offer.refusal, offer.obstacle,
-                             offer.nccl_version, offer.checks_calls);
+    WireReader(bytes).unpack(offer.index, offer.identity, offer.bus_id, offer.host_id,
+                             offer.refusal, offer.obstacle, offer.nccl_version, offer.checks_calls);
   }
   return offers;
 }
@@ -83,22 +89,34 @@ Finding first_complaint(const std::vector<Offer>& offers, std::string Offer::* f
   return found;
 }
 
-Finding find_obstacle_to_nccl(const std::vector<Offer>& offers) {
+Finding find_obstacle_to_nccl(const std::vector<Offer>& offers, const JobInfo& info) {
   const char* const stage = "\"auto\" would stage GPU memory through the host.";
   if (Finding found = first_complaint(offers, &Offer::obstacle); !found.ranks.empty()) {
     found.remedy = offers[found.ranks[0]].index < 0 ? "\"auto\" would run on the CPU." : stage;
     return found;
   }
+  const auto gpu_of = [&](int rank) { return pack(offers[rank].host_id, offers[rank].identity); };
+  const auto card_of = [&](int rank) {
+    return pack(offers[rank].host_id, info.ranks[rank].host, offers[rank].bus_id);
+  };
+  std::map<std::string, std::vector<int>> ranks_on_gpu;
   std::map<std::string, std::vector<int>> ranks_on_card;
   for (int rank = 0; rank < std::ssize(offers); ++rank) {
-    ranks_on_card[offers[rank].identity].push_back(rank);
+    ranks_on_gpu[gpu_of(rank)].push_back(rank);
+    ranks_on_card[card_of(rank)].push_back(rank);
   }
   for (int rank = 0; rank < std::ssize(offers); ++rank) {
     const Offer& offer = offers[rank];
-    if (const std::vector<int>& ranks = ranks_on_card[offer.identity]; ranks.size() > 1) {
+    if (const std::vector<int>& ranks = ranks_on_gpu[gpu_of(rank)]; ranks.size() > 1) {
       return {ranks,
               fmt::format("{} share one GPU, and NCCL needs one for each rank", name_ranks(ranks)),
               fmt::format("Start fewer ranks on their host; {}", stage)};
+    }
+    if (const std::vector<int>& ranks = ranks_on_card[card_of(rank)]; ranks.size() > 1) {
+      return {
+          ranks,
+          fmt::format("{} have MIG slices of one card, which NCCL cannot join", name_ranks(ranks)),
+          fmt::format("Give each rank a whole card; {}", stage)};
     }
     if (offer.nccl_version != offers[0].nccl_version) {
       return {{0, rank},
@@ -151,7 +169,7 @@ GpuPlan::GpuPlan(const Settings& settings, const InitOptions& options, const Lau
   if (!device_.is_cpu()) set_deterministic(reproducible_);
 
   if (wants_nccl) {
-    const Finding found = find_obstacle_to_nccl(offers);
+    const Finding found = find_obstacle_to_nccl(offers, info);
     uses_nccl_ = found.ranks.empty();
     if (!uses_nccl_ && backend_ == "nccl") {
       throw Error(ErrorKind::Unavailable,

@@ -66,7 +66,9 @@ View nothing_like(ConstView view) { return {nullptr, 0, view.dtype(), view.devic
 }  // namespace
 
 Call CallMaker::make(const Collective& collective, std::size_t count, Purpose purpose) const {
-  const Call call{collective, purpose, collective.input.dtype(), count, options_};
+  Call call{collective, purpose, collective.input.dtype(), count, options_};
+  call.is_lossy = options_.lossy && call.reduces() && is_half(call.dtype) &&
+                  (call.op == Op::Sum || call.op == Op::Mean);
   check_view(call, call.input);
   check_view(call, call.output);
   if (call.input.dtype() != call.output.dtype() || call.input.device() != call.output.device()) {

@@ -8,7 +8,6 @@
 #include "core/comm/arguments.h"
 #include "core/comm/fused_update.h"
 #include "core/comm/group.h"
-#include "core/comm/lossy_mean.h"
 #include "core/comm/write_observer.h"
 
 namespace tutti {
@@ -208,12 +207,6 @@ Work Communicator::all_gather_strings_async(std::string text, std::vector<std::s
                                             const CallOptions& options) const {
   const Call call = make(*this, options).all_gather_strings(text, output);
   return start(*this, call, std::move(text));
-}
-
-Work detail::lossy_mean_async(const Communicator& group, View data, const CallOptions& options) {
-  Call call = make(group, options).all_reduce(data, Op::Mean);
-  call.is_lossy = true;
-  return start(group, call);
 }
 
 void detail::reduce_update_gather(const Communicator& group, View gradients, View weights, Op op,

@@ -13,7 +13,8 @@ void remove_live_engine(ProgressEngine& engine);
 bool help_other_engines(const ProgressEngine& waiting);
 
 /// Stops pending calls from advancing by themselves. Once the process exits, their buffers may be
-/// freed, and sending those would give the peers wrong numbers.
+/// freed, and sending those would give the peers wrong numbers. Calls that have returned are
+/// finished on the GPU.
 void halt_all_engines();
 /// Arranges for that to happen at exit: on the main thread, before any static object is destroyed.
 void halt_all_engines_at_exit();

@@ -21,6 +21,7 @@ constexpr std::chrono::microseconds kLongestNap = 1ms;
 
 ProgressEngine::ProgressEngine(Job& job, const Connection& connection, CallCounters& counters)
     : job_(job),
+      connection_(connection),
       counters_(counters),
       driving_(connection.transport->driving()),
       queues_(job, connection, counters) {
@@ -171,6 +172,7 @@ void ProgressEngine::run_thread() {
 void ProgressEngine::halt() {
   is_halted_ = true;
   while (thread_drives_) std::this_thread::sleep_for(kShortestNap);
+  if (connection_.device_path) connection_.device_path->flush();
 }
 
 // The driver.

@@ -66,7 +66,8 @@ class ProgressEngine {
   // For `live_engines`.
   /// Drives for one round, if this thread may and nobody else does. True if a call got further.
   bool help();
-  /// From now on, only a wait in this very group drives its calls.
+  /// From now on, only a wait in this very group drives its calls. Waits for the GPU to run the
+  /// calls that have returned, since peers count on those.
   void halt();
 
  private:
@@ -86,6 +87,7 @@ class ProgressEngine {
   void step_aside(Lock& lock, const Call& call);
 
   Job& job_;
+  const Connection& connection_;
   const CallCounters& counters_;
   const Driving driving_;
 

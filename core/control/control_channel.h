@@ -29,6 +29,7 @@ enum class Topic : std::uint8_t {
   Question,
   Answer,
   Gathered,
+  Note,
 };
 
 /// A way to every other rank of the job, apart from the data's path. Its one thread runs the

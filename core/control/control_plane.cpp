@@ -76,6 +76,7 @@ void ControlPlane::dispatch(int peer, std::string_view message) {
       break;
     case Topic::Goodbye:
       membership_.on_goodbye(peer);
+      notes_.on_goodbye();
       break;
     case Topic::Contribution:
       set_up_.on_contribution(peer, reader);
@@ -88,6 +89,9 @@ void ControlPlane::dispatch(int peer, std::string_view message) {
       break;
     case Topic::Answer:
       stall_probe_.on_answer(peer, reader);
+      break;
+    case Topic::Note:
+      notes_.on_note(reader);
       break;
     default:
       fail(ErrorKind::BadData,

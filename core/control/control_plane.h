@@ -7,6 +7,7 @@
 #include "core/control/job_failure.h"
 #include "core/control/linger.h"
 #include "core/control/membership.h"
+#include "core/control/notes.h"
 #include "core/control/set_up_exchange.h"
 #include "core/control/stall_probe.h"
 
@@ -27,6 +28,7 @@ class ControlPlane {
   Membership& membership() { return membership_; }
   SetUpExchange& set_up() { return set_up_; }
   StallProbe& stall_probe() { return stall_probe_; }
+  Notes& notes() { return notes_; }
   DataLinks& data_links() { return data_links_; }
   Linger& linger() { return linger_; }
   Seconds time_awake() { return channel_.time_awake(); }
@@ -47,6 +49,7 @@ class ControlPlane {
   Membership membership_;
   SetUpExchange set_up_{channel_, events_, failure_, membership_};
   StallProbe stall_probe_{channel_, events_, failure_, membership_};
+  Notes notes_{channel_};
   DataLinks data_links_{channel_, failure_, membership_};
   Linger linger_{channel_, failure_, membership_};
 };

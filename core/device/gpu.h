@@ -13,5 +13,7 @@ void synchronize(Device device, StreamHandle stream);
 
 /// Equal for one card in all processes, however they number it.
 std::string identity(Device device);
+/// Equal also for the MIG slices of one card.
+std::string bus_id(Device device);
 
 }  // namespace tutti::detail::gpu

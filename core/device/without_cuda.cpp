@@ -24,6 +24,7 @@ void copy(ConstView, View, StreamHandle) { unavailable(); }
 void zero(View, StreamHandle) { unavailable(); }
 void synchronize(Device, StreamHandle) { unavailable(); }
 std::string identity(Device) { unavailable(); }
+std::string bus_id(Device) { unavailable(); }
 
 }  // namespace gpu
 }  // namespace tutti::detail

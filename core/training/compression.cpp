@@ -3,7 +3,6 @@
 #include <map>
 
 #include "core/base/fail.h"
-#include "core/comm/lossy_mean.h"
 #include "core/device/device.h"
 #include "core/reduce/floats.h"
 
@@ -33,8 +32,10 @@ CommHook compression_hook(DType type, CompressionKernels kernels) {
     const std::shared_ptr<void> memory = kernels.allocate(bucket, values.count() * size_of(type));
     const View compressed(memory.get(), values.count(), type, values.device());
     kernels.convert(values, compressed);
+    CallOptions options = bucket.options;
+    options.lossy = true;
     return Exchange{
-        lossy_mean_async(bucket.group, compressed, bucket.options),
+        bucket.group.all_reduce_async(compressed, Op::Mean, options),
         [convert = kernels.convert, memory, compressed, values] { convert(compressed, values); }};
   };
 }

@@ -35,8 +35,7 @@ std::string arguments(const Call& call) {
   if (call.kind == Barrier && call.purpose != Purpose::Allocate) return "";
   const bool has_root = call.fans_out() || call.kind == Reduce || call.kind == Gather;
   return data + (call.reduces() ? ", " + to_string(call.op) : "") +
-         (call.is_lossy ? ", compressed" : "") +
-         (has_root ? fmt::format(", root {}", call.root) : "");
+         (call.is_lossy ? ", lossy" : "") + (has_root ? fmt::format(", root {}", call.root) : "");
 }
 
 }  // namespace

@@ -62,7 +62,7 @@ struct Call : Collective {
   bool is_blocking = false;
   /// The transport only compares the ranks' calls: another library moves the data.
   bool agrees_only = false;
-  /// A mean of 16-bit floats whose partial results may be rounded to that type on their way.
+  /// `options.lossy`, where that makes a difference.
   bool is_lossy = false;
   std::vector<std::string>* strings = nullptr;
   Update* update = nullptr;

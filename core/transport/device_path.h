@@ -30,7 +30,8 @@ class DevicePath {
   virtual std::shared_ptr<void> allocate(std::size_t bytes, Device device) = 0;
   /// Whether data goes through the host's transport, or is summed in the same order as there.
   virtual bool sums_in_tree_order() const = 0;
-  /// Waits until the GPU has run the calls that have returned, or the job has failed.
+  /// Waits until the GPU has run the calls that have returned, or the job has failed. Any thread
+  /// may call it.
   virtual void flush() = 0;
   /// The job has failed.
   virtual void abort() noexcept = 0;

@@ -32,7 +32,7 @@ Task Mailbox::send(const Call& call) {
   std::span<const std::byte> data = call.agrees_only ? head.first(0) : call.input_bytes();
   if (call.root == rank_map_.rank) {
     copy_bytes(deliver(call.root, packet.header).data(), data.data(), data.size());
-    ++inboxes_[call.root].arrived;
+    ++inboxes_[call.root].read;
     co_return;
   }
   if (data.size() <= packet.data.size()) {
@@ -64,7 +64,7 @@ Task Mailbox::receive(const Call& call) {
 
 std::uint64_t Mailbox::arrived(int peer) const {
   const auto inbox = inboxes_.find(peer);
-  return inbox == inboxes_.end() ? 0 : inbox->second.arrived;
+  return inbox == inboxes_.end() ? 0 : inbox->second.read - inbox->second.offers;
 }
 
 bool Mailbox::takes(const Call& receive, const Message& message) {
@@ -84,13 +84,13 @@ bool Mailbox::advance(const Receive& receive) {
       read_from(last_asked_);
     }
   }
-  return receive.match && arrived(receive.match->peer) > receive.match->number;
+  return receive.match && inboxes_[receive.match->peer].read > receive.match->place;
 }
 
 void Mailbox::read_from(int peer) {
   if (peer == rank_map_.rank) return;
   const auto is_for_peer = [&](const Receive* posted) { return is_for(posted->call, peer); };
-  for (Inbox& inbox = inboxes_[peer]; !inbox.is_closed; ++inbox.arrived) {
+  for (Inbox& inbox = inboxes_[peer]; !inbox.is_closed; ++inbox.read) {
     if (!inbox.data_rest) {
       if (std::ranges::none_of(posted_, is_for_peer)) return;
       if (inbox.header_rest.empty()) {
@@ -101,11 +101,12 @@ void Mailbox::read_from(int peer) {
     }
     if (!lane_.receive(peer, *inbox.data_rest)) return;
     inbox.data_rest.reset();
+    if (inbox.header.agrees_only != 0) ++inbox.offers;
   }
 }
 
 std::span<std::byte> Mailbox::deliver(int peer, const Header& header) {
-  Message message{header, peer, arrived(peer)};
+  Message message{header, peer, arrived(peer), inboxes_[peer].read};
   const auto taker = std::ranges::find_if(
       posted_, [&](const Receive* posted) { return takes(posted->call, message); });
   if (taker != posted_.end()) {

@@ -34,8 +34,11 @@ class Mailbox {
   Task send(const Call& call);
   Task receive(const Call& call);
 
-  /// How many of `peer`'s messages have been read to their end.
+  /// How many of `peer`'s messages have been read to their end. An *offer*, which is a header with
+  /// `agrees_only`, does not count: its data may yet follow as an ordinary message.
   std::uint64_t arrived(int peer) const;
+  /// The data of `peer`'s latest offer has come another way.
+  void count_offer(int peer) { --inboxes_[peer].offers; }
   /// `peer` has left and all its messages have arrived. Reading on would find a broken link.
   void close(int peer) { inboxes_[peer].is_closed = true; }
 
@@ -55,8 +58,9 @@ class Mailbox {
   struct Message {
     Header header;
     int peer = 0;
-    /// Among that peer's messages. It is whole once more than this many have arrived.
+    /// Among that peer's messages, and in its stream. It is whole once more than `place` are read.
     std::uint64_t number = 0;
+    std::uint64_t place = 0;
     /// Null unless it was kept.
     std::unique_ptr<std::byte[]> data = {};
   };
@@ -72,7 +76,8 @@ class Mailbox {
     std::span<std::byte> header_rest;
     /// Set once the header is whole.
     std::optional<std::span<std::byte>> data_rest;
-    std::uint64_t arrived = 0;
+    std::uint64_t read = 0;
+    std::uint64_t offers = 0;
     bool is_closed = false;
   };
 

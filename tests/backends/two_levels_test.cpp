@@ -12,7 +12,6 @@
 #include <tutti/reducer.h>
 
 #include "backends/hierarchical/summation.h"
-#include "core/comm/lossy_mean.h"
 #include "tests/backends/bare_job.h"
 #include "tests/backends/test_network.h"
 #include "tests/conformance/trial.h"
@@ -128,7 +127,7 @@ TEST_F(TwoHostsOfFour, SendEachByteOnce) {
 TEST_F(TwoHostsOfFour, CompressedMeansDoNotOverflow) {
   run_job(false, [](Communicator& world) {
     std::vector<float16> values(50'000, float16(world.rank() < 4 ? 49152.0F : 16384.0F));
-    detail::lossy_mean_async(world, values, {}).wait();
+    world.all_reduce(values, Op::Mean, {.lossy = true});
     const auto is_mean = [](float16 value) { return static_cast<float>(value) == 32768; };
     EXPECT_TRUE(std::ranges::all_of(values, is_mean));
   });

@@ -142,6 +142,23 @@ TEST(Collectives, Float16MeanDoesNotOverflow) {
   }
 }
 
+TEST(Collectives, LossySumsAndMeans) {
+  const int size = world().size();
+  for (const Op op : {Op::Sum, Op::Mean}) {
+    const auto results = through(std::vector(large_count(), bfloat16(2.0F)),
+                                 [&](View data) { world().all_reduce(data, op, {.lossy = true}); });
+    const auto parts = through(std::vector(large_count() * size, bfloat16(2.0F)), [&](View data) {
+      world().reduce_scatter(data, data.slice(world().rank() * large_count(), large_count()), op,
+                             {.lossy = true});
+    });
+    // The mean of a host's ranks may be rounded on its own.
+    const float expected = op == Op::Sum ? 2.0F * size : 2.0F;
+    const float tolerance = op == Op::Sum ? 0 : 0.05F;
+    EXPECT_NEAR(static_cast<float>(results.back()), expected, tolerance);
+    EXPECT_NEAR(static_cast<float>(parts[world().rank() * large_count()]), expected, tolerance);
+  }
+}
+
 TEST(Collectives, ARefusedCallLeavesTheGroupUsable) {
   std::vector<int> values = {1};
   expect_error(ErrorKind::InvalidArgument, {"mean", "int32"},
@@ -194,13 +211,17 @@ TEST(Messages, PassAroundARingInOrder) {
 
 TEST(Messages, APendingReceiveHoldsUpNoCollective) {
   const int partner = world().size() - 1 - world().rank();
-  std::vector<int> mine = {world().rank()};
-  std::vector<int> theirs = {-1};
-  Work receiving = world().receive_async(theirs, partner);
-  Trial(world(), {.count = large_count()}).check();
-  world().send(mine, partner);
-  receiving.wait();
-  EXPECT_EQ(theirs[0], partner);
+  for (const std::size_t count : {std::size_t{1}, large_count()}) {
+    Arena outgoing(world(), count * sizeof(int));
+    const std::vector<int> mine(count, world().rank());
+    const auto theirs = through(std::vector(count, -1), [&](View data) {
+      Work receiving = world().receive_async(data, partner);
+      Trial(world(), {.count = large_count()}).check();
+      world().send(outgoing.fill(mine), partner);
+      receiving.wait();
+    });
+    EXPECT_TRUE(theirs == std::vector(count, partner)) << count;
+  }
 }
 
 TEST(Split, OrdersByKeyAndNests) {

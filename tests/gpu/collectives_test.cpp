@@ -1,4 +1,5 @@
 // What is special to collectives on GPUs. Their results are the conformance suite's business.
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -10,6 +11,7 @@
 #include "core/reduce/reduce.h"
 #include "tests/gpu/gpus.h"
 #include "tests/support/errors.h"
+#include "tests/support/process.h"
 #include "tests/support/ranks.h"
 
 namespace tutti::test {
@@ -95,6 +97,82 @@ TEST(Nccl, MeanOnOneRankKeepsItsTrailingElements) {
            {.backend = "nccl"});
 }
 
+TEST(Nccl, MeanTakesAPassOfItsOwnOnlyWhereThatChangesTheBits) {
+  TUTTI_NEEDS_SIMULATOR();
+  for (const int size : {2, 3, 4}) {
+    on_ranks(size,
+             [&](Communicator& world) {
+               std::vector<float> values = ramp(1000, 5.0F * world.rank() * world.rank());
+               const OnGpu<float> data(values, world.device());
+               world.all_reduce(data.view(), Op::Mean);
+               world.all_reduce(values, Op::Mean);
+               EXPECT_EQ(data.read(), values);
+               EXPECT_EQ(count_of("cuLaunchKernel"), size == 3 ? 1 : 0);
+             },
+             {.backend = "nccl"});
+  }
+}
+
+template <class Half>
+std::vector<float> reduced(Communicator& world, float value, Op op, bool lossy) {
+  const OnGpu<Half> data(std::vector(3, Half(value)), world.device());
+  world.all_reduce(data.view(), op, {.lossy = lossy});
+  std::vector<float> values;
+  for (const Half result : data.read()) values.push_back(static_cast<float>(result));
+  return values;
+}
+
+TEST(Nccl, SumsHalvesItselfOnlyIfTheCallIsLossy) {
+  TUTTI_NEEDS_SIMULATOR();
+  for (const bool reproducible : {false, true}) {
+    on_ranks(3,
+             [&](Communicator& world) {
+               // A bfloat16 cannot hold 257, and the simulator starts at the last rank.
+               const float value = world.rank() == 2 ? 256 : 1;
+               EXPECT_EQ(reduced<bfloat16>(world, value, Op::Sum, false)[2], 258);
+               EXPECT_EQ(count_of("ncclAllReduce"), 0);
+               EXPECT_EQ(reduced<bfloat16>(world, value, Op::Sum, true)[2],
+                         reproducible ? 258 : 256);
+               EXPECT_EQ(count_of("ncclAllReduce"), reproducible ? 0 : 1);
+             },
+             {.backend = "nccl", .reproducible = reproducible});
+  }
+}
+
+TEST(Nccl, LossyMeansAreCloseAndDoNotOverflow) {
+  for (const int size : {1, 2, 3}) {
+    TUTTI_NEEDS_GPUS(size);
+    on_ranks(size,
+             [](Communicator& world) {
+               EXPECT_NEAR(reduced<float16>(world, 60000, Op::Mean, true)[2], 60000, 100);
+               EXPECT_EQ(reduced<bfloat16>(world, 7, Op::Mean, true)[2], 7);
+             },
+             {.backend = "nccl"});
+  }
+}
+
+TEST(Nccl, ACallCostsTenCallsOfTheDriverAndNccl) {
+  TUTTI_NEEDS_SIMULATOR();
+  on_ranks(2,
+           [](Communicator& world) {
+             const OnGpu<float> data(ramp(100, 1), world.device());
+             // A call reuses the events of an earlier one, once the GPU is seen to have run that.
+             long cost = 0;
+             EXPECT_TRUE(eventually([&] {
+               const long calls = count_of("calls");
+               const long events = count_of("cuEventCreate");
+               world.all_reduce(data.view(), Op::Mean);
+               cost = count_of("calls") - calls;
+               std::array<long, 1> created = {count_of("cuEventCreate") - events};
+               data.read();
+               world.all_reduce(created);
+               return created[0] == 0;
+             }));
+             EXPECT_EQ(cost, 10);
+           },
+           {.backend = "nccl"});
+}
+
 TEST(Nccl, NeverMakesTheHostWaitForTheGpu) {
   TUTTI_NEEDS_SIMULATOR();
   for (const bool check_calls : {true, false}) {
@@ -140,6 +218,20 @@ TEST(Staging, RanksShareACardAndMeetRanksOnTheCpu) {
              for (std::size_t i = 0; i < sums.size(); ++i) ASSERT_EQ(sums[i], 3 * (i % 1000));
            },
            {.gpu = 0});
+}
+
+TEST(Staging, PinsABoundedAmountOfMemory) {
+  TUTTI_NEEDS_SIMULATOR();
+  on_ranks(2,
+           [](Communicator& world) {
+             std::vector<float> values = ramp(36'000'001, 1);
+             const OnGpu<float> data(world.rank() == 0 ? values : ramp(1, 1), world.device());
+             world.all_reduce(world.rank() == 0 ? data.view() : View(values));
+             if (world.rank() == 0) values = data.read();
+             EXPECT_TRUE(values == doubled(ramp(values.size(), 1)));
+             EXPECT_LE(count_of("pinned bytes"), 80 << 20);
+           },
+           {.backend = "shm"});
 }
 
 class GpuPath : public testing::TestWithParam<const char*> {

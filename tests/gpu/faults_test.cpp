@@ -1,53 +1,24 @@
 // Failures while NCCL is at work: the same errors as on the CPU, and no wrong number in silence.
-#include <sys/mman.h>
+#include <unistd.h>
 
-#include <atomic>
 #include <csignal>
 #include <cstdlib>
 
 #include <gtest/gtest.h>
 
+#include <tutti/nn.h>
+
+#include "core/device/cuda/driver.h"
 #include "tests/gpu/gpus.h"
+#include "tests/gpu/survivors.h"
 #include "tests/support/errors.h"
 #include "tests/support/process.h"
 #include "tests/support/ranks.h"
 
+extern "C" const unsigned char tutti_nccl_kernels[];
+
 namespace tutti::test {
 namespace {
-
-/// Counts across forked ranks, whose own verdicts are lost when the job fails.
-class Tally {
- public:
-  Tally() = default;
-  Tally(const Tally&) = delete;
-  Tally& operator=(const Tally&) = delete;
-  ~Tally() { munmap(count_, sizeof *count_); }
-
-  void add_if_passing() const { *count_ += testing::Test::HasFailure() ? 0 : 1; }
-  int count() const { return *count_; }
-
- private:
-  std::atomic<int>* count_ =
-      new (mmap(nullptr, sizeof(int), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0))
-          std::atomic<int>(0);
-};
-
-/// Expects `survivors` of the ranks to get through `body`, however the job as a whole ends.
-void expect_survivors(int size, int survivors, const std::function<void(Communicator&)>& body) {
-  const Tally tally;
-  std::string ending;
-  try {
-    on_ranks(size,
-             [&](Communicator& world) {
-               body(world);
-               tally.add_if_passing();
-             },
-             {.backend = "nccl"});
-  } catch (const Error& error) {
-    ending = error.what();
-  }
-  EXPECT_EQ(tally.count(), survivors) << ending;
-}
 
 TEST(NcclFaults, SurvivorsNameAKilledRank) {
   TUTTI_NEEDS_GPUS(3);
@@ -132,17 +103,85 @@ TEST(NcclFaults, CpuMemoryAgainstGpuMemoryIsAMismatch) {
   });
 }
 
-TEST(NcclFaults, MessageThatNobodyReceivesTimesOutOnTheGpu) {
-  TUTTI_NEEDS_SIMULATOR();  // The real one buffers small messages.
+TEST(NcclFaults, LargeMessageThatNobodyReceivesTimesOut) {
+  TUTTI_NEEDS_GPUS(2);
   expect_survivors(2, 2, [](Communicator& world) {
-    const OnGpu<float> data({1, 2}, world.device());
-    world.rank() == 0 ? world.send(data.view(), 1) : world.receive(data.view(), 0);
-    data.read();
-    const Error error = expect_error(ErrorKind::Timeout, {"GPU of rank 0", "send("}, [&] {
-      if (world.rank() == 0) world.send(data.view(), 1, {.timeout = Seconds(2)});
+    const OnGpu<float> data(std::vector<float>(100'000), world.device());
+    const Error error = expect_error(ErrorKind::Timeout, {"rank 1 did not arrive", "send("}, [&] {
+      if (world.rank() == 0) world.send(data.view(), 1, {.timeout = Seconds(1)});
       world.close();
     });
     EXPECT_EQ(error.ranks(), std::vector{1});
+  });
+}
+
+TEST(NcclFaults, ExitFinishesTheCallsThatHaveReturned) {
+  TUTTI_NEEDS_GPUS(2);
+  expect_survivors(2, 1, [](Communicator& world) {
+    const OnGpu<float> data({1, 2}, world.device());
+    world.all_reduce(data.view());
+    data.read();
+    world.all_reduce(data.view());
+    if (world.rank() == 1) std::exit(0);
+    EXPECT_EQ(data.read(), (std::vector<float>{4, 8}));
+  });
+}
+
+TEST(NcclFaults, BackwardBesideALateRankTimesOut) {
+  TUTTI_NEEDS_SIMULATOR();
+  const Tally timed_out;
+  const auto body = [&](Communicator& world) {
+    const auto layer = std::make_shared<nn::Linear>(4, 3);
+    layer->to(world.device());
+    nn::DistributedDataParallel model(layer, world, {.bucket_bytes = 1});
+    const nn::Tensor loss = nn::sum(model(nn::ones({2, 4}, DType::Float32, world.device())));
+    loss.item();
+    EXPECT_TRUE(world.rank() == 0 || eventually([&] { return timed_out.count() > 0; }));
+    expect_error(ErrorKind::Timeout, {"rank 1 did not arrive"}, [&] { loss.backward(); });
+    timed_out.add_if_passing();
+  };
+  expect_survivors(2, 2, body, Seconds(5));
+}
+
+/// Makes an all-reduce whose kernel waits for rank 1, which comes only after `meanwhile`.
+void beside_a_waiting_kernel(const std::function<void(Communicator&)>& meanwhile) {
+  const Tally is_over;
+  expect_survivors(2, 2, [&](Communicator& world) {
+    const OnGpu<float> data({1, 2}, world.device());
+    nn::ones({1}, DType::Float32, world.device());
+    world.all_reduce(data.view());
+    data.read();
+    EXPECT_TRUE(world.rank() == 0 || eventually([&] { return is_over.count() > 0; }));
+    const Error error = expect_error(ErrorKind::Timeout, {"rank 1 did not arrive"}, [&] {
+      Work work = world.all_reduce_async(data.view(), Op::Sum, {.timeout = Seconds(1)});
+      usleep(200'000);  // For the launch, which another thread makes.
+      meanwhile(world);
+      work.wait();
+    });
+    EXPECT_EQ(error.ranks(), std::vector{1});
+    is_over.add_if_passing();
+  });
+}
+
+// As cuBLAS or the program may do at any time. It can block every CUDA call of the process.
+TEST(KernelLoad, BesideAWaitingNcclKernelEndsAtTheTimeout) {
+  TUTTI_NEEDS_GPUS(2);
+  beside_a_waiting_kernel([](Communicator& world) {
+    const detail::gpu::DeviceScope scope(world.device());
+    const detail::gpu::Driver& driver = detail::gpu::driver();
+    CUmodule module = nullptr;
+    CUfunction function = nullptr;
+    EXPECT_EQ(driver.cuModuleLoadData(&module, tutti_nccl_kernels), CUDA_SUCCESS);
+    EXPECT_EQ(driver.cuModuleGetFunction(&function, module, "tutti_CombineSlices"), CUDA_SUCCESS);
+  });
+}
+
+TEST(KernelLoad, OfTuttisOwnIsOverBeforeNcclStarts) {
+  TUTTI_NEEDS_GPUS(2);
+  beside_a_waiting_kernel([](Communicator& world) {
+    const nn::Tensor ones = nn::ones({4}, DType::Float32, world.device());
+    EXPECT_EQ(nn::sum(nn::relu(ones)).item(), 4);
+    EXPECT_TRUE(!on_simulator() || count_of("loads beside NCCL") == 0);
   });
 }
 

@@ -32,6 +32,7 @@ int visible_gpus() {
 bool on_simulator() { return TUTTI_CONTROL(tutti_simulator_host_waits) != nullptr; }
 int host_waits() { return TUTTI_CONTROL(tutti_simulator_host_waits)(); }
 int event_waits() { return TUTTI_CONTROL(tutti_simulator_event_waits)(); }
+long count_of(const char* what) { return TUTTI_CONTROL(tutti_simulator_count)(what); }
 void drive_alone(bool on) { TUTTI_CONTROL(tutti_simulator_drive_alone)(on); }
 void drop_event_wait(int n) { TUTTI_CONTROL(tutti_simulator_drop_event_wait)(n); }
 

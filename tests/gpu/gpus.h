@@ -27,6 +27,7 @@ bool on_simulator();
 /// See simulator/controls.h.
 int host_waits();
 int event_waits();
+long count_of(const char* what);
 void drive_alone(bool on);
 void drop_event_wait(int n);
 

@@ -49,6 +49,25 @@ TEST(GpuTraining, AStepOnNcclNeverWaitsForTheGpu) {
            {.backend = "nccl"});
 }
 
+TEST(GpuTraining, CompressedGradientsTakeNcclsOwnAllReduce) {
+  TUTTI_NEEDS_SIMULATOR();
+  on_ranks(2,
+           [](Communicator& world) {
+             DistributedDataParallel exact(mlp_on(world.device()), world);
+             DistributedDataParallel model(mlp_on(world.device()), world,
+                                           {.compression = DType::BFloat16});
+             const Tensor input = values({5, 6}, world.rank()).to(world.device());
+             sum(exact(input)).backward();
+             const long reductions = count_of("ncclAllReduce");
+             sum(model(input)).backward();
+             EXPECT_GT(count_of("ncclAllReduce"), reductions);
+             EXPECT_EQ(count_of("ncclSend"), 0);
+             EXPECT_TRUE(is_close(model.parameters()[0].grad().to(Device::cpu()),
+                                  exact.parameters()[0].grad().to(Device::cpu()), 0.02F));
+           },
+           {.backend = "nccl"});
+}
+
 TEST(GpuTraining, ReproducibleModesGiveTheSameBitsOnNccl) {
   TUTTI_NEEDS_GPUS(3);
   on_ranks(3,

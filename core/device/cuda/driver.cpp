@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <array>
 #include <cstdlib>
 #include <optional>
 
@@ -93,6 +94,9 @@ struct PrimaryContext {
   }
 };
 
+/// The GPU of this thread's innermost `DeviceScope`.
+thread_local int scoped_index = -1;
+
 }  // namespace
 
 const Driver& driver() {
@@ -115,11 +119,15 @@ void check(CUresult result, std::string_view action) {
   fail(kind, "cannot {}: {}{}", action, describe(driver(), result), remedy);
 }
 
-DeviceScope::DeviceScope(Device device) {
+DeviceScope::DeviceScope(Device device) : outer_(scoped_index), index_(device.index) {
+  if (index_ == outer_ && index_ >= 0) return;
   check(driver().cuCtxPushCurrent(per_device<PrimaryContext>(device).handle), "select a GPU");
+  scoped_index = index_;
 }
 
 DeviceScope::~DeviceScope() {
+  if (index_ == outer_) return;
+  scoped_index = outer_;
   CUcontext left = nullptr;
   machine().table->cuCtxPopCurrent(&left);
 }
@@ -128,6 +136,13 @@ std::string identity(Device device) {
   CUuuid uuid{};
   check(driver().cuDeviceGetUuid(&uuid, handle_of(device)), "identify " + to_string(device));
   return {uuid.bytes, sizeof uuid.bytes};
+}
+
+std::string bus_id(Device device) {
+  std::array<char, 32> text{};
+  check(driver().cuDeviceGetPCIBusId(text.data(), text.size(), handle_of(device)),
+        "identify " + to_string(device));
+  return text.data();
 }
 
 }  // namespace tutti::detail::gpu

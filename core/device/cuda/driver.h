@@ -21,6 +21,7 @@ struct Driver {
   TUTTI_IMPORT(cuDeviceGetCount);
   TUTTI_IMPORT(cuDeviceGet);
   TUTTI_IMPORT(cuDeviceGetUuid);
+  TUTTI_IMPORT(cuDeviceGetPCIBusId);
   TUTTI_IMPORT(cuDevicePrimaryCtxRetain);
   TUTTI_IMPORT(cuCtxPushCurrent);
   TUTTI_IMPORT(cuCtxPopCurrent);
@@ -51,12 +52,17 @@ void check(CUresult result, std::string_view action);
 
 /// Makes `device` this thread's current one, then restores the program's own choice. It enters the
 /// primary context, so pointers and streams are shared with the CUDA runtime, cuBLAS and NCCL.
+/// Inside a scope of the same device it costs nothing, so no code of the program may run in one.
 class TUTTI_INTERNAL DeviceScope {
  public:
   explicit DeviceScope(Device device);
   DeviceScope(const DeviceScope&) = delete;
   DeviceScope& operator=(const DeviceScope&) = delete;
   ~DeviceScope();
+
+ private:
+  int outer_;
+  int index_;
 };
 
 inline CUdeviceptr address_of(const void* pointer) {

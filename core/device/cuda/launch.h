@@ -9,6 +9,12 @@
 
 namespace tutti::detail::gpu {
 
+/// tutti_add_kernels has this called for each image, before `main`.
+TUTTI_INTERNAL bool register_kernels(const void* image) noexcept;
+/// Loads every registered kernel now, instead of at its first launch. That takes CUDA 12.4; with an
+/// older one it loads only their modules.
+void load_all_kernels(Device device);
+
 TUTTI_INTERNAL void launch_entry(const void* image, const char* entry, const void* kernel,
                                  std::int64_t count, Device device, StreamHandle stream);
 

@@ -38,6 +38,9 @@ struct CallOptions {
   /// A thread advances this async call while its caller is elsewhere. Over a network one does so
   /// anyway. In shared memory it takes processor time from the caller.
   bool background = false;
+  /// A sum or mean of 16-bit floats may be rounded to that type at every step, which lets NCCL do
+  /// it. Must be equal on all ranks. A reproducible job ignores it.
+  bool lossy = false;
 };
 
 /// Gives every rank's `mine`, in rank order. Blocks until all ranks have called it.
