@@ -78,7 +78,11 @@ std::uint64_t run_benchmarks(const Communicator& world, Options& options) {
     detail::require_device(options.method.device);
   }
   refuse_what_cannot_fit(world, options);
-  Report report(world, options, options.method.baseline ? check_mpi(world) : "");
+  const std::unique_ptr<PlainNccl> nccl = options.baseline == "nccl" ? start_nccl(world) : nullptr;
+  options.method.nccl = nccl.get();
+  std::string baseline = nccl ? nccl->name() : "";
+  if (options.baseline == "mpi") baseline = check_mpi(world);
+  Report report(world, options, baseline);
   std::uint64_t wrong = 0;
   for (const Kind kind : options.kinds) {
     const std::vector<Case> cases = cases_of(world, options, kind);
@@ -90,6 +94,7 @@ std::uint64_t run_benchmarks(const Communicator& world, Options& options) {
     }
     report.end_table();
   }
+  if (nccl) nccl->finish();
   return wrong;
 }
 
@@ -108,7 +113,7 @@ int run(int argc, char** argv) {
   } catch (const Error& error) {
     return refuse_once(init(), error);
   }
-  if (options.method.baseline) start_mpi();
+  if (options.baseline == "mpi") start_mpi();
   const Communicator world = init({.backend = options.backend});
 
   int status = 0;
@@ -129,7 +134,7 @@ int run(int argc, char** argv) {
     detail::fail(ErrorKind::Unavailable, "rank {} ran out of memory under the limit of {}. {}",
                  world.rank(), detail::memory_limit().source, kSmallerSizes);
   }
-  if (options.method.baseline) finish_mpi();
+  if (options.baseline == "mpi") finish_mpi();
   return status;
 }
 

@@ -191,7 +191,10 @@ Measurement measure(const Communicator& world, const Case& call, const Method& m
                         [&] { world.barrier(); }});
   // Where both take ordinary memory they take the same, so that neither is luckier with its pages.
   std::optional<Workload> ordinary;
-  if (method.baseline) {
+  if (method.nccl != nullptr) {
+    contenders.push_back(
+        {work, method.nccl->bind(call, work.input(), work.output()), [&] { world.barrier(); }});
+  } else if (method.baseline) {
     const Workload& own = method.shared ? ordinary.emplace(world, call, false, Device()) : work;
     contenders.push_back({own, bind_mpi(call, own.input(), own.output()),
                           bind_mpi({Kind::Barrier, call.dtype, call.op, 0}, {}, {})});

@@ -9,6 +9,8 @@
 
 namespace tutti::bench {
 
+class PlainNccl;
+
 struct Method {
   /// Calls in each timed loop. By default, as many as take a few milliseconds.
   std::optional<int> iterations = {};
@@ -18,6 +20,8 @@ struct Method {
   /// Tutti's buffers come from `allocate`. The baseline's never do.
   bool shared = false;
   bool baseline = false;
+  /// The baseline, if that is not MPI.
+  const PlainNccl* nccl = nullptr;
   Device device = {};
 };
 

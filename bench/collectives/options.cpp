@@ -97,7 +97,6 @@ Options parse_options(int argc, char** argv) {
   std::vector<std::string> kinds;
   std::vector<std::string> dtypes = {"float32"};
   std::vector<std::string> ops = {"sum"};
-  std::string baseline;
   std::string device = "cpu";
   int iterations = 0;
   const CLI::Range positive(1, 1000000);
@@ -131,8 +130,8 @@ Options parse_options(int argc, char** argv) {
   app.add_option("--device", device, "Where buffers are (cpu)")
       ->check(CLI::IsMember({"cpu", "cuda"}));
   app.add_option("--backend", options.backend, "auto, shm, tcp, mpi or nccl");
-  app.add_option("--baseline", baseline, "Interleave the plain MPI call and print the ratio")
-      ->check(CLI::IsMember({"mpi"}));
+  app.add_option("--baseline", options.baseline, "Interleave the plain call and print the ratio")
+      ->check(CLI::IsMember({"mpi", "nccl"}));
   app.add_flag("--json", options.json, "Print one JSON object for each row");
   try {
     app.parse(argc, argv);
@@ -154,8 +153,10 @@ Options parse_options(int argc, char** argv) {
   options.sizes = sizes_of(sizes, app.count("-e") > 0);
   options.on_gpu = device == "cuda";
   if (iterations > 0) method.iterations = iterations;
-  method.baseline = !baseline.empty();
-  if (method.baseline && options.on_gpu) refuse("--baseline mpi needs --device cpu.");
+  method.baseline = !options.baseline.empty();
+  if (method.baseline && options.on_gpu != (options.baseline == "nccl")) {
+    refuse("--baseline {} needs --device {}.", options.baseline, options.on_gpu ? "cpu" : "cuda");
+  }
   return options;
 }
 

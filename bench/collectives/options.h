@@ -17,6 +17,8 @@ struct Options {
   std::vector<Op> ops;
   int root = 0;
   std::string backend;
+  /// "mpi", "nccl" or empty.
+  std::string baseline;
   bool on_gpu = false;
   bool json = false;
   Method method;

@@ -37,6 +37,10 @@ std::string cell(const Json& value) {
   return value.is_null() ? "-" : value.is_string() ? value.get<std::string>() : value.dump();
 }
 
+const char* library_of(const Options& options) {
+  return options.baseline == "mpi" ? "MPI" : "NCCL";
+}
+
 }  // namespace
 
 Report::Report(const Communicator& world, const Options& options, std::string baseline)
@@ -63,7 +67,7 @@ void Report::begin_table(Kind kind) {
   std::string units = fmt::format(kColumns, "(B)", "(elements)", "", "", "", "(us)", "(GB/s)",
                                   "(GB/s)", "(us)", "(us)", "");
   if (method.baseline) {
-    names += fmt::format(kBaselineColumns, "mpi", "ratio");
+    names += fmt::format(kBaselineColumns, options_.baseline, "ratio");
     units += fmt::format(kBaselineColumns, "(us)", "");
   }
   names[0] = units[0] = '#';
@@ -106,7 +110,8 @@ void Report::add_row(const Case& call, const Measurement& result) {
     row["ratio"] = quotient(peer->time, own.time);
     line += fmt::format(kBaselineColumns, cell(row["baseline_time_us"]), cell(row["ratio"]));
     if (own.time > 0 && peer->time > 0) ratios_.push_back(peer->time / own.time);
-    if (peer->wrong > 0U) line += fmt::format("  (MPI got {} wrong)", *peer->wrong);
+    if (peer->wrong > 0U)
+      line += fmt::format("  ({} got {} wrong)", library_of(options_), *peer->wrong);
   }
   print(options_.json ? row.dump() : line);
 }
@@ -115,7 +120,8 @@ void Report::end_table() {
   if (options_.json || ratios_.size() < 2) return;
   double logarithms = 0;
   for (const double ratio : ratios_) logarithms += std::log(ratio);
-  print(fmt::format("# MPI's time over Tutti's: geometric mean {:.2f}, least {:.2f}",
+  print(fmt::format("# {}'s time over Tutti's: geometric mean {:.2f}, least {:.2f}",
+                    library_of(options_),
                     std::exp(logarithms / static_cast<double>(ratios_.size())),
                     *std::min_element(ratios_.begin(), ratios_.end())));
 }

@@ -29,7 +29,7 @@ find_library(TUTTI_NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${TUTTI_NCCL_INCLU
 set_property(SOURCE device_test.cpp PROPERTY COMPILE_DEFINITIONS
   TUTTI_DRIVER_STUB="${TUTTI_DRIVER_STUB}" TUTTI_CUBLAS_LIBRARY="${CUDA_cublas_LIBRARY}"
   TUTTI_NCCL_LIBRARY="${TUTTI_NCCL_LIBRARY}")
-add_dependencies(gpu_test gpu_simulator train_mlp tutti-run)
+add_dependencies(gpu_test gpu_simulator train_mlp tutti-bench tutti-run)
 gtest_discover_tests(gpu_test TEST_PREFIX simulated_gpu. NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST
   DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 180 ENVIRONMENT LD_LIBRARY_PATH=${simulator_folder})
 

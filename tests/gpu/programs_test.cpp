@@ -135,6 +135,31 @@ TEST(TrainMlp, WarnsOfADriverThatIsTooOld) {
   EXPECT_THAT(finished.err, HasSubstr("supports CUDA 11"));
 }
 
+TEST(BenchOnGpus, TimesCollectivesBesideThePlainNcclCall) {
+  TUTTI_NEEDS_GPUS(2);
+  const auto bench = [](const Words& flags) {
+    Words command = tutti_run(2);
+    command.insert(command.end(), {program_path("tutti-bench"), "--baseline", "nccl", "--sizes",
+                                   "4K", "-n", "1", "--rounds", "1", "--json"});
+    command.insert(command.end(), flags.begin(), flags.end());
+    return run(command);
+  };
+  const Finished finished = bench({"all_reduce", "reduce", "broadcast", "all_gather",
+                                   "reduce_scatter", "--device", "cuda", "-o", "sum,mean"});
+  EXPECT_EQ(finished.status, 0) << finished.err;
+  EXPECT_EQ(lines_of(finished.out).size(), 8);
+  for (const std::string& line : lines_of(finished.out)) {
+    const auto row = nlohmann::json::parse(line);
+    EXPECT_EQ(row["world_size"], 2);
+    EXPECT_THAT(row["baseline"].get<std::string>(), HasSubstr("NCCL 2."));
+    EXPECT_EQ(row["wrong"], 0) << row;
+    EXPECT_EQ(row["baseline_wrong"], 0) << row;
+  }
+  expect_refusal(bench({"all_reduce"}), {"needs --device cuda"});
+  expect_refusal(bench({"gather", "--device", "cuda"}), {"no gather"});
+  expect_refusal(bench({"all_reduce", "--device", "cuda", "--backend", "shm"}), {"--backend nccl"});
+}
+
 TEST(GpuChoice, IsTheLocalRankModuloTheCount) {
   TUTTI_NEEDS_GPUS(1);
   const int count = visible_gpus();
@@ -163,6 +188,25 @@ TEST(GpuChoice, TellsCardsApartThatHaveTheSameIndex) {
   EXPECT_EQ(result_of(train_with("CUDA_VISIBLE_DEVICES=$((3 - RANK))"))["backend"], "shm+nccl");
   EXPECT_THAT(train_with("TUTTI_SIMULATOR_NCCL_VERSION=$((22800 + RANK))").err,
               AllOf(HasSubstr("staged"), HasSubstr("rank 1 has NCCL 22801")));
+}
+
+TEST(GpuChoice, MigSlicesOfOneCardAreStaged) {
+  TUTTI_NEEDS_SIMULATOR();
+  const Variables slices = {{"TUTTI_SIMULATOR_SLICES", "2"}};
+  const Finished staged = train(2, {}, slices);
+  EXPECT_EQ(result_of(staged)["backend"], "shm");
+  EXPECT_THAT(staged.err, HasSubstr("ranks 0-1 have MIG slices of one card"));
+  expect_refusal(train(2, {"--backend", "nccl"}, slices), {"MIG slices", "\"auto\""});
+}
+
+TEST(GpuChoice, RanksShareACardOnNcclIfItTakesThemForDifferentHosts) {
+  TUTTI_NEEDS_SIMULATOR();
+  const Finished finished =
+      run({program_path("tutti-run"), "-n", "2", "bash", "-c",
+           "NCCL_HOSTID=$RANK exec \"$0\" --generated-data --hidden 4 --max-steps 1 --json",
+           program_path("train_mlp")},
+          {{"CUDA_VISIBLE_DEVICES", "0"}});
+  EXPECT_EQ(result_of(finished)["backend"], "shm+nccl");
 }
 
 TEST(GpuChoice, RanksForkedAfterCudaHasStartedRunOnTheCpu) {

@@ -1,0 +1,12 @@
+#include "bench/collectives/baseline.h"
+#include "core/base/fail.h"
+
+namespace tutti::bench {
+
+std::unique_ptr<PlainNccl> start_nccl(const Communicator& /*world*/) {
+  detail::fail(ErrorKind::Unavailable,
+               "--baseline nccl needs a build with NCCL. Install it, and configure with "
+               "-DTUTTI_WITH_CUDA=ON.");
+}
+
+}  // namespace tutti::bench
