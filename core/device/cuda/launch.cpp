@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 
+#include "core/base/arithmetic.h"
 #include "core/device/cuda/driver.h"
 #include "core/device/cuda/per_device.h"
 
@@ -37,12 +38,18 @@ class LoadedKernels {
 
 void launch_entry(const void* image, const char* entry, const void* kernel, std::int64_t count,
                   Device device, StreamHandle stream) {
+  launch_blocks(image, entry, kernel, divide_up(count, kBlockThreads), kBlockThreads, device,
+                stream);
+}
+
+void launch_blocks(const void* image, const char* entry, const void* kernel, std::int64_t count,
+                   unsigned threads, Device device, StreamHandle stream) {
   if (count == 0) return;
   const DeviceScope scope(device);
   CUfunction function = per_device<LoadedKernels>(device).find(image, entry);
-  const auto blocks = static_cast<unsigned>(std::min((count - 1) / kBlockThreads + 1, kMostBlocks));
+  const auto blocks = static_cast<unsigned>(std::min(count, kMostBlocks));
   void* argument = const_cast<void*>(kernel);
-  check(driver().cuLaunchKernel(function, blocks, 1, 1, kBlockThreads, 1, 1, 0,
+  check(driver().cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0,
                                 static_cast<CUstream>(stream), &argument, nullptr),
         "launch a GPU kernel");
 }

@@ -12,6 +12,11 @@ namespace tutti::detail::gpu {
 TUTTI_INTERNAL void launch_entry(const void* image, const char* entry, const void* kernel,
                                  std::int64_t count, Device device, StreamHandle stream);
 
+/// For a kernel whose `threads` work together on each of its `count` items.
+TUTTI_INTERNAL void launch_blocks(const void* image, const char* entry, const void* kernel,
+                                  std::int64_t count, unsigned threads, Device device,
+                                  StreamHandle stream);
+
 template <class Kernel>
 void launch(const void* image, const Kernel& kernel, Device device, StreamHandle stream = nullptr) {
   static_assert(std::is_trivially_copyable_v<Kernel> && sizeof(Kernel) <= 4000,

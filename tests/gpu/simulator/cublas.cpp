@@ -4,6 +4,7 @@
 
 #include <cublas_v2.h>
 
+#include "tests/gpu/simulator/costs.h"
 #include "tests/gpu/simulator/machine.h"
 
 using namespace tutti::simulator;
@@ -56,6 +57,9 @@ cublasStatus_t cublasSgemmStridedBatched_64(
   const Operand b{b_data, op_b, k, n, ldb, stride_b};
   const Operand c{c_data, CUBLAS_OP_N, m, n, ldc, stride_c};
   for (const Operand& operand : {a, b, c}) operand.check(batch);
+  ++costs().products;
+  costs().bytes_moved += 4 * batch * (m * k + k * n + (accumulates ? 2 : 1) * m * n);
+  if (only_counts()) return CUBLAS_STATUS_SUCCESS;
   // As in cuBLAS, the order of sums depends on alignment.
   const bool forwards = a.is_aligned() && b.is_aligned() && c.is_aligned();
   const auto multiply = [=] {

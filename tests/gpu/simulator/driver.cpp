@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tests/gpu/simulator/controls.h"
+#include "tests/gpu/simulator/costs.h"
 #include "tests/gpu/simulator/machine.h"
 
 using namespace tutti::simulator;
@@ -57,7 +58,7 @@ CUresult call(Body body) {
 
 template <class Work>
 void queue_work(CUstream stream, const Work& work) {
-  enqueue(resolve(stream), {.run = [work] { return work(), true; }});
+  enqueue(resolve(stream), {.run = [work] { return only_counts() || (work(), true); }});
 }
 
 }  // namespace
@@ -152,7 +153,10 @@ CUresult cuMemFree(CUdeviceptr address) {
          CUDA_ERROR_NOT_READY) {
     usleep(100);
   }
-  return call([&] { release(Memory::Gpu, pointer(address)); });
+  return call([&] {
+    ++costs().waits;
+    release(Memory::Gpu, pointer(address));
+  });
 }
 
 CUresult cuMemFreeHost(void* data) {
@@ -181,6 +185,7 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, std::size_t bytes, CUst
                 kind_of(pointer(from), bytes) != Memory::Pageable,
             "a copy of pageable memory may block the host");
     require(to + bytes <= from || from + bytes <= to, "a copy must not overlap itself");
+    count_copy(pointer(to), pointer(from), bytes);
     queue_work(stream, [=] { std::memcpy(pointer(to), pointer(from), bytes); });
   });
 }
@@ -188,6 +193,7 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, std::size_t bytes, CUst
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, std::size_t bytes, CUstream stream) {
   return call([&] {
     require_on_gpu(pointer(to), bytes);
+    count_copy(pointer(to), nullptr, bytes);
     queue_work(stream, [=] { std::memset(pointer(to), value, bytes); });
   });
 }
@@ -231,6 +237,7 @@ CUresult cuEventQuery(CUevent event) {
                         only_driving_thread == std::this_thread::get_id();
     if (!note_query() || !drives || !advance_to(event->point)) return CUDA_ERROR_NOT_READY;
     ++host_waits;
+    ++costs().waits;
     return CUDA_SUCCESS;
   });
 }
@@ -263,6 +270,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned /*grid_y*
     const auto* body = reinterpret_cast<const KernelBody*>(function);
     require(grid_x > 0 && block_x > 0 && block_x <= 1024, "invalid launch configuration");
     const std::string arguments(static_cast<const char*>(parameters[0]), body->argument_bytes);
-    queue_work(stream, [=] { body->run(arguments.data()); });
+    body->count(arguments.data());
+    queue_work(stream, [=] { body->run(arguments.data(), grid_x, block_x); });
   });
 }

@@ -2,6 +2,7 @@
 #include <cstring>
 #include <map>
 
+#include "tests/gpu/simulator/costs.h"
 #include "tests/gpu/simulator/machine.h"
 
 namespace tutti::simulator {
@@ -13,14 +14,23 @@ std::map<std::string_view, KernelBody>& bodies() {
 }
 
 template <class Kernel>
+Kernel unpack(const void* arguments) {
+  Kernel kernel;
+  std::memcpy(&kernel, arguments, sizeof kernel);
+  return kernel;
+}
+
+template <class Kernel>
+void count_launch(const void* arguments);
+
+template <class Kernel>
 bool add_kernel(std::string_view entry) {
-  const auto run = [](const void* arguments) {
-    Kernel kernel;
-    std::memcpy(&kernel, arguments, sizeof kernel);
+  const auto run = [](const void* arguments, unsigned /*blocks*/, unsigned /*threads*/) {
+    const auto kernel = unpack<Kernel>(arguments);
     // Backwards, so that a kernel that counts on the CPU's order shows itself.
     for (std::int64_t i = kernel.count; i-- > 0;) kernel(i);
   };
-  return bodies().emplace(entry, KernelBody{sizeof(Kernel), run}).second;
+  return bodies().emplace(entry, KernelBody{sizeof(Kernel), run, count_launch<Kernel>}).second;
 }
 
 }  // namespace
@@ -37,3 +47,18 @@ const KernelBody* find_kernel(std::string_view entry) {
 
 #include "backends/cuda/nccl_kernels.h"
 #include "nn/kernels/cuda/kernels.h"
+#include "tests/gpu/simulator/traffic.h"
+
+namespace tutti::simulator {
+namespace {
+
+template <class Kernel>
+void count_launch(const void* arguments) {
+  const traffic::Bytes bytes = traffic::of(unpack<Kernel>(arguments));
+  ++costs().kernels;
+  costs().bytes_moved += bytes.value_or(0);
+  if (!bytes) ++costs().kernels_of_unknown_bytes;
+}
+
+}  // namespace
+}  // namespace tutti::simulator

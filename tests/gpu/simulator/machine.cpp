@@ -13,6 +13,8 @@
 #include <string>
 #include <vector>
 
+#include "tests/gpu/simulator/costs.h"
+
 namespace tutti::simulator {
 namespace {
 
@@ -43,7 +45,7 @@ struct Machine {
 
   std::byte* gpu_memory = reserve_addresses();
   std::size_t mapped = 0;
-  std::size_t free_bytes = std::size_t{1} << 30;
+  std::size_t free_bytes = std::size_t{only_counts() ? 30U : 1U} << 30;
   std::map<const std::byte*, Allocation> allocations;
 };
 
@@ -68,7 +70,7 @@ struct OnTheGpu {
 };
 
 void poison(void* data, std::size_t bytes) {
-  std::memset(data, 0xFF, std::min(bytes, std::size_t{16} << 20));
+  if (!only_counts()) std::memset(data, 0xFF, std::min(bytes, std::size_t{16} << 20));
 }
 
 bool run_to(Point point);
@@ -179,6 +181,7 @@ void* allocate(Memory kind, std::size_t bytes) {
   } else {
     if (bytes > m.free_bytes) return nullptr;
     m.free_bytes -= bytes;
+    count_allocation(static_cast<std::int64_t>(bytes));
     data = m.gpu_memory + m.mapped;
     m.mapped += (bytes / kPage + 1) * kPage;
     require(m.mapped <= kAddressSpace, "out of addresses");
@@ -195,6 +198,7 @@ void release(Memory kind, void* data) {
   if (kind == Memory::Pinned) return std::free(data);
   machine().free_bytes += freed.mapped().bytes;
   const OnTheGpu scope;
+  count_allocation(-static_cast<std::int64_t>(freed.mapped().bytes));
   poison(data, freed.mapped().bytes);
 }
 

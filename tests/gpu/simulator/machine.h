@@ -78,10 +78,11 @@ int card_of(const void* data);
 Memory kind_of(const void* data, std::size_t bytes);
 void require_on_gpu(const void* data, std::size_t bytes);
 
-/// Runs a kernel's body for each of its indices.
 struct KernelBody {
   std::size_t argument_bytes;
-  void (*run)(const void* arguments);
+  void (*run)(const void* arguments, unsigned blocks, unsigned threads);
+  /// Adds a launch to `costs()`.
+  void (*count)(const void* arguments);
 };
 const KernelBody* find_kernel(std::string_view entry);
 
