@@ -1,7 +1,8 @@
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 
 tutti_add_library(nn)
-tutti_add_sources(tutti_nn kernels/cpu tensor autograd ops modules optim checkpoint parallel)
+tutti_add_sources(tutti_nn
+  kernels/common kernels/cpu tensor autograd ops modules optim checkpoint parallel)
 target_link_libraries(tutti_nn PUBLIC tutti::comm PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen>)
 target_compile_definitions(tutti_nn PRIVATE EIGEN_DONT_PARALLELIZE TUTTI_OPENMP_SIMD)
 # These let loops with comparisons be vectorised. They change no result, and link no OpenMP.

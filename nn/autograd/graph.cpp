@@ -150,6 +150,20 @@ Tensor detail::gradient_accumulator(const Tensor& input) {
   return state.received = state.destination = sum;
 }
 
+Tensor detail::accumulator_in_whole(const Tensor& input) {
+  const TensorState& state = state_of(input);
+  if (state.node == nullptr || !state.node->take_part || !state.hooks.empty()) return {};
+  const Tensor& whole = state.node->inputs.front();
+  if (state_of(whole).node == nullptr) return {};
+  const Tensor further = accumulator_in_whole(whole);
+  return state.node->take_part(further.defined() ? further : gradient_accumulator(whole));
+}
+
+Tensor detail::take_received(const Tensor& input) {
+  Tensor& received = state_of(input).received;
+  return received.defined() && received.is_contiguous() ? std::exchange(received, {}) : Tensor();
+}
+
 Tensor detail::transposed_source(const Tensor& input) {
   const TensorState& state = state_of(input);
   if (state.node == nullptr || !state.node->is_transpose || !state.hooks.empty()) return {};

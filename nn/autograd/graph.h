@@ -51,6 +51,12 @@ Tensor gradient_destination(const Tensor& input);
 /// For a node's backward: the sum of the contributions to the gradient of `input` so far, in the
 /// order in which its dimensions lie in memory. The node adds to it, and gives no gradient.
 Tensor gradient_accumulator(const Tensor& input);
+/// As `gradient_accumulator`, for a slice of an operation's result: its part of the accumulator of
+/// that whole result, which saves the pass that would add it there. No tensor for any other input.
+Tensor accumulator_in_whole(const Tensor& input);
+/// For a node's backward, after `gradient_destination`: takes away the sum of the contributions so
+/// far, if there is a contiguous one. The node must include it in the gradient that it gives.
+Tensor take_received(const Tensor& input);
 /// The tensor of which `input` is the transpose, if its gradient may be written straight there.
 Tensor transposed_source(const Tensor& input);
 

@@ -17,9 +17,10 @@ using namespace detail;
 
 namespace {
 
-/// Some queries of some heads, of one sample.
+/// Some queries of some heads, of some samples.
 struct QueryBlock {
   std::int64_t sample;
+  std::int64_t samples;
   std::int64_t head;
   std::int64_t heads;
   std::int64_t query;
@@ -43,6 +44,7 @@ class Heads {
   Heads(float* data, const QueryBlock& block)
       : data_(data),
         columns_(block.keys),
+        sample_stride_(block.heads * block.queries * block.keys),
         head_stride_(block.queries * block.keys),
         row_stride_(block.keys) {}
 
@@ -62,22 +64,30 @@ class Heads {
     part.data_ += block.sample * sample_stride_ + block.head * head_stride_ + row * row_stride_;
     return part;
   }
-  Matrices plain() const { return {data_, row_stride_, false, head_stride_}; }
-  Matrices transposed() const { return {data_, row_stride_, true, head_stride_}; }
+  Heads transposed() const {
+    Heads flipped = *this;
+    flipped.is_transposed_ = true;
+    return flipped;
+  }
 
   /// The product that gives `rows` rows of each of the block's heads here.
-  Gemm product(const QueryBlock& block, std::int64_t rows, Matrices a, Matrices b,
-               std::int64_t depth, bool accumulates = false) const {
-    return {data_, a,           b,           nullptr,      rows,       columns_,
-            depth, block.heads, row_stride_, head_stride_, accumulates};
+  AttentionBlock::Product product(const QueryBlock& block, std::int64_t rows, const Heads& a,
+                                  const Heads& b, std::int64_t depth,
+                                  bool accumulates = false) const {
+    return {{data_, a.matrices(), b.matrices(), nullptr, rows, columns_, depth, block.heads,
+             row_stride_, head_stride_, accumulates},
+            {sample_stride_, a.sample_stride_, b.sample_stride_}};
   }
 
  private:
+  Matrices matrices() const { return {data_, row_stride_, is_transposed_, head_stride_}; }
+
   float* data_ = nullptr;
   std::int64_t columns_ = 0;
   std::int64_t sample_stride_ = 0;
   std::int64_t head_stride_ = 0;
   std::int64_t row_stride_ = 0;
+  bool is_transposed_ = false;
 };
 
 /// Of the shape [samples, heads, rows, columns], but with each row's heads side by side in memory:
@@ -88,6 +98,31 @@ Tensor empty_heads(const Shape& shape, Device device) {
 
 Tensor zero_heads(const Shape& shape, Device device) {
   return zeros({shape[0], shape[2], shape[1], shape[3]}, DType::Float32, device).transpose(1, 2);
+}
+
+/// Where the backward pass puts the gradient of the query, the key or the value.
+struct HeadsGradient {
+  /// Undefined if the gradient is not wanted.
+  Tensor sums = {};
+  /// Whether products must add to it.
+  bool accumulates = false;
+  /// Whether autograd holds it already.
+  bool is_delivered = false;
+
+  Tensor result() const { return is_delivered ? Tensor() : sums; }
+};
+
+/// `is_written_once` if the products write each element, and only once.
+HeadsGradient heads_gradient(const Edge& edge, bool is_written_once) {
+  if (!edge) return {};
+  const Tensor& input = edge.input();
+  // The three are usually slices of one projection. The CPU is faster with compact heads.
+  if (!input.device().is_cpu()) {
+    const Tensor part = accumulator_in_whole(input);
+    if (part.defined() && Heads::can_describe(part)) return {part, true, true};
+  }
+  if (is_written_once) return {empty_heads(input.shape(), input.device())};
+  return {zero_heads(input.shape(), input.device()), true};
 }
 
 /// One call, on tensors of four dimensions.
@@ -106,105 +141,125 @@ class Attention {
     Tensor result = empty_heads(shape, query_.device());
     const Heads out(result);
     const Heads values(value_);
-    for_each_block(
-        nullptr, [&](Kernels& device, const QueryBlock& block, const Heads& weights, const Heads&) {
-          device.run(out.from(block, block.query)
-                         .product(block, block.queries, weights.plain(),
-                                  values.from(block, 0).plain(), block.keys));
-        });
+    for_each_block(nullptr, [&](AttentionBlock& work, const QueryBlock& block, const Heads& weights,
+                                const Heads&) {
+      work.add(out.from(block, block.query)
+                   .product(block, block.queries, weights, values.from(block, 0), block.keys));
+    });
     return result;
   }
 
-  /// Gives the gradients of the query, the key and the value, where they are wanted.
-  std::vector<Tensor> backward(const Tensor& given, bool of_query, bool of_key,
-                               bool of_value) const {
-    const Device place = query_.device();
-    std::vector result = {
-        of_query ? (is_empty() ? zero_heads : empty_heads)(query_.shape(), place) : Tensor(),
-        of_key ? zero_heads(key_.shape(), place) : Tensor(),
-        of_value ? zero_heads(value_.shape(), place) : Tensor()};
+  /// Gives the gradients of the query, the key and the value, as a node's backward does.
+  std::vector<Tensor> backward(const Tensor& given, const Edge& to_query, const Edge& to_key,
+                               const Edge& to_value) const {
+    const bool has_one_block = !is_empty() && !query_.device().is_cpu() &&
+                               queries_at_once() == query_.size(2) &&
+                               keys_before(query_.size(2)) == key_.size(2);
+    const HeadsGradient of_query = heads_gradient(to_query, !is_empty());
+    const HeadsGradient of_key = heads_gradient(to_key, has_one_block);
+    const HeadsGradient of_value = heads_gradient(to_value, has_one_block);
+    std::vector result = {of_query.result(), of_key.result(), of_value.result()};
     if (is_empty()) return result;
     const Tensor gradient = Heads::can_describe(given) ? given : dense(given);
     const Heads by_out(gradient);
-    const Heads by_query(result[0]);
-    const Heads by_key(result[1]);
-    const Heads by_value(result[2]);
+    const Heads by_query(of_query.sums);
+    const Heads by_key(of_key.sums);
+    const Heads by_value(of_value.sums);
     const Heads queries(query_);
     const Heads keys(key_);
-    for_each_block(&by_out, [&](Kernels& device, const QueryBlock& block, const Heads& weights,
+    for_each_block(&by_out, [&](AttentionBlock& work, const QueryBlock& block, const Heads& weights,
                                 const Heads& by_scores) {
       if (by_query) {
-        device.run(by_query.from(block, block.query)
-                       .product(block, block.queries, by_scores.plain(),
-                                keys.from(block, 0).plain(), block.keys));
+        work.add(by_query.from(block, block.query)
+                     .product(block, block.queries, by_scores, keys.from(block, 0), block.keys,
+                              of_query.accumulates));
       }
       if (by_key) {
-        device.run(by_key.from(block, 0).product(block, block.keys, by_scores.transposed(),
-                                                 queries.from(block, block.query).plain(),
-                                                 block.queries, true));
+        work.add(by_key.from(block, 0).product(block, block.keys, by_scores.transposed(),
+                                               queries.from(block, block.query), block.queries,
+                                               of_key.accumulates));
       }
       if (by_value) {
-        device.run(by_value.from(block, 0).product(block, block.keys, weights.transposed(),
-                                                   by_out.from(block, block.query).plain(),
-                                                   block.queries, true));
+        work.add(by_value.from(block, 0).product(block, block.keys, weights.transposed(),
+                                                 by_out.from(block, block.query), block.queries,
+                                                 of_value.accumulates));
       }
     });
     return result;
   }
 
  private:
-  using Visit = std::function<void(Kernels&, const QueryBlock&, const Heads& weights,
+  using Visit = std::function<void(AttentionBlock&, const QueryBlock&, const Heads& weights,
                                    const Heads& by_scores)>;
 
   bool is_empty() const { return query_.numel() == 0 || value_.numel() == 0; }
 
+  std::int64_t queries_at_once() const {
+    const std::int64_t on_cpu = key_.size(2) > 256 ? 64 : 32;
+    return std::min(query_.size(2), query_.device().is_cpu() ? on_cpu : 1024);
+  }
+
+  /// How many keys the queries before `query` see.
+  std::int64_t keys_before(std::int64_t query) const {
+    return options_.causal ? std::min(key_.size(2), query) : key_.size(2);
+  }
+
   /// Gives `visit` each block's weights and, if there is a gradient `by_out`, that of its scores.
-  /// A head's blocks come in order, on one thread.
+  /// It adds the products that use them. A head's blocks come in order, on one thread.
   void for_each_block(const Heads* by_out, const Visit& visit) const {
     const Device place = query_.device();
+    const std::int64_t samples = query_.size(0);
     const std::int64_t heads = query_.size(1);
     const std::int64_t queries = query_.size(2);
     const std::int64_t keys = key_.size(2);
     // A GPU wants few and large calls.
+    constexpr std::int64_t kScoresForAGpu = 1 << 27;
+    const std::int64_t step = queries_at_once();
     const std::int64_t heads_at_once = place.is_cpu() ? 1 : heads;
-    const std::int64_t queries_at_once = std::min<std::int64_t>(queries, !place.is_cpu() ? 1024
-                                                                         : keys > 256    ? 64
-                                                                                         : 32);
-    const std::int64_t most_scores = heads_at_once * queries_at_once * keys;
+    const std::int64_t samples_at_once =
+        place.is_cpu()
+            ? 1
+            : std::clamp<std::int64_t>(kScoresForAGpu / (heads * step * keys), 1, samples);
+    const std::int64_t most_scores = samples_at_once * heads_at_once * step * keys;
     const Heads all_queries(query_);
     const Heads all_keys(key_);
     const Heads all_values(value_);
     const void* const mask = data_or_null<void>(options_.mask);
 
+    // Over the heads of all samples.
     const auto run = [&](std::int64_t begin, std::int64_t end) {
       Kernels& device = kernels(place);
       const Tensor scratch = empty({by_out != nullptr ? 2 : 1, most_scores}, DType::Float32, place);
-      for (std::int64_t head = begin * heads_at_once; head < end * heads_at_once;
-           head += heads_at_once) {
-        for (std::int64_t query = 0; query < queries; query += queries_at_once) {
-          const std::int64_t count = std::min(queries_at_once, queries - query);
-          const QueryBlock block{
-              head / heads, head % heads, heads_at_once,
-              query,        count,        options_.causal ? std::min(keys, query + count) : keys};
+      for (std::int64_t head = begin; head < end; head += samples_at_once * heads_at_once) {
+        for (std::int64_t query = 0; query < queries; query += step) {
+          const std::int64_t count = std::min(step, queries - query);
+          const QueryBlock block{.sample = head / heads,
+                                 .samples = std::min(samples_at_once, samples - head / heads),
+                                 .head = head % heads,
+                                 .heads = heads_at_once,
+                                 .query = query,
+                                 .queries = count,
+                                 .keys = keys_before(query + count)};
           const Heads scores(data_of(scratch), block);
           const Heads by_scores(by_out != nullptr ? data_of(scratch) + most_scores : nullptr,
                                 block);
-          device.run(scores.product(block, count, all_queries.from(block, query).plain(),
-                                    all_keys.from(block, 0).transposed(), all_keys.columns()));
+          AttentionBlock work{block.samples, weigh(block, scores, by_scores, mask)};
+          work.add(scores.product(block, count, all_queries.from(block, query),
+                                  all_keys.from(block, 0).transposed(), all_keys.columns()));
           if (by_out != nullptr) {
-            device.run(by_scores.product(block, count, by_out->from(block, query).plain(),
-                                         all_values.from(block, 0).transposed(),
-                                         all_values.columns()));
+            work.add(by_scores.product(block, count, by_out->from(block, query),
+                                       all_values.from(block, 0).transposed(),
+                                       all_values.columns()));
           }
-          device.run(weigh(block, scores, by_scores, mask));
-          visit(device, block, scores, by_scores);
+          work.before_weights = work.count;
+          visit(work, block, scores, by_scores);
+          device.run(work);
         }
       }
     };
-    const std::int64_t items = query_.size(0) * heads / heads_at_once;
-    if (!place.is_cpu()) return run(0, items);
+    if (!place.is_cpu()) return run(0, samples * heads);
     constexpr std::int64_t kScoresForAThread = 1 << 14;
-    parallel_for(items, kScoresForAThread / (queries * keys) + 1, run);
+    parallel_for(samples * heads, kScoresForAThread / (queries * keys) + 1, run);
   }
 
   AttentionWeights weigh(const QueryBlock& block, const Heads& scores, const Heads& by_scores,
@@ -212,11 +267,12 @@ class Attention {
     const auto places = [&](const Shape& strides) {
       return AttentionWeights::Places{
           block.sample * strides[0] + block.head * strides[1] + block.query * strides[2],
-          strides[1], strides[2], strides[3]};
+          strides[1], strides[2], strides[3], strides[0]};
     };
-    AttentionWeights kernel{.count = block.heads * block.queries,
+    AttentionWeights kernel{.count = block.samples * block.heads * block.queries,
                             .scores = scores.data(),
                             .gradients = by_scores.data(),
+                            .heads = block.heads,
                             .queries = block.queries,
                             .length = block.keys,
                             .scale = *options_.scale,
@@ -320,7 +376,7 @@ Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
   const Attention call(q, k, v, settled);
   const auto backward = [call, to_q = Edge(q), to_k = Edge(k),
                          to_v = Edge(v)](const Tensor& gradient) {
-    std::vector<Tensor> gradients = call.backward(gradient, bool(to_q), bool(to_k), bool(to_v));
+    std::vector<Tensor> gradients = call.backward(gradient, to_q, to_k, to_v);
     gradients.emplace_back();
     return gradients;
   };

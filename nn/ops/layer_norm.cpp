@@ -1,8 +1,10 @@
 // LayerNorm and RMSNorm, each as one operation.
+#include <utility>
+
 #include <tutti/nn/ops.h>
 
 #include "core/base/arithmetic.h"
-#include "nn/autograd/graph.h"
+#include "nn/ops/products.h"
 #include "nn/tensor/launch.h"
 
 namespace tutti::nn {
@@ -20,18 +22,32 @@ void check_norm_parameter(const char* name, const Tensor& parameter, const Tenso
   }
 }
 
-/// All are contiguous, and `moments` has a row for each of `x`.
-Tensor norm_weight_gradient(const Tensor& gradient, const Tensor& x, const Tensor& moments) {
+/// Of the weight and the bias. All are contiguous, and `moments` has a row for each of `x`.
+std::pair<Tensor, Tensor> norm_parameter_gradients(const Edge& to_weight, const Edge& to_bias,
+                                                   const Tensor& gradient, const Tensor& x,
+                                                   const Tensor& moments) {
   using tutti::detail::divide_up;
-  constexpr std::int64_t kRowsInBlock = 32;
+  if (!to_weight) return {{}, gradient_sum(to_bias, gradient)};
+  const Device device = x.device();
   const std::int64_t length = x.size(-1);
-  const std::int64_t blocks = divide_up(moments.size(0), kRowsInBlock);
-  const Tensor sums = empty({blocks, length}, DType::Float32, x.device());
-  kernels(x.device())
-      .run(NormWeightGrad{blocks * divide_up(length, NormWeightGrad::kColumns), data_of(sums),
-                          data_of(gradient), data_of<RowMoments>(moments), data_of(x), length,
-                          moments.size(0), kRowsInBlock});
-  return sum_to(sums, {length});
+  const std::int64_t block = device.is_cpu() ? 32 : sum_block(device);
+  const std::int64_t blocks = divide_up(moments.size(0), block);
+  const auto room_for = [&](const Edge& edge) {
+    return blocks == 1 ? gradient_destination(edge.input())
+                       : empty({blocks, length}, DType::Float32, device);
+  };
+  const auto total = [&](const Edge& edge, const Tensor& sums) {
+    return blocks == 1 ? sums : gradient_sum(edge, sums);
+  };
+  const Tensor of_weight = room_for(to_weight);
+  // On a GPU this saves a launch.
+  const Tensor of_bias = to_bias && !device.is_cpu() ? room_for(to_bias) : Tensor();
+  kernels(device).run(NormWeightGrad{blocks * divide_up(length, NormWeightGrad::kColumns),
+                                     data_of(of_weight), data_of(gradient),
+                                     data_of<RowMoments>(moments), data_of(x), length,
+                                     moments.size(0), block, data_or_null(of_bias)});
+  return {total(to_weight, of_weight),
+          of_bias.defined() ? total(to_bias, of_bias) : gradient_sum(to_bias, gradient)};
 }
 
 Tensor normalise(const Tensor& input, const Tensor& given_weight, const Tensor& given_bias,
@@ -57,12 +73,15 @@ Tensor normalise(const Tensor& input, const Tensor& given_weight, const Tensor& 
     const Tensor gradient = given.reshape({rows, length});
     const Tensor by_x = to_x ? gradient_destination(to_x.input()) : Tensor();
     if (to_x) {
-      kernels(device).run(NormaliseRowsGrad{rows, data_of(by_x), data_of(gradient),
-                                            data_of<RowMoments>(moments), data_of(values),
-                                            data_of(weight), length, centres});
+      // A residual connection has usually contributed already.
+      const Tensor before = take_received(to_x.input());
+      kernels(device).run(NormaliseRowsGrad{
+          rows, data_of(by_x), data_of(gradient), data_of<RowMoments>(moments), data_of(values),
+          data_of(weight), length, centres, data_or_null(before)});
     }
-    return std::vector{by_x, to_weight ? norm_weight_gradient(gradient, values, moments) : Tensor(),
-                       to_bias ? sum_to(gradient, {length}) : Tensor()};
+    const auto [by_weight, by_bias] =
+        norm_parameter_gradients(to_weight, to_bias, gradient, values, moments);
+    return std::vector{by_x, by_weight, by_bias};
   };
   record(out, {x, weight, bias}, backward, {x.requires_grad() ? weight : Tensor()});
   read_or_copy(out, values);

@@ -55,6 +55,12 @@ Tensor detail::gradient_product(const Edge& edge, const Tensor& a, const Tensor&
   return gradient;
 }
 
+Tensor detail::gradient_sum(const Edge& edge, const Tensor& rows) {
+  if (!edge) return {};
+  if (rows.size(0) == 1) return sum_to(rows, edge.input().shape());
+  return reduce(ReduceOp::Sum, rows, 0, gradient_destination(edge.input()));
+}
+
 Tensor detail::as_rows(const Tensor& x) {
   return x.reshape({count_elements(without_last(x.shape(), 1)), x.size(-1)});
 }
@@ -95,7 +101,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
                          to_bias = Edge(bias)](const Tensor& gradient) {
     return std::vector{gradient_product(to_x, gradient, weight),
                        gradient_product(to_weight, flipped(gradient), x),
-                       to_bias ? sum_to(gradient, bias.shape()) : Tensor()};
+                       gradient_sum(to_bias, gradient)};
   };
   return record(product(x, flipped(weight), bias), {x, weight, bias}, backward,
                 {factor_for(weight, x), factor_for(x, weight)});

@@ -13,5 +13,7 @@ Tensor as_rows(const Tensor& x);
 void check_linear(const Tensor& x, const Tensor& weight);
 /// The gradient that goes along `edge`, which is `a` times `b`.
 Tensor gradient_product(const Edge& edge, const Tensor& a, const Tensor& b);
+/// The gradient that goes along `edge`, which is the sum of the rows of the matrix `rows`.
+Tensor gradient_sum(const Edge& edge, const Tensor& rows);
 
 }  // namespace tutti::nn::detail

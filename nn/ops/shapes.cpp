@@ -126,15 +126,18 @@ Tensor Tensor::slice(int dim, std::int64_t begin, std::int64_t end) const {
   }
   Shape shape = state.shape;
   shape[dim] = last - first;
-  return record(view_of(*this, shape, state.strides, state.offset + first * state.strides[dim]),
-                {*this}, [=, to_whole = Edge(*this)](const Tensor& gradient) {
-                  if (to_whole) {
-                    const Tensor part =
-                        gradient_accumulator(to_whole.input()).slice(dim, first, last);
-                    map_into(part, MapOp::Add, part, gradient);
-                  }
-                  return std::vector<Tensor>(1);
-                });
+  const auto take_part = [=](const Tensor& whole) { return whole.slice(dim, first, last); };
+  Tensor result =
+      record(view_of(*this, shape, state.strides, state.offset + first * state.strides[dim]),
+             {*this}, [=, to_whole = Edge(*this)](const Tensor& gradient) {
+               if (to_whole) {
+                 const Tensor part = take_part(gradient_accumulator(to_whole.input()));
+                 map_into(part, MapOp::Add, part, gradient);
+               }
+               return std::vector<Tensor>(1);
+             });
+  if (Node* const node = state_of(result).node.get()) node->take_part = take_part;
+  return result;
 }
 
 Tensor Tensor::select(int dim, std::int64_t index) const {
@@ -144,17 +147,21 @@ Tensor Tensor::select(int dim, std::int64_t index) const {
   }
   if (index < 0) index += size(dim);
   const Tensor kept = slice(dim, index, index + 1);
-  const Tensor result = kept.detach();
+  Tensor result = kept.detach();
   TensorState& state = state_of(result);
   state.shape.erase(state.shape.begin() + dim);
   state.strides.erase(state.strides.begin() + dim);
-  return record(result, {kept}, [dim](const Tensor& gradient) {
+  record(result, {kept}, [dim](const Tensor& gradient) {
     const Tensor restored = gradient.detach();
     TensorState& layout = state_of(restored);
     layout.shape.insert(layout.shape.begin() + dim, 1);
     layout.strides.insert(layout.strides.begin() + dim, 0);
     return std::vector{restored};
   });
+  if (state.node != nullptr) {
+    state.node->take_part = [dim](const Tensor& whole) { return whole.select(dim, 0); };
+  }
+  return result;
 }
 
 Tensor Tensor::expand(const Shape& shape) const {

@@ -3,6 +3,7 @@
 
 #include "core/training/layout.h"
 #include "nn/optim/optimizer_state.h"
+#include "nn/tensor/kernel_batch.h"
 #include "nn/tensor/launch.h"
 
 namespace tutti::nn {
@@ -12,6 +13,7 @@ using namespace detail;
 namespace {
 
 constexpr auto kBlock = static_cast<std::int64_t>(tutti::detail::kBlock);
+static_assert(kBlock == SquareSums::kBlock);
 
 struct Gradient {
   /// This rank's slice, in place.
@@ -55,11 +57,15 @@ void require_same_limit(const std::vector<Tensor>& parameters, float max_norm) {
 /// The sum of squares of each block. One rank has each; the others add exact zeros to it.
 Tensor block_sums(const std::vector<Gradient>& gradients, Device device) {
   Tensor sums = zeros({gradients.empty() ? 0 : gradients.back().end}, DType::Float32, device);
+  KernelBatch batch;
   for (const Gradient& gradient : gradients) {
-    if (gradient.values.numel() == 0) continue;
-    const Tensor own = reduce_blocks(ReduceOp::SumOfSquares, gradient.values, 0, kBlock);
-    copy_into(flat_view(sums, gradient.own_begin, own.numel()), own);
+    const std::int64_t length = gradient.values.numel();
+    if (length == 0) continue;
+    batch.add(device,
+              SquareSums{tutti::detail::divide_up(length, kBlock),
+                         data_of(sums) + gradient.own_begin, data_of(gradient.values), length});
   }
+  batch.run();
   for (auto run = gradients.begin(); run != gradients.end();) {
     const auto end = std::find_if(run, gradients.end(),
                                   [&](const Gradient& next) { return next.sharer != run->sharer; });
@@ -80,10 +86,12 @@ Tensor clip_grad_norm(const std::vector<Tensor>& parameters, float max_norm) {
   const Device device = parameters.empty() ? Device() : parameters.front().device();
   const Tensor norm = map(MapOp::Sqrt, reduce(ReduceOp::Sum, block_sums(gradients, device), 0));
   const Tensor factor = map(MapOp::ClipFactor, norm, max_norm);
+  KernelBatch batch;
   for (const Gradient& gradient : gradients) {
     before_gradient_write(gradient.values);
-    map_into(gradient.values, MapOp::Multiply, gradient.values, factor);
+    batch.add(device, ScaleBy{gradient.values.numel(), data_of(gradient.values), data_of(factor)});
   }
+  batch.run();
   return norm.reshape({});
 }
 

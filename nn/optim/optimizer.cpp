@@ -8,6 +8,7 @@
 
 #include "core/trace/span.h"
 #include "nn/optim/optimizer_state.h"
+#include "nn/tensor/kernel_batch.h"
 #include "nn/tensor/launch.h"
 
 namespace tutti::nn {
@@ -152,9 +153,11 @@ void Optimizer::step() {
       store->update(updates);
       continue;
     }
+    KernelBatch batch;
     for (const auto& [parameter, apply] : updates) {
-      apply({0, parameter.numel()}, data_of(parameter), data_of(parameter.grad()));
+      apply(batch, {0, parameter.numel()}, data_of(parameter), data_of(parameter.grad()));
     }
+    batch.run();
   }
   next_random_step();
 }

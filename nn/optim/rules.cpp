@@ -3,8 +3,8 @@
 #include <limits>
 
 #include "core/base/log.h"
-#include "nn/kernels/common/table.h"
 #include "nn/optim/optimizer_state.h"
+#include "nn/tensor/kernel_batch.h"
 
 namespace tutti::nn {
 
@@ -28,14 +28,14 @@ std::string option_text(double value) { return fmt::format("{}", value + 0.0); }
 /// `point` sets the kernel's pointers to the moments, from element `first` of the slice.
 template <class Kernel, class Point>
 ParameterUpdate update_with(const Slot& slot, Kernel kernel, Point point) {
-  return {slot.parameter,
-          [&slot, kernel, point](Slice part, float* weights, const float* gradients) {
+  return {slot.parameter, [&slot, kernel, point](KernelBatch& batch, Slice part, float* weights,
+                                                 const float* gradients) {
             Kernel placed = kernel;
             placed.count = part.count;
             placed.weights = weights;
             placed.gradients = gradients;
             point(placed, slot.moments, part.first);
-            kernels(slot.parameter.device()).run(placed);
+            batch.add(slot.parameter.device(), placed);
           }};
 }
 

@@ -6,6 +6,7 @@
 #include "core/comm/fused_update.h"
 #include "core/comm/traits.h"
 #include "nn/parallel/checks.h"
+#include "nn/tensor/kernel_batch.h"
 #include "nn/tensor/launch.h"
 
 namespace tutti::nn::detail {
@@ -165,8 +166,10 @@ void BucketedReplica::write_weights(std::size_t index, const Tensor& whole) {
 }
 
 void BucketedReplica::update(std::span<const ParameterUpdate> updates) {
+  KernelBatch batch;
   if (!shards_) {
-    for (const ParameterUpdate& update : updates) update_slice(update);
+    for (const ParameterUpdate& update : updates) update_slice(batch, update);
+    batch.run();
     return;
   }
   std::vector<std::vector<const ParameterUpdate*>> by_flat(layout_.flats().size());
@@ -187,18 +190,20 @@ void BucketedReplica::update(std::span<const ParameterUpdate> updates) {
         update_fused(flat, by_flat[bucket]);
         continue;
       }
-      for (const ParameterUpdate* update : by_flat[bucket]) update_slice(*update);
+      for (const ParameterUpdate* update : by_flat[bucket]) update_slice(batch, *update);
+      // A launch for each bucket, so that its weights travel while the next is updated.
+      batch.run();
       gathers.push_back(group().all_gather_async(flat.weight_shard, flat.weights, call(bucket)));
     }
     for (Work& gather : gathers) gather.wait();
   });
 }
 
-void BucketedReplica::update_slice(const ParameterUpdate& update) {
+void BucketedReplica::update_slice(KernelBatch& batch, const ParameterUpdate& update) {
   const std::size_t index = state_of(update.parameter).index;
   const Slice own = slice(index);
   const Tensor gradients = gradient_slice(index);
-  update.apply({0, own.count}, data_of(update.parameter) + own.first, data_of(gradients));
+  update.apply(batch, {0, own.count}, data_of(update.parameter) + own.first, data_of(gradients));
 }
 
 void BucketedReplica::update_fused(Flat& flat, const std::vector<const ParameterUpdate*>& updates) {
@@ -226,12 +231,14 @@ void BucketedReplica::update_fused(Flat& flat, const std::vector<const Parameter
       mean().finish(memory_of(means));
       gradients = memory_of(means).as<float>();
     }
+    KernelBatch batch;
     for (auto segment = std::ranges::upper_bound(segments, first, {}, &Segment::end);
          segment != segments.end() && segment->begin < last; ++segment) {
       const std::int64_t begin = std::max(first, segment->begin);
-      segment->update->apply({begin - segment->begin, std::min(last, segment->end) - begin},
+      segment->update->apply(batch, {begin - segment->begin, std::min(last, segment->end) - begin},
                              weights + begin, gradients.data() + (begin - first));
     }
+    batch.run();
   };
   flat.stage = Stage::Consumed;
   tutti::detail::reduce_update_gather(group(), flat.gradients, flat.weights, mean().op(),

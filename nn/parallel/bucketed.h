@@ -49,7 +49,7 @@ class BucketedReplica final : public Replica {
   void average(Flat& flat);
   void check_unconsumed() const;
   void update_fused(Flat& flat, const std::vector<const ParameterUpdate*>& updates);
-  void update_slice(const ParameterUpdate& update);
+  void update_slice(KernelBatch& batch, const ParameterUpdate& update);
 
   /// Collective. Tells the ranks that have left a join's loop what to mirror.
   Notice give_notice(Activity mine);

@@ -17,6 +17,7 @@
 #include "nn/parallel/replica.h"
 #include "nn/parallel/unit_weights.h"
 #include "nn/parallel/units.h"
+#include "nn/tensor/kernel_batch.h"
 #include "nn/tensor/launch.h"
 
 namespace tutti::nn::detail {
@@ -88,11 +89,13 @@ class FullyShardedReplica final : public Replica {
 
   void update(std::span<const ParameterUpdate> updates) override {
     weights_->drop_prefetched();
+    KernelBatch batch;
     for (const ParameterUpdate& update : updates) {
       const std::size_t index = state_of(update.parameter).index;
-      update.apply({0, slice(index).count}, data_of(weight_slice(index)),
+      update.apply(batch, {0, slice(index).count}, data_of(weight_slice(index)),
                    data_of(gradient_slice(index)));
     }
+    batch.run();
   }
 
  private:

@@ -10,9 +10,6 @@
 namespace tutti::nn::detail {
 namespace {
 
-/// Long sums go in blocks of this size: that keeps rounding small, and gives a GPU parallel work.
-constexpr std::int64_t kSumBlock = 256;
-
 /// The stride of `state` along the dimension `from_end` places before the last, when broadcast.
 std::int64_t stride_from_end(const TensorState& state, std::size_t from_end) {
   if (from_end >= state.shape.size()) return 0;
@@ -161,25 +158,22 @@ std::uint64_t hash_elements(const Tensor& tensor) {
   return tutti::detail::hash_of({data_of<char>(local), memory_of(local).size_bytes()});
 }
 
-Tensor reduce_blocks(ReduceOp op, const Tensor& x, int dim, std::int64_t block) {
+Tensor reduce(ReduceOp op, const Tensor& x, int dim, const Tensor& out) {
   check_floats(x);
   const Tensor in = dense(x);
   Shape shape = x.shape();
   const std::int64_t length = shape[dim];
+  const std::int64_t block = sum_block(x.device());
   const std::int64_t blocks = std::max<std::int64_t>(1, tutti::detail::divide_up(length, block));
   const std::int64_t inner =
       std::accumulate(shape.begin() + dim + 1, shape.end(), std::int64_t{1}, std::multiplies());
   shape[dim] = blocks;
-  Tensor out = empty(std::move(shape), DType::Float32, x.device());
+  Tensor sums =
+      blocks == 1 && out.defined() ? out : empty(std::move(shape), DType::Float32, x.device());
   kernels(x.device())
-      .run(Reduce{out.numel(), op, data_of(out), data_of(in), length, inner, block, blocks});
-  return out;
-}
-
-Tensor reduce(ReduceOp op, const Tensor& x, int dim) {
-  Tensor result = reduce_blocks(op, x, dim, kSumBlock);
-  if (result.size(dim) == 1) return result;
-  return reduce(op == ReduceOp::SumOfSquares ? ReduceOp::Sum : op, result, dim);
+      .run(Reduce{sums.numel(), op, data_of(sums), data_of(in), length, inner, block, blocks});
+  if (blocks == 1) return sums;
+  return reduce(op == ReduceOp::SumOfSquares ? ReduceOp::Sum : op, sums, dim, out);
 }
 
 Tensor sum_to(Tensor x, const Shape& shape) {

@@ -31,10 +31,11 @@ Tensor dense(const Tensor& source, DType dtype, Device device);
 /// Of the elements in row-major order. It waits for a GPU.
 std::uint64_t hash_elements(const Tensor& tensor);
 
-/// Reduces each block of `block` positions along `dim`, which gets the number of blocks as length.
-Tensor reduce_blocks(ReduceOp op, const Tensor& x, int dim, std::int64_t block);
-/// Reduces along `dim`, which gets length 1.
-Tensor reduce(ReduceOp op, const Tensor& x, int dim);
+/// Reduces along `dim`, which gets length 1. Or writes to `out`, contiguous and of any shape.
+Tensor reduce(ReduceOp op, const Tensor& x, int dim, const Tensor& out = {});
+/// Long sums go in blocks of this many terms: that keeps rounding small. On a GPU many threads
+/// share a block, and each further stage costs a launch.
+inline std::int64_t sum_block(Device device) { return device.is_cpu() ? 256 : 8192; }
 /// Undoes broadcasting: sums `x` down to `shape`.
 Tensor sum_to(Tensor x, const Shape& shape);
 

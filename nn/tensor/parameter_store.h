@@ -12,6 +12,8 @@
 
 namespace tutti::nn::detail {
 
+class KernelBatch;
+
 /// A range of a tensor's elements, in row-major order.
 struct Slice {
   std::int64_t first = 0;
@@ -20,11 +22,11 @@ struct Slice {
   friend bool operator==(Slice, Slice) = default;
 };
 
-/// An optimizer's step for one parameter. `apply` updates a part of this rank's slice; the pointers
-/// are to the start of that part.
+/// An optimizer's step for one parameter. `apply` adds the update of a part of this rank's slice
+/// to `batch`; the pointers are to the start of that part.
 struct ParameterUpdate {
   Tensor parameter;
-  std::function<void(Slice part, float* weights, const float* gradients)> apply;
+  std::function<void(KernelBatch& batch, Slice part, float* weights, const float* gradients)> apply;
 };
 
 /// What optimizers and checkpoints need of a model that several ranks train together: its weights

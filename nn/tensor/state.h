@@ -100,6 +100,8 @@ struct Node {
   bool is_custom = false;
   /// Whether the result is its input with the last two dimensions swapped.
   bool is_transpose = false;
+  /// Set if the result is a part of its input: takes that part of any tensor of the input's shape.
+  std::function<Tensor(const Tensor&)> take_part = {};
   /// Whether every path from here to a leaf goes through another type than float32. Programs use
   /// such a result as plain data too, so what would cut its gradient off is not refused.
   bool follows_cast = false;

@@ -10,6 +10,10 @@ add_library(gpu_simulator MODULE)
 tutti_set_defaults(gpu_simulator)
 tutti_add_sources(gpu_simulator simulator)
 tutti_use_cuda_headers(gpu_simulator)
+# These run only under the simulator's lock, so TSan has nothing to find in them. It would have to
+# treat each of a block's 256 fibers as a thread.
+set_source_files_properties(simulator/blocks.cpp simulator/fiber.cpp simulator/kernels.cpp
+  PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
 target_include_directories(gpu_simulator PRIVATE
   ${PROJECT_SOURCE_DIR}/core/include ${PROJECT_SOURCE_DIR}/nn/include)
 set_target_properties(gpu_simulator PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${simulator_folder}/$<0:>)
@@ -29,7 +33,7 @@ find_library(TUTTI_NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${TUTTI_NCCL_INCLU
 set_property(SOURCE device_test.cpp PROPERTY COMPILE_DEFINITIONS
   TUTTI_DRIVER_STUB="${TUTTI_DRIVER_STUB}" TUTTI_CUBLAS_LIBRARY="${CUDA_cublas_LIBRARY}"
   TUTTI_NCCL_LIBRARY="${TUTTI_NCCL_LIBRARY}")
-add_dependencies(gpu_test gpu_simulator train_mlp tutti-run)
+add_dependencies(gpu_test gpu_simulator train_gpt2 train_mlp tutti-run)
 gtest_discover_tests(gpu_test TEST_PREFIX simulated_gpu. NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST
   DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 180 ENVIRONMENT LD_LIBRARY_PATH=${simulator_folder})
 

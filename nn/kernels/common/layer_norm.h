@@ -53,6 +53,8 @@ struct NormaliseRowsGrad {
   const float* weight = nullptr;
   std::int64_t length = 1;
   bool centres = true;
+  /// Unless it is null, this is added to the result.
+  const float* addend = nullptr;
 
   TUTTI_HOST_DEVICE void operator()(std::int64_t row) const {
     const float* x = in + row * length;
@@ -70,6 +72,10 @@ struct NormaliseRowsGrad {
     for (std::int64_t i = 0; i < length; ++i) {
       slopes[i] = (weighted(i) - shift - normalised(i) * stretch) * own.scale;
     }
+    if (addend == nullptr) return;
+    const float* before = addend + row * length;
+    TUTTI_SIMD
+    for (std::int64_t i = 0; i < length; ++i) slopes[i] = before[i] + slopes[i];
   }
 };
 
@@ -86,6 +92,8 @@ struct NormWeightGrad {
   std::int64_t length = 1;
   std::int64_t rows = 0;
   std::int64_t block = 1;
+  /// Unless it is null, this gets the same for the bias.
+  float* bias_out = nullptr;
 
   TUTTI_HOST_DEVICE void operator()(std::int64_t item) const {
     const std::int64_t across = (length + kColumns - 1) / kColumns;
@@ -101,6 +109,13 @@ struct NormWeightGrad {
       for (std::int64_t i = 0; i < width; ++i) sums[i] += g[i] * ((x[i] - own.mean) * own.scale);
     }
     for (std::int64_t i = 0; i < width; ++i) out[item / across * length + column + i] = sums[i];
+    for (std::int64_t i = 0; bias_out != nullptr && i < width; ++i) {
+      float sum = 0;
+      for (std::int64_t row = first; row < first + block && row < rows; ++row) {
+        sum += gradient[row * length + column + i];
+      }
+      bias_out[item / across * length + column + i] = sum;
+    }
   }
 };
 

@@ -134,20 +134,22 @@ struct CrossEntropy {
   }
 };
 
-/// Turns `scores` [heads, queries, length] into attention's weights, after dropout. Unless it is
-/// null, `gradients` holds the gradient of those weights, and gets that of the scores.
+/// Turns `scores` [samples, heads, queries, length] into attention's weights, after dropout. Unless
+/// it is null, `gradients` holds the gradient of those weights, and gets that of the scores.
 struct AttentionWeights {
-  /// Where [head, query, key] of this block lies in an array for the whole operation.
+  /// Where [sample, head, query, key] of this block lies in an array for the whole operation.
   struct Places {
     std::int64_t first = 0;
     std::int64_t head = 0;
     std::int64_t query = 0;
     std::int64_t key = 1;
+    std::int64_t sample = 0;
   };
 
   std::int64_t count = 0;
   float* scores = nullptr;
   float* gradients = nullptr;
+  std::int64_t heads = 1;
   std::int64_t queries = 1;
   std::int64_t length = 1;
   float scale = 1;
@@ -180,7 +182,9 @@ struct AttentionWeights {
   }
 
   TUTTI_HOST_DEVICE std::int64_t start_of(std::int64_t row, const Places& places) const {
-    return places.first + row / queries * places.head + row % queries * places.query;
+    const std::int64_t matrix = row / queries;
+    return places.first + matrix / heads * places.sample + matrix % heads * places.head +
+           row % queries * places.query;
   }
 
   /// Over the first `reach` scores. Gives `reach`, or 0 if the mask hides them all.

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 
 #include <tutti/view.h>
 
@@ -39,6 +40,35 @@ struct Gemm {
   bool accumulates = false;
 };
 
+/// Attention's work on some queries of several samples: the products that give scores, the kernel
+/// that turns those into weights, and the products that use them. Each has a matrix for each head.
+struct AttentionBlock {
+  static constexpr int kMostProducts = 5;
+
+  struct Product {
+    /// Of the first sample.
+    Gemm gemm = {};
+    Offsets sample_strides = {};
+
+    Gemm of(std::int64_t sample) const {
+      Gemm moved = gemm;
+      moved.out += sample * sample_strides.out;
+      moved.a.data += sample * sample_strides.a;
+      moved.b.data += sample * sample_strides.b;
+      return moved;
+    }
+  };
+
+  std::int64_t samples = 1;
+  AttentionWeights weights = {};
+  Product products[kMostProducts] = {};
+  int count = 0;
+  /// How many of the products come before `weights`.
+  int before_weights = 0;
+
+  void add(const Product& product) { products[count++] = product; }
+};
+
 /// Calls take effect in order: at once on the CPU, on the default stream on a GPU.
 class Kernels {
  public:
@@ -49,8 +79,14 @@ class Kernels {
   virtual void release_cache() = 0;
 
   virtual void run(const Gemm& kernel) = 0;
+  virtual void run(const AttentionBlock& block) = 0;
 #define TUTTI_DECLARE_RUN(Kernel) virtual void run(const Kernel& kernel) = 0;
   TUTTI_FOR_EACH_KERNEL(TUTTI_DECLARE_RUN)
+#undef TUTTI_DECLARE_RUN
+
+  // As `run` for each in turn. None may read what another writes, unless it writes there too.
+#define TUTTI_DECLARE_RUN(Kernel) virtual void run_together(std::span<const Kernel> kernels) = 0;
+  TUTTI_FOR_EACH_BATCHED_KERNEL(TUTTI_DECLARE_RUN)
 #undef TUTTI_DECLARE_RUN
 };
 

@@ -1,10 +1,10 @@
-// The optimizers' kernels: one pass over a slice of weights, gradients and state.
+// The kernels of optimizers and clipping: one pass over a slice of weights, gradients and state.
 #pragma once
 
 #include <cmath>
 #include <cstdint>
 
-#include "core/base/host_device.h"
+#include "nn/kernels/common/dense.h"
 
 namespace tutti::nn::detail {
 
@@ -30,6 +30,7 @@ struct SgdUpdate {
   float gradient_share = 1;
   bool nesterov = false;
 
+  const float* written() const { return weights; }
   TUTTI_HOST_DEVICE void operator()(std::int64_t i) const {
     float direction = gradients[i] + weight_decay * weights[i];
     if (velocities != nullptr) {
@@ -60,6 +61,7 @@ struct AdamUpdate {
   float root_correction = 1;
   float eps = 0;
 
+  const float* written() const { return weights; }
   TUTTI_HOST_DEVICE void operator()(std::int64_t i) const {
     const float weight = weights[i];
     const float gradient = gradients[i] + gradient_decay * weight;
@@ -70,6 +72,34 @@ struct AdamUpdate {
     squares[i] = square;
     weights[i] =
         weight * weight_factor - step_size * mean / (sqrtf(square) * root_correction + eps);
+  }
+};
+
+/// `out` gets the sum of squares of each `kBlock` of the `length` elements of `in`.
+struct SquareSums {
+  static constexpr std::int64_t kBlock = 256;
+
+  std::int64_t count = 0;
+  float* out = nullptr;
+  const float* in = nullptr;
+  std::int64_t length = 0;
+
+  const float* written() const { return out; }
+  Reduce as_reduce() const {
+    return {count, ReduceOp::SumOfSquares, out, in, length, 1, kBlock, count};
+  }
+};
+
+/// Multiplies `values` by a number that lies on their device.
+struct ScaleBy {
+  std::int64_t count = 0;
+  float* values = nullptr;
+  const float* factor = nullptr;
+
+  const float* written() const { return values; }
+  TUTTI_HOST_DEVICE void operator()(std::int64_t i) const {
+    // Most steps clip nothing, and then need not touch their gradients.
+    if (*factor != 1) values[i] *= *factor;
   }
 };
 

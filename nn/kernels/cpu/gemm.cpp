@@ -5,10 +5,14 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <mutex>
 #include <new>
+
+#include <tutti/nn/ops.h>
 
 #include "core/base/arithmetic.h"
 #include "core/base/cpu.h"
+#include "core/base/log.h"
 #include "nn/kernels/cpu/loops.h"
 #include "nn/kernels/cpu/pool.h"
 
@@ -90,6 +94,12 @@ void run_in_bands(const Gemm& gemm, decltype(gemm_with_avx2)* multiply) {
 }  // namespace
 
 void run_on_cpu(const Gemm& kernel) {
+  if (matmul_precision() != Precision::Float32) {
+    static std::once_flag warned;
+    std::call_once(warned, tutti::detail::log, LogLevel::Warning,
+                   "set_matmul_precision has no effect on the CPU, whose products stay in float32. "
+                   "Call it only for a model on a GPU.");
+  }
 #ifdef __x86_64__
   using enum tutti::detail::InstructionSet;
   if (const auto set = tutti::detail::instruction_set(); set != Baseline) {

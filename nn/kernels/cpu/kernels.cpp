@@ -55,7 +55,15 @@ class CpuKernels final : public Kernels {
 #define TUTTI_RUN_ON_CPU(Kernel) \
   void run(const Kernel& kernel) override { run_on_cpu(kernel); }
   TUTTI_RUN_ON_CPU(Gemm)
+  TUTTI_RUN_ON_CPU(AttentionBlock)
   TUTTI_FOR_EACH_KERNEL(TUTTI_RUN_ON_CPU)
+#undef TUTTI_RUN_ON_CPU
+
+#define TUTTI_RUN_ON_CPU(Kernel)                                \
+  void run_together(std::span<const Kernel> kernels) override { \
+    for (const Kernel& kernel : kernels) run_on_cpu(kernel);    \
+  }
+  TUTTI_FOR_EACH_BATCHED_KERNEL(TUTTI_RUN_ON_CPU)
 #undef TUTTI_RUN_ON_CPU
 };
 
@@ -65,6 +73,26 @@ void run_on_cpu(const ArgMax& kernel) { run_each(kernel, kernel.length); }
 void run_on_cpu(const RandomMask& kernel) { run_vectorised(kernel); }
 void run_on_cpu(const SgdUpdate& kernel) { run_vectorised(kernel); }
 void run_on_cpu(const AdamUpdate& kernel) { run_vectorised(kernel); }
+void run_on_cpu(const SquareSums& kernel) { run_on_cpu(kernel.as_reduce()); }
+
+void run_on_cpu(const ScaleBy& kernel) {
+  if (*kernel.factor == 1) return;
+  run_on_cpu(Map{kernel.count,
+                 {1, {kernel.count}, {{1, 1, 0}}},
+                 MapOp::Multiply,
+                 kernel.values,
+                 kernel.values,
+                 kernel.factor});
+}
+
+void run_on_cpu(const AttentionBlock& block) {
+  for (int i = 0; i < block.count; ++i) {
+    if (i == block.before_weights) run_on_cpu(block.weights);
+    for (std::int64_t sample = 0; sample < block.samples; ++sample) {
+      run_on_cpu(block.products[i].of(sample));
+    }
+  }
+}
 
 void run_on_cpu(const Reduce& kernel) {
   if (kernel.op == ReduceOp::Sum) reduce_rows<ReduceOp::Sum>(kernel);

@@ -32,6 +32,7 @@ void run_on_cpu(const Kernel& kernel) {
 
 // These take more than that plain loop to run well.
 void run_on_cpu(const Gemm& kernel);
+void run_on_cpu(const AttentionBlock& block);
 void run_on_cpu(const Map& kernel);
 void run_on_cpu(const Copy& kernel);
 void run_on_cpu(const Compare& kernel);
@@ -59,5 +60,7 @@ void run_on_cpu(const NormWeightGrad& kernel);
 void run_on_cpu(const RandomMask& kernel);
 void run_on_cpu(const SgdUpdate& kernel);
 void run_on_cpu(const AdamUpdate& kernel);
+void run_on_cpu(const SquareSums& kernel);
+void run_on_cpu(const ScaleBy& kernel);
 
 }  // namespace tutti::nn::detail

@@ -1,6 +1,7 @@
 // Matrix products on a GPU.
 #pragma once
 
+#include <cublasLt.h>
 #include <cublas_v2.h>
 
 #include "core/device/cuda/library.h"
@@ -14,11 +15,29 @@ struct Cublas {
 
   TUTTI_IMPORT(cublasCreate);
   TUTTI_IMPORT(cublasGetStatusString);
-  TUTTI_IMPORT(cublasSgemm_64);
-  TUTTI_IMPORT(cublasSgemmStridedBatched_64);
+  TUTTI_IMPORT(cublasGemmEx_64);
+  TUTTI_IMPORT(cublasGemmBatchedEx_64);
+  TUTTI_IMPORT(cublasGemmStridedBatchedEx_64);
+
+  // libcublas links libcublasLt, so a search of the first finds these too.
+  TUTTI_IMPORT(cublasLtCreate);
+  TUTTI_IMPORT(cublasLtMatmul);
+  TUTTI_IMPORT(cublasLtMatmulAlgoGetHeuristic);
+  TUTTI_IMPORT(cublasLtMatmulDescCreate);
+  TUTTI_IMPORT(cublasLtMatmulDescDestroy);
+  TUTTI_IMPORT(cublasLtMatmulDescSetAttribute);
+  TUTTI_IMPORT(cublasLtMatmulPreferenceCreate);
+  TUTTI_IMPORT(cublasLtMatmulPreferenceSetAttribute);
+  TUTTI_IMPORT(cublasLtMatrixLayoutCreate);
+  TUTTI_IMPORT(cublasLtMatrixLayoutDestroy);
 };
 
-/// Queues `product`, less its bias, on the default stream. It is computed in float32, never TF32.
-void gemm_on_gpu(Gemm product, Device device);
+// Both queue on the default stream, in the precision of `matmul_precision()`.
+
+/// Gives true if there is a bias that cuBLAS could not add, and that is left to the caller.
+[[nodiscard]] bool gemm_on_gpu(Gemm product, Device device);
+/// `count` products of the shape of `model`. `lists`, in GPU memory, has the addresses of all their
+/// results, then of their left operands, and then of their right ones.
+void listed_gemms_on_gpu(const Gemm& model, float* const* lists, std::int64_t count, Device device);
 
 }  // namespace tutti::nn::detail

@@ -9,6 +9,9 @@ int tutti_simulator_host_waits();
 /// While on, only the calling thread's waits make streams run, and not a watchdog's polls.
 void tutti_simulator_drive_alone(bool on);
 
+/// Each thread of each block ignores its `n`-th barrier, as if that were deleted; 0 ignores none.
+void tutti_simulator_drop_barrier(int n);
+
 /// Ignores the `n`-th cuStreamWaitEvent from now, as if its line were deleted; 0 ignores none.
 void tutti_simulator_drop_event_wait(int n);
 /// How many calls of cuStreamWaitEvent there have been.

@@ -33,6 +33,10 @@ bool add_kernel(std::string_view entry) {
   return bodies().emplace(entry, KernelBody{sizeof(Kernel), run, count_launch<Kernel>}).second;
 }
 
+/// Needs blocks.h, which must come after the macros below.
+template <class Kernel>
+bool add_block_kernel(std::string_view entry);
+
 }  // namespace
 
 const KernelBody* find_kernel(std::string_view entry) {
@@ -44,9 +48,13 @@ const KernelBody* find_kernel(std::string_view entry) {
 
 #define TUTTI_KERNEL(Name) \
   [[maybe_unused]] const bool k##Name##Added = tutti::simulator::add_kernel<Name>("tutti_" #Name);
+#define TUTTI_BLOCK_KERNEL(Name)               \
+  [[maybe_unused]] const bool k##Name##Added = \
+      tutti::simulator::add_block_kernel<Name>("tutti_" #Name);
 
 #include "backends/cuda/nccl_kernels.h"
 #include "nn/kernels/cuda/kernels.h"
+#include "tests/gpu/simulator/blocks.h"
 #include "tests/gpu/simulator/traffic.h"
 
 namespace tutti::simulator {
@@ -58,6 +66,18 @@ void count_launch(const void* arguments) {
   ++costs().kernels;
   costs().bytes_moved += bytes.value_or(0);
   if (!bytes) ++costs().kernels_of_unknown_bytes;
+}
+
+template <class Kernel>
+bool add_block_kernel(std::string_view entry) {
+  const auto run = [](const void* arguments, unsigned blocks, unsigned threads) {
+    const auto kernel = unpack<Kernel>(arguments);
+    const auto body = [](const void* own, nn::detail::Block block, unsigned index, unsigned count) {
+      run_items(*static_cast<const Kernel*>(own), block, index, count);
+    };
+    run_blocks(body, &kernel, blocks, threads);
+  };
+  return bodies().emplace(entry, KernelBody{sizeof(Kernel), run, count_launch<Kernel>}).second;
 }
 
 }  // namespace

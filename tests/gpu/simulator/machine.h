@@ -5,6 +5,7 @@
 //   TUTTI_SIMULATOR_SEED  0: work runs only when the host waits for it; else streams also
 //   interleave
 //
+// costs.h describes TUTTI_SIMULATOR_COUNT.
 // Tests of faults set TUTTI_SIMULATOR_DRIVER_VERSION, _NCCL_VERSION and _FAILING_LAUNCH.
 #pragma once
 

@@ -82,6 +82,13 @@ TUTTI_API Tensor min(const Tensor& x, int dim, bool keep_dim = false);
 /// The first position of the largest element, as int64.
 TUTTI_API Tensor argmax(const Tensor& x, int dim = -1);
 
+/// How far a GPU may round the operands of a matrix product, so as to use its tensor cores.
+enum class Precision { Float32, TF32, BFloat16 };
+/// For all later products of this process, also those in attention, convolution and `backward`.
+/// Tensors and sums stay in float32. The CPU rounds nothing, and warns of that once.
+TUTTI_API void set_matmul_precision(Precision precision);
+TUTTI_API Precision matmul_precision();
+
 /// [..., m, k] times [..., k, n]. A vector counts as a row on the left, a column on the right.
 TUTTI_API Tensor matmul(const Tensor& a, const Tensor& b);
 /// `x` [..., in] times the transpose of `weight` [out, in], plus `bias` [out] if there is one.
