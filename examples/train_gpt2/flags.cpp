@@ -28,7 +28,7 @@ void add_model_flags(CLI::App& app, Flags& flags) {
       ->excludes(init);
 }
 
-void add_training_flags(CLI::App& app, Flags& flags, std::string& precision) {
+void add_training_flags(CLI::App& app, Flags& flags) {
   app.option_defaults()->group("Training");
   add_count(app, "--seq-len", flags.seq_len, 1, Config::kLargestSize, "Tokens in a sample")
       ->default_str("128");
@@ -51,8 +51,8 @@ void add_training_flags(CLI::App& app, Flags& flags, std::string& precision) {
       ->default_str("0");
   app.add_flag("--recompute", flags.recompute,
                "Save memory by running each block again in the backward pass");
-  add_choice(app, "--precision", precision, {"fp32", "tf32", "bf16"},
-             "Of the arithmetic, where only the first is supported yet");
+  add_choice(app, "--precision", flags.precision, {"fp32", "tf32", "bf16"},
+             "Of the operands of a GPU's matrix products");
 }
 
 void add_validation_flags(CLI::App& app, Flags& flags) {
@@ -123,7 +123,6 @@ void check_together(const Flags& flags, const CLI::App& app) {
 
 Flags parse_flags(int argc, char** argv) {
   Flags flags;
-  std::string precision = "fp32";
   CLI::App app("Trains or fine-tunes GPT-2, on all ranks of a job.", "train_gpt2");
   app.footer("Example: tutti-run -n 2 train_gpt2 --data book.txt --max-steps 1000 --output model");
   set_style(app);
@@ -133,17 +132,12 @@ Flags parse_flags(int argc, char** argv) {
            "Token ids as .npy or as llm.c's or nanoGPT's .bin, or any other file as bytes")
       ->required();
   add_model_flags(app, flags);
-  add_training_flags(app, flags, precision);
+  add_training_flags(app, flags);
   add_validation_flags(app, flags);
   add_rank_flags(app, flags);
   add_output_flags(app, flags);
 
-  parse_or_throw_usage(app, argc, argv, flags, [&] {
-    if (precision != "fp32") {
-      throw CLI::ValidationError("--precision", precision + " is not supported yet, so give fp32");
-    }
-    check_together(flags, app);
-  });
+  parse_or_throw_usage(app, argc, argv, flags, [&] { check_together(flags, app); });
   if (!flags.epochs && app.count("--max-steps") == 0) flags.epochs = 1;
   return flags;
 }
@@ -164,6 +158,7 @@ std::string describe_settings(const Flags& flags, int world_size) {
     text += flags.epochs ? fmt::format(" --epochs {}", *flags.epochs)
                          : fmt::format(" --max-steps {}", flags.max_steps);
   }
+  if (flags.precision != "fp32") text += " --precision " + flags.precision;
   if (flags.validation > 0) text += fmt::format(" --validation {}", flags.validation);
   return text + describe_ranks(flags, world_size);
 }

@@ -26,6 +26,7 @@ struct Flags : CommonFlags {
   double clip = 1;
   double dropout = 0;
   bool recompute = false;
+  std::string precision = "fp32";
 
   double validation = 0;
   std::string validation_data;

@@ -41,6 +41,17 @@ nn::AdamW make_optimizer(const nn::Module& model, const Flags& flags) {
   return optimizer;
 }
 
+void choose_precision(const Flags& flags, tutti::Device device, Report& report) {
+  if (flags.precision == "fp32") return;
+  if (device.is_cpu()) {
+    report.note(fmt::format("--precision {} needs a GPU's tensor cores. The CPU computes in fp32.",
+                            flags.precision));
+    return;
+  }
+  nn::set_matmul_precision(flags.precision == "tf32" ? nn::Precision::TF32
+                                                     : nn::Precision::BFloat16);
+}
+
 /// Runs one rank's passes of a step, and gives their mean loss. Only the last exchanges gradients.
 nn::Tensor run_passes(nn::DistributedDataParallel& model, Gpt2& gpt2,
                       const std::vector<nn::Tensor>& passes) {
@@ -82,6 +93,7 @@ int train(tutti::Elastic& job, const Flags& flags, std::int64_t& reported_steps)
   Report report(world, flags);
   const tutti::Device device = choose_device(world, flags);
   const nn::Shard shard = choose_shard(world, flags, device);
+  choose_precision(flags, device, report);
 
   // The data, mapped by each rank and dealt to all.
   const std::shared_ptr<const TokenFile> data = open_tokens(world, flags.data);

@@ -34,6 +34,7 @@ int host_waits() { return TUTTI_CONTROL(tutti_simulator_host_waits)(); }
 int event_waits() { return TUTTI_CONTROL(tutti_simulator_event_waits)(); }
 void drive_alone(bool on) { TUTTI_CONTROL(tutti_simulator_drive_alone)(on); }
 void drop_event_wait(int n) { TUTTI_CONTROL(tutti_simulator_drop_event_wait)(n); }
+void drop_barrier(int n) { TUTTI_CONTROL(tutti_simulator_drop_barrier)(n); }
 
 std::vector<float> random_floats(std::size_t count, std::uint32_t seed) {
   std::mt19937 generator(seed);

@@ -29,6 +29,7 @@ int host_waits();
 int event_waits();
 void drive_alone(bool on);
 void drop_event_wait(int n);
+void drop_barrier(int n);
 
 /// Elements in GPU memory.
 template <class T>

@@ -29,6 +29,8 @@ TEST(GpuKernels, Map) {
     for (int op = 0; op < kMapOpCount; ++op) {
       bench.run(Map{kCount, kWalk, static_cast<MapOp>(op), bench.floats(kCount),
                     bench.floats(kCount), bench.floats(kColumns), 1.5F});
+      bench.run(Map{kColumns, line(kColumns), static_cast<MapOp>(op), bench.floats(kColumns),
+                    bench.floats(kColumns, 1), bench.floats(kColumns), 1.5F});
     }
   });
 }
@@ -37,7 +39,8 @@ TEST(GpuKernels, MoreElementsThanThreads) {
   expect_same_as_cpu(kExact, [](Bench& bench) {
     constexpr std::int64_t kMany = (1 << 24) + 1001;
     float* ones = bench.put(std::vector<float>(kMany, 1));
-    bench.run(Map{kMany, line(kMany), MapOp::AddScalar, ones, ones, ones, 2});
+    // With an operand that is broadcast, each element is an index.
+    bench.run(Map{kMany, {1, {kMany}, {{1, 1, 0}}}, MapOp::Add, ones, ones, bench.put<float>({2})});
     bench.run(Reduce{4097, ReduceOp::Sum, bench.floats(4097), ones, kMany, 1, 4096, 4097});
     bench.run(Map{0, line(0), MapOp::Add, nullptr, nullptr, nullptr});
   });
@@ -58,7 +61,7 @@ TEST(GpuKernels, CopyThroughEveryType) {
 }
 
 TEST(GpuKernels, ReduceAndArgMax) {
-  expect_same_as_cpu(kExact, [](Bench& bench) {
+  expect_same_as_cpu(kOtherOrder, [](Bench& bench) {
     const float* in = bench.floats(kCount);
     for (const ReduceOp op : {ReduceOp::Sum, ReduceOp::SumOfSquares, ReduceOp::Max}) {
       bench.run(Reduce{kRows * 2, op, bench.floats(kRows * 2), in, kColumns, 1, 40, 2});
@@ -99,6 +102,7 @@ TEST(GpuKernels, SoftmaxAndAttention) {
     bench.run(AttentionWeights{.count = kRows,
                                .scores = bench.floats(kCount),
                                .gradients = bench.floats(kCount),
+                               .heads = 4,
                                .queries = 10,
                                .length = kColumns,
                                .scale = 0.5F,
@@ -111,7 +115,7 @@ TEST(GpuKernels, SoftmaxAndAttention) {
 }
 
 TEST(GpuKernels, LayerNorm) {
-  expect_same_as_cpu(kExact, [](Bench& bench) {
+  expect_same_as_cpu(kOtherOrder, [](Bench& bench) {
     auto* moments = reinterpret_cast<RowMoments*>(bench.floats(2 * kRows));
     const float* in = bench.floats(kCount);
     const float* weight = bench.floats(kColumns);

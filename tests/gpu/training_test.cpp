@@ -1,10 +1,13 @@
 // Training on GPUs. Its numbers are the business of the reference runs, which take a device.
 #include <gtest/gtest.h>
+#include <nlohmann/json.hpp>
 
 #include <tutti/nn.h>
 
 #include "tests/gpu/gpus.h"
 #include "tests/nn/support.h"
+#include "tests/support/paths.h"
+#include "tests/support/process.h"
 #include "tests/support/scratch.h"
 
 namespace tutti::test {
@@ -65,6 +68,32 @@ TEST(GpuTraining, ReproducibleModesGiveTheSameBitsOnNccl) {
              EXPECT_TRUE(train(Shard::Full) == expected);
            },
            {.backend = "nccl", .reproducible = true});
+}
+
+TEST(GpuTraining, Gpt2LearnsAlikeInEveryPrecision) {
+  TUTTI_NEEDS_GPUS(1);
+  const Scratch scratch;
+  std::string text;
+  for (int i = 0; i < 300; ++i) text += std::to_string(i * i) + ' ';
+  const auto last_loss = [&](const std::string& flag) {
+    const Finished finished = run(
+        {program_path("train_gpt2"), "--data", scratch.write("text", text), "--layers=2",
+         "--width=32", "--seq-len=16", "--lr=0.01", "--max-steps=8", "--sample=0", "--json", flag});
+    EXPECT_EQ(finished.status, 0) << finished.err;
+    return nlohmann::json::parse(lines_of(finished.out).at(7))["loss"].get<double>();
+  };
+  const double on_cpu = last_loss("--device=cpu");
+  const double fp32 = last_loss("--precision=fp32");
+  const double tf32 = last_loss("--precision=tf32");
+  const double bf16 = last_loss("--precision=bf16");
+  EXPECT_LT(on_cpu, 4);
+  EXPECT_NEAR(fp32, on_cpu, 1e-4);
+  EXPECT_NEAR(tf32, fp32, 0.01);
+  EXPECT_NEAR(bf16, fp32, 0.05);
+  if (on_simulator()) {
+    EXPECT_NE(tf32, fp32);
+    EXPECT_GT(std::abs(bf16 - fp32), std::abs(tf32 - fp32));
+  }
 }
 
 TEST(GpuTraining, CheckpointsMoveBetweenCpuAndGpu) {

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "tests/nn/support.h"
+#include "tests/support/warnings.h"
 
 namespace tutti::test {
 namespace {
@@ -13,6 +14,17 @@ using ::testing::ElementsAre;
 using ::testing::IsEmpty;
 
 Tensor two_by_three() { return tensor({1, 2, 3, 4, 5, 6}, {2, 3}); }
+
+TEST(Tensor, TheCpuWarnsOnceThatItKeepsItsPrecision) {
+  on_ranks(1, [](Communicator& /*world*/) {
+    const auto product = [] { return bits(matmul(values({3, 4}, 1), values({4, 2}, 2))); };
+    const auto exact = product();
+    set_matmul_precision(Precision::BFloat16);
+    const auto compare = [&] { EXPECT_EQ(product(), exact); };
+    EXPECT_THAT(warnings_of(compare), ::testing::HasSubstr("no effect on the CPU"));
+    EXPECT_THAT(warnings_of(compare), IsEmpty());
+  });
+}
 
 TEST(Tensor, Broadcasts) {
   const Tensor x = two_by_three();

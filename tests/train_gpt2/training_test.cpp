@@ -303,9 +303,15 @@ TEST_F(TrainGpt2, OutputThatIsLostFailsTheRunAndKeepsItsWork) {
   EXPECT_EQ(step_in("saved"), 1);
 }
 
+TEST_F(TrainGpt2, TheCpuSaysThatItKeepsToFp32) {
+  const std::string flags = "--init @tiny --max-steps 3 --json --device cpu";
+  const Finished finished = train(2, flags + " --precision bf16");
+  EXPECT_EQ(count_of(finished.err, "The CPU computes in fp32"), 1U) << finished.err;
+  EXPECT_EQ(column(finished, "loss"), column(train(2, flags), "loss"));
+}
+
 TEST_F(TrainGpt2, BadFlagsAreRefusedOnce) {
-  expect_refusal("--precision bf16", "bf16 is not supported yet");
-  expect_refusal("--precision tf32", "tf32 is not supported yet");
+  expect_refusal("--precision fp16", "not one of fp32, tf32, bf16");
   expect_refusal("--init @tiny --layers 2", "excludes");
   expect_refusal("--width 10", "--width 10 must be a multiple of --heads 4");
   expect_refusal("--width 1000000", "GiB of memory on each of 2 ranks");
