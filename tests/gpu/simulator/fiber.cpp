@@ -1,5 +1,7 @@
 #include "tests/gpu/simulator/fiber.h"
 
+#include <cstdlib>
+
 namespace tutti::simulator {
 
 Fiber::Fiber(void (*body)()) {
@@ -18,13 +20,19 @@ namespace {
 /// The compiler wants this apart from the function that sets `place`.
 [[noreturn, gnu::noinline]] void jump_to(void** place) { __builtin_longjmp(place, 1); }
 
+/// A tail call of setcontext would give up the caller's frame, to which the fiber comes back.
+[[noreturn, gnu::noinline]] void start_at(const ucontext_t& context) {
+  setcontext(&context);
+  std::abort();
+}
+
 }  // namespace
 
 void Fiber::resume() {
   if (__builtin_setjmp(outside_) != 0) return;
   if (has_started_) jump_to(inside_);
   has_started_ = true;
-  setcontext(&start_);
+  start_at(start_);
 }
 
 void Fiber::suspend() {
