@@ -30,6 +30,7 @@ int event_waits();
 long count_of(const char* what);
 void drive_alone(bool on);
 void drop_event_wait(int n);
+void drop_barrier(int n);
 
 /// Elements in GPU memory.
 template <class T>

@@ -6,6 +6,7 @@
 //   interleave
 //   TUTTI_SIMULATOR_SLICES  this many cards in a row are MIG slices of one (1)
 //
+// costs.h describes TUTTI_SIMULATOR_COUNT.
 // Tests of faults set TUTTI_SIMULATOR_DRIVER_VERSION, _NCCL_VERSION and _FAILING_LAUNCH.
 #pragma once
 
