@@ -125,6 +125,10 @@ class NcclPath final : public DevicePath {
     if (!job_.control().failure().has_happened()) channel_->flush();
   }
   void abort() noexcept override { channel_->close(); }
+  void retire() override {
+    abort();
+    gpu::defer_failure(options_.device, nullptr);
+  }
 
  private:
   Job& job_;

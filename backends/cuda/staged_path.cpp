@@ -149,6 +149,7 @@ class StagedPath final : public DevicePath {
   bool sums_in_tree_order() const override { return true; }
   void flush() override {}
   void abort() noexcept override {}
+  void retire() override {}
 
  private:
   int rank_;

@@ -4,6 +4,7 @@
 
 #include "core/base/fail.h"
 #include "core/comm/arguments.h"
+#include "core/comm/live_engines.h"
 #include "core/comm/tracing.h"
 #include "core/comm/watchdog.h"
 #include "core/device/device.h"
@@ -77,6 +78,7 @@ void Group::release(std::string_view how, std::string_view cause) noexcept {
 
 bool Group::retire() {
   abort({ErrorKind::RankLost, "the job has regrouped. Use the communicator that regroup() gave."});
+  for_device_paths(*job_, &DevicePath::retire);
   const bool has_met_silence = job_->control().has_met_silence();
   release("regrouped");
   return has_met_silence;

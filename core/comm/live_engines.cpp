@@ -58,6 +58,14 @@ bool help_other_engines(const ProgressEngine& waiting) {
   return has_moved;
 }
 
+void for_device_paths(const Job& job, void (DevicePath::*action)()) {
+  LiveEngines& engines = live_engines();
+  const std::lock_guard lock(engines.mutex);
+  for (const ProgressEngine* engine : engines.all) {
+    if (DevicePath* path = engine->device_path_in(job)) (path->*action)();
+  }
+}
+
 void halt_all_engines() {
   LiveEngines& engines = live_engines();
   const std::lock_guard lock(engines.mutex);

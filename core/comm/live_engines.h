@@ -3,6 +3,8 @@
 
 namespace tutti::detail {
 
+class DevicePath;
+class Job;
 class ProgressEngine;
 
 void add_live_engine(ProgressEngine& engine);
@@ -11,6 +13,9 @@ void remove_live_engine(ProgressEngine& engine);
 /// Advances the other groups' pending calls, so that waiting in one group cannot starve a peer
 /// that waits in another. True if any got further.
 bool help_other_engines(const ProgressEngine& waiting);
+
+/// Calls `action` on the device path of each of `job`'s groups.
+void for_device_paths(const Job& job, void (DevicePath::*action)());
 
 /// Stops pending calls from advancing by themselves. Once the process exits, their buffers may be
 /// freed, and sending those would give the peers wrong numbers. Calls that have returned are

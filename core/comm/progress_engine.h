@@ -69,6 +69,10 @@ class ProgressEngine {
   /// From now on, only a wait in this very group drives its calls. Waits for the GPU to run the
   /// calls that have returned, since peers count on those.
   void halt();
+  /// Null if the group has none, or belongs to another job.
+  DevicePath* device_path_in(const Job& job) const {
+    return &job == &job_ ? connection_.device_path.get() : nullptr;
+  }
 
  private:
   using Lock = std::unique_lock<std::mutex>;

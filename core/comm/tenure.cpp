@@ -6,6 +6,7 @@
 #include "core/base/log.h"
 #include "core/comm/arguments.h"
 #include "core/comm/group.h"
+#include "core/comm/live_engines.h"
 
 namespace tutti {
 namespace detail {
@@ -18,9 +19,10 @@ Communicator next_generation(const Communicator& world, const CallOptions& optio
          "only the world of an elastic job can regroup. Start the job with `tutti-run --min-ranks "
          "N`, and call this on what init() or the last regroup() gave.");
   }
-  // If the job is sound, no rank must end it while another is still in an earlier call.
+  // If the job is sound, no rank must end it while another, or its GPU, is in an earlier call.
   std::optional<Error> loss;
   try {
+    for_device_paths(*group.job(), &DevicePath::flush);
     group.run(CallMaker(group.rank_map(), options).barrier(Purpose::Regroup));
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::RankLost) throw;

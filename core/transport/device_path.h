@@ -35,6 +35,8 @@ class DevicePath {
   virtual void flush() = 0;
   /// The job has failed.
   virtual void abort() noexcept = 0;
+  /// The job has failed and regroups. No later wait for the GPU throws that failure.
+  virtual void retire() = 0;
 };
 
 }  // namespace tutti::detail

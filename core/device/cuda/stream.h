@@ -48,7 +48,8 @@ class Backoff {
 };
 
 /// Has the next wait for `device` throw `failure`. A collective that fails after its call has
-/// returned leaves wrong numbers on the GPU, which must not reach the host in silence.
+/// returned leaves wrong numbers on the GPU, which must not reach the host in silence. Null
+/// takes it back.
 void defer_failure(Device device, std::exception_ptr failure);
 
 }  // namespace tutti::detail::gpu
