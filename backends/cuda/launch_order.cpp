@@ -64,12 +64,12 @@ void LaunchOrder::add_message(const std::shared_ptr<Ticket>& ticket) {
 
 void LaunchOrder::on_note(WireReader& reader) {
   Key key;
-  std::uint64_t sequence = 0;
+  std::uint64_t offer = 0;
   Note note{};
-  reader.unpack(std::get<0>(key), std::get<1>(key), std::get<2>(key), sequence, note);
+  reader.unpack(std::get<0>(key), std::get<1>(key), std::get<2>(key), offer, note);
   const std::lock_guard lock(mutex_);
   const auto found = messages_.find(key);
-  if (found == messages_.end() || found->second.ticket->call.sequence != sequence) return;
+  if (found == messages_.end() || found->second.ticket->offer != offer) return;
   if (note == Note::Go || note == Note::Stage) {
     decide(key, note);
   } else if (!std::exchange(found->second.has_had_turn, true)) {
@@ -127,8 +127,8 @@ void LaunchOrder::decide(const Key& key, Note verdict) {
 void LaunchOrder::tell(const Key& key, Note note) {
   const Ticket& ticket = *messages_.at(key).ticket;
   const RankMap& group = ticket.channel->group();
-  notes_.send(key, pack(group.members[group.rank], group.id, 1 - std::get<2>(key),
-                        ticket.call.sequence, note));
+  notes_.send(key,
+              pack(group.members[group.rank], group.id, 1 - std::get<2>(key), ticket.offer, note));
 }
 
 }  // namespace tutti::detail

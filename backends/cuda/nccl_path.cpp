@@ -1,6 +1,8 @@
 #include "backends/cuda/nccl_path.h"
 
+#include <cstdint>
 #include <utility>
+#include <vector>
 
 #include "backends/cuda/launch_order.h"
 #include "backends/cuda/nccl_channel.h"
@@ -15,6 +17,9 @@ using enum Ticket::Route;
 
 /// A message up to this size is staged, so that its send need not wait for its receive.
 constexpr std::size_t kLargestSmallMessage = std::size_t{64} << 10;
+/// The data that follows an offer has this tag, or a receive that selects the message's own tag
+/// could take it. The offer has compared that one.
+constexpr std::uint64_t kTagOfOfferedData = 0x9e4c'51d7'b3a8'26f1;
 
 Call signature_of(Call call) {
   call.agrees_only = true;
@@ -61,7 +66,9 @@ class NcclMessage final : public DeviceCall {
     if (!sends) order_.add_message(ticket_);
     co_await until([this] { return ticket_->route != Open; });
     if (ticket_->route == Staged) {
-      staged_ = stage_late(ticket_->call, host.rank_map().rank, ticket_->inputs_ready());
+      data_ = ticket_->call;
+      data_.options.tag = kTagOfOfferedData;
+      staged_ = stage_late(data_, host.rank_map().rank, ticket_->inputs_ready());
       co_await staged_->perform(host);
     } else {
       if (!sends) host.mailbox().count_offer(offer.root);
@@ -77,6 +84,7 @@ class NcclMessage final : public DeviceCall {
  private:
   std::shared_ptr<Ticket> ticket_;
   LaunchOrder& order_;
+  Call data_;
   std::unique_ptr<DeviceCall> staged_;
 };
 
@@ -90,7 +98,8 @@ class NcclPath final : public DevicePath {
         channel_(std::make_shared<NcclChannel>(
             NcclChannel::Settings{rank_map, options.device, job.settings().timeout,
                                   options.reproducible},
-            job.control())) {}
+            job.control())),
+        offers_(CallCounters::sends_to(rank_map.size())) {}
 
   ~NcclPath() override {
     flush();
@@ -112,8 +121,11 @@ class NcclPath final : public DevicePath {
     require_on_their_device(call);
     halt_all_engines_at_exit();  // Which also flushes this path.
     auto ticket = std::make_shared<Ticket>(call, channel_);
-    if (call.is_message()) return std::make_unique<NcclMessage>(std::move(ticket), *order_);
-    return std::make_unique<NcclCollective>(std::move(ticket), *order_, options_.check_calls);
+    if (!call.is_message()) {
+      return std::make_unique<NcclCollective>(std::move(ticket), *order_, options_.check_calls);
+    }
+    ticket->offer = offers_[CallCounters::queue_of(call)]++;
+    return std::make_unique<NcclMessage>(std::move(ticket), *order_);
   }
 
   std::shared_ptr<void> allocate(std::size_t bytes, Device device) override {
@@ -136,6 +148,8 @@ class NcclPath final : public DevicePath {
   const std::unique_ptr<DevicePath> staged_;
   const std::shared_ptr<LaunchOrder> order_;
   const std::shared_ptr<NcclChannel> channel_;
+  /// For each queue of calls.
+  std::vector<std::uint64_t> offers_;
 };
 
 }  // namespace

@@ -32,6 +32,9 @@ class Ticket {
 
   Call call;
   const std::shared_ptr<NcclChannel> channel;
+  /// A message's number among the offers between its two ends. They may differ in `call.sequence`,
+  /// which leaves out receives that select.
+  std::uint64_t offer = 0;
 
   /// `Nccl` once it has its place in the order of launches.
   std::atomic<Route> route = Route::Open;

@@ -131,8 +131,10 @@ void CallQueues::check_departures(const Call& call) try {
   Call waiting = call;
   if (call.root == kAnyRank) {
     if (close_drained_peers() < counters_.rank_map.size() - 1) return;
-  } else if (call.purpose == Purpose::Receive && call.is_on_cpu()) {
-    waiting.sequence = connection_.transport->mailbox().arrived(call.root);
+  } else if (call.purpose == Purpose::Receive) {
+    // A message to GPU memory is never passed over, and may be complete only after it has arrived.
+    waiting.sequence = call.is_on_cpu() ? connection_.transport->mailbox().arrived(call.root)
+                                        : counters_.completed[CallCounters::queue_of(call)].load();
   }
   membership.check_departures(counters_.rank_map, waiting);
 } catch (...) {

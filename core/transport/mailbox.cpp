@@ -106,7 +106,8 @@ void Mailbox::read_from(int peer) {
 }
 
 std::span<std::byte> Mailbox::deliver(int peer, const Header& header) {
-  Message message{header, peer, arrived(peer), inboxes_[peer].read};
+  const Inbox& inbox = inboxes_[peer];
+  Message message{header, peer, inbox.read - inbox.offers, inbox.read};
   const auto taker = std::ranges::find_if(
       posted_, [&](const Receive* posted) { return takes(posted->call, message); });
   if (taker != posted_.end()) {

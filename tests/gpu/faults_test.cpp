@@ -117,6 +117,19 @@ TEST(NcclFaults, LargeMessageThatNobodyReceivesTimesOut) {
   });
 }
 
+TEST(NcclFaults, SenderThatLeavesAfterASelectedMessageIsNamed) {
+  TUTTI_NEEDS_GPUS(2);
+  const auto body = [](Communicator& world) {
+    std::vector<int> header = {7};
+    if (world.rank() == 0) return world.send(header, 1);
+    world.receive_any(header);
+    const OnGpu<float> data({1, 2}, world.device());
+    expect_error(ErrorKind::RankLost, {"rank 0", "still waits in"},
+                 [&] { world.receive(data.view(), 0); });
+  };
+  expect_survivors(2, 2, body, Seconds(10));
+}
+
 TEST(NcclFaults, ExitFinishesTheCallsThatHaveReturned) {
   TUTTI_NEEDS_GPUS(2);
   expect_survivors(2, 1, [](Communicator& world) {

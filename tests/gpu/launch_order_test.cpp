@@ -1,6 +1,7 @@
 // All ranks must launch NCCL's kernels in one order, whatever groups and messages a program mixes.
 #include <unistd.h>
 
+#include <array>
 #include <cstdlib>
 #include <deque>
 #include <random>
@@ -148,6 +149,45 @@ TEST(LaunchOrder, SmallSendReturnsWithoutItsReceive) {
     sum_once(world);
     if (world.rank() == 1) world.receive(message.view(), 0);
     EXPECT_EQ(message.read()[0], 0);
+  });
+}
+
+TEST(LaunchOrder, MessageFollowsOneThatWasSelected) {
+  TUTTI_NEEDS_GPUS(2);
+  on_nccl(2, [](Communicator& world) {
+    std::array<int, 1> header = {7};
+    const OnGpu<float> message(all_of(world.rank()), world.device());
+    if (world.rank() == 0) {
+      world.send(header, 1);
+      world.send(message.view(), 1);
+    } else {
+      EXPECT_EQ(world.receive_any(header), 0);
+      world.receive(message.view(), 0);
+    }
+    EXPECT_TRUE(message.read() == all_of(0));
+  });
+}
+
+TEST(LaunchOrder, LaterReceiveFromAnyRankLeavesAStagedMessageAlone) {
+  TUTTI_NEEDS_GPUS(3);  // Their group has no NCCL communicator yet.
+  on_nccl(3, [](Communicator& world) {
+    const OnGpu<float> first(all_of(world.rank()), world.device());
+    std::vector<float> second = all_of(10 + world.rank());
+    int sender = -1;
+    std::deque<Work> works;
+    if (world.rank() == 1) {
+      works.push_back(world.receive_async(first.view(), 0));
+      works.push_back(world.receive_any_async(second, sender));
+    }
+    world.barrier();
+    if (world.rank() == 2) return;
+    if (world.rank() == 0) {
+      world.send(first.view(), 1);
+      world.send(second, 1);
+    }
+    for (Work& work : works) work.wait();
+    EXPECT_TRUE(first.read() == all_of(0));
+    EXPECT_TRUE(second == all_of(10));
   });
 }
 
