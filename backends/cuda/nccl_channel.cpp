@@ -11,6 +11,7 @@
 #include "core/base/ranks.h"
 #include "core/base/threads.h"
 #include "core/device/cuda/launch.h"
+#include "core/transport/device_path.h"
 
 namespace tutti::detail {
 namespace {
@@ -261,10 +262,8 @@ void NcclChannel::report_timeout(const Call& call, Seconds timeout) {
   }
   control_->failure().report(
       {ErrorKind::Timeout,
-       fmt::format("the GPU of rank {} has waited {:g} s for {} in\n  {}\nAll ranks must call "
-                   "their groups in the same order. If they do, look at what holds their GPUs or "
-                   "the network up, or raise TUTTI_TIMEOUT.",
-                   self, timeout.count(), name_ranks(peers), describe(call)),
+       fmt::format("the GPU of rank {} has waited {:g} s for {} in\n  {}\n{}", self,
+                   timeout.count(), name_ranks(peers), describe(call), kAdviceOnLaunchOrder),
        peers});
 }
 

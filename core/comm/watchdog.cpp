@@ -6,6 +6,7 @@
 #include "core/base/fail.h"
 #include "core/base/log.h"
 #include "core/base/ranks.h"
+#include "core/transport/device_path.h"
 
 namespace tutti::detail {
 namespace {
@@ -22,6 +23,7 @@ struct Holdup {
   std::string details;  ///< Indented lines.
   /// One warning is enough: that of the first rank that waits in the call.
   bool is_first_to_wait = true;
+  bool have_all_arrived = false;
 };
 
 Holdup find_holdup(StallProbe& probe, const RankMap& rank_map, const Call& call) {
@@ -51,10 +53,20 @@ Holdup find_holdup(StallProbe& probe, const RankMap& rank_map, const Call& call)
   for (int peer = 0; peer < rank_map.rank && !call.is_message(); ++peer) {
     if (!has_not_arrived(peer) && !is_not_waiting(peer)) holdup.is_first_to_wait = false;
   }
-  if (!blame(has_not_arrived) && !blame(is_not_waiting)) {
+  holdup.have_all_arrived = !blame(has_not_arrived);
+  if (holdup.have_all_arrived && !blame(is_not_waiting)) {
     blame([&](int peer) { return peer != rank_map.rank; });
   }
   return holdup;
+}
+
+const char* advice_on(const Call& call, const Holdup& holdup) {
+  if (!call.is_on_cpu() && holdup.have_all_arrived) return kAdviceOnLaunchOrder;
+  if (!call.is_on_cpu() && call.purpose == Purpose::Send) {
+    return "A large send waits for its receive. If that comes later, make the send async. If not, "
+           "look at what holds it up, or raise TUTTI_TIMEOUT.";
+  }
+  return "Look at what holds it up, or raise TUTTI_TIMEOUT.";
 }
 
 bool does_previous_rank_wait(StallProbe& probe, const RankMap& rank_map, const Call& call) {
@@ -110,9 +122,8 @@ void watch_stall(Job& job, const CallCounters& counters, const Call& call,
     const Holdup holdup = find_holdup(control.stall_probe(), rank_map, call);
     control.failure().report(
         {ErrorKind::Timeout,
-         fmt::format("{} did not arrive within {:g} s\n{}Look at what holds it up, or "
-                     "raise TUTTI_TIMEOUT.",
-                     name_ranks(holdup.ranks), timeout.count(), holdup.details),
+         fmt::format("{} did not arrive within {:g} s\n{}{}", name_ranks(holdup.ranks),
+                     timeout.count(), holdup.details, advice_on(call, holdup)),
          holdup.ranks});
   } else if (waited > std::min(kWarnAfter, timeout / 2) && std::isfinite(timeout.count()) &&
              !std::exchange(stall.has_warned, true)) {

@@ -39,4 +39,10 @@ class DevicePath {
   virtual void retire() = 0;
 };
 
+/// Ends the timeout of a collective on GPU memory that all ranks have made.
+inline constexpr const char* kAdviceOnLaunchOrder =
+    "On NCCL, a collective may wait for the earlier ones of all groups. So call the groups in the "
+    "same order on all ranks, and let no call depend on a later one. If that is so, look at what "
+    "holds the GPUs or the network up, or raise TUTTI_TIMEOUT.";
+
 }  // namespace tutti::detail

@@ -109,10 +109,11 @@ TEST(NcclFaults, LargeMessageThatNobodyReceivesTimesOut) {
   TUTTI_NEEDS_GPUS(2);
   expect_survivors(2, 2, [](Communicator& world) {
     const OnGpu<float> data(std::vector<float>(100'000), world.device());
-    const Error error = expect_error(ErrorKind::Timeout, {"rank 1 did not arrive", "send("}, [&] {
-      if (world.rank() == 0) world.send(data.view(), 1, {.timeout = Seconds(1)});
-      world.close();
-    });
+    const Error error =
+        expect_error(ErrorKind::Timeout, {"rank 1 did not arrive", "send(", "async"}, [&] {
+          if (world.rank() == 0) world.send(data.view(), 1, {.timeout = Seconds(1)});
+          world.close();
+        });
     EXPECT_EQ(error.ranks(), std::vector{1});
   });
 }

@@ -13,6 +13,7 @@
 #include "tests/gpu/gpus.h"
 #include "tests/gpu/survivors.h"
 #include "tests/support/errors.h"
+#include "tests/support/process.h"
 
 namespace tutti::test {
 namespace {
@@ -66,6 +67,25 @@ TEST(LaunchOrder, GroupsInDifferentOrdersEndAtTheTimeout) {
       first.wait();
       data.read();
     });
+  });
+}
+
+TEST(LaunchOrder, CollectiveBehindAnotherGroupsNamesTheRuleAtTheTimeout) {
+  TUTTI_NEEDS_GPUS(3);
+  const Tally timed_out;
+  expect_survivors(3, 3, [&](Communicator& world) {
+    const Communicator pair = world.split(world.rank() / 2);
+    if (world.rank() == 2) {
+      EXPECT_TRUE(eventually([&] { return timed_out.count() == 2; }));
+      return;
+    }
+    const OnGpu<float> data({1, 2}, world.device());
+    expect_error(ErrorKind::Timeout, {"earlier ones of all groups"}, [&] {
+      const Work first = world.all_reduce_async(data.view().slice(0, 1));
+      pair.barrier();
+      pair.all_reduce(data.view().slice(1, 1), Op::Sum, {.timeout = Seconds(2)});
+    });
+    timed_out.add_if_passing();
   });
 }
 
