@@ -1,6 +1,7 @@
 // What is special to collectives on GPUs. Their results are the conformance suite's business.
 #include <array>
 #include <cmath>
+#include <cstdlib>
 #include <cstring>
 #include <limits>
 
@@ -296,6 +297,8 @@ bool step_is_right(Communicator& world, int dropped) {
 
 TEST(Simulator, CatchesEachRemovedEventWait) {
   TUTTI_NEEDS_SIMULATOR();
+  // A seed runs streams early at random, which may hide a missing wait.
+  if (std::getenv("TUTTI_SIMULATOR_SEED") != nullptr) GTEST_SKIP() << "needs the fixed schedule";
   // Both wait for the upload and for the input. NCCL's stream must also be waited for.
   for (const auto& [backend, waits] : {std::pair{"nccl", 3}, std::pair{"shm", 2}}) {
     for (int dropped = 0; dropped <= waits; ++dropped) {
