@@ -3,6 +3,8 @@
 
 namespace tutti::detail {
 
+class DevicePath;
+class Job;
 class ProgressEngine;
 
 void add_live_engine(ProgressEngine& engine);
@@ -12,8 +14,12 @@ void remove_live_engine(ProgressEngine& engine);
 /// that waits in another. True if any got further.
 bool help_other_engines(const ProgressEngine& waiting);
 
+/// Calls `action` on the device path of each of `job`'s groups.
+void for_device_paths(const Job& job, void (DevicePath::*action)());
+
 /// Stops pending calls from advancing by themselves. Once the process exits, their buffers may be
-/// freed, and sending those would give the peers wrong numbers.
+/// freed, and sending those would give the peers wrong numbers. Calls that have returned are
+/// finished on the GPU.
 void halt_all_engines();
 /// Arranges for that to happen at exit: on the main thread, before any static object is destroyed.
 void halt_all_engines_at_exit();

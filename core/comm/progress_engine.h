@@ -67,8 +67,13 @@ class ProgressEngine {
   // For `live_engines`.
   /// Drives for one round, if this thread may and nobody else does. True if a call got further.
   bool help();
-  /// From now on, only a wait in this very group drives its calls.
+  /// From now on, only a wait in this very group drives its calls. Waits for the GPU to run the
+  /// calls that have returned, since peers count on those.
   void halt();
+  /// Null if the group has none, or belongs to another job.
+  DevicePath* device_path_in(const Job& job) const {
+    return &job == &job_ ? connection_.device_path.get() : nullptr;
+  }
 
  private:
   using Lock = std::unique_lock<std::mutex>;
@@ -87,6 +92,7 @@ class ProgressEngine {
   void step_aside(Lock& lock, const Call& call);
 
   Job& job_;
+  const Connection& connection_;
   const CallCounters& counters_;
   const Driving driving_;
 

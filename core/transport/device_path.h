@@ -30,10 +30,19 @@ class DevicePath {
   virtual std::shared_ptr<void> allocate(std::size_t bytes, Device device) = 0;
   /// Whether data goes through the host's transport, or is summed in the same order as there.
   virtual bool sums_in_tree_order() const = 0;
-  /// Waits until the GPU has run the calls that have returned, or the job has failed.
+  /// Waits until the GPU has run the calls that have returned, or the job has failed. Any thread
+  /// may call it.
   virtual void flush() = 0;
   /// The job has failed.
   virtual void abort() noexcept = 0;
+  /// The job has failed and regroups. No later wait for the GPU throws that failure.
+  virtual void retire() = 0;
 };
+
+/// Ends the timeout of a collective on GPU memory that all ranks have made.
+inline constexpr const char* kAdviceOnLaunchOrder =
+    "On NCCL, a collective may wait for the earlier ones of all groups. So call the groups in the "
+    "same order on all ranks, and let no call depend on a later one. If that is so, look at what "
+    "holds the GPUs or the network up, or raise TUTTI_TIMEOUT.";
 
 }  // namespace tutti::detail

@@ -13,6 +13,8 @@
 #include <string>
 #include <vector>
 
+#include "tests/gpu/simulator/costs.h"
+
 namespace tutti::simulator {
 namespace {
 
@@ -38,12 +40,14 @@ struct Machine {
   std::mutex mutex;
   std::deque<CUstream_st> streams;
   std::map<int, CUstream> default_streams;
+  std::map<int, Card> states;
+  std::map<std::string, long, std::less<>> counters;
   int seed = setting("TUTTI_SIMULATOR_SEED", 0);
   std::minstd_rand random{static_cast<unsigned>(seed)};
 
   std::byte* gpu_memory = reserve_addresses();
   std::size_t mapped = 0;
-  std::size_t free_bytes = std::size_t{1} << 30;
+  std::size_t free_bytes = std::size_t{only_counts() ? 30U : 1U} << 30;
   std::map<const std::byte*, Allocation> allocations;
 };
 
@@ -68,7 +72,7 @@ struct OnTheGpu {
 };
 
 void poison(void* data, std::size_t bytes) {
-  std::memset(data, 0xFF, std::min(bytes, std::size_t{16} << 20));
+  if (!only_counts()) std::memset(data, 0xFF, std::min(bytes, std::size_t{16} << 20));
 }
 
 bool run_to(Point point);
@@ -170,15 +174,31 @@ bool advance_all() {
 
 bool note_query() { return ++queries_in_a_row >= 8; }
 
+int bus_of(int card) { return card / setting("TUTTI_SIMULATOR_SLICES", 1); }
+
+Card& state_of(int card) { return machine().states[card]; }
+
+long& counter(std::string_view what) {
+  const auto found = machine().counters.find(what);
+  return found != machine().counters.end() ? found->second : machine().counters[std::string(what)];
+}
+
+void count_call(std::string_view function) {
+  ++counter(function);
+  ++counter("calls");
+}
+
 void* allocate(Memory kind, std::size_t bytes) {
   Machine& m = machine();
   std::byte* data = nullptr;
   if (kind == Memory::Pinned) {
     data = static_cast<std::byte*>(std::malloc(bytes));
+    counter("pinned bytes") += static_cast<long>(bytes);
     poison(data, bytes);
   } else {
     if (bytes > m.free_bytes) return nullptr;
     m.free_bytes -= bytes;
+    count_allocation(static_cast<std::int64_t>(bytes));
     data = m.gpu_memory + m.mapped;
     m.mapped += (bytes / kPage + 1) * kPage;
     require(m.mapped <= kAddressSpace, "out of addresses");
@@ -192,9 +212,13 @@ void* allocate(Memory kind, std::size_t bytes) {
 void release(Memory kind, void* data) {
   const auto freed = machine().allocations.extract(static_cast<std::byte*>(data));
   require(freed && freed.mapped().kind == kind, "freeing what was not allocated");
-  if (kind == Memory::Pinned) return std::free(data);
+  if (kind == Memory::Pinned) {
+    counter("pinned bytes") -= static_cast<long>(freed.mapped().bytes);
+    return std::free(data);
+  }
   machine().free_bytes += freed.mapped().bytes;
   const OnTheGpu scope;
+  count_allocation(-static_cast<std::int64_t>(freed.mapped().bytes));
   poison(data, freed.mapped().bytes);
 }
 
