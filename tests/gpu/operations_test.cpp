@@ -1,4 +1,7 @@
 // Operations that take another way on a GPU than on the CPU, with their gradients.
+#include <barrier>
+#include <thread>
+
 #include <gtest/gtest.h>
 
 #include <tutti/nn.h>
@@ -71,6 +74,30 @@ TEST(GpuOperations, AResidualBlockWithFewOrManyRows) {
       for (const Tensor& leaf : leaves) results.push_back(leaf.grad());
     }
     return results;
+  });
+}
+
+TEST(GpuOperations, ThreadsMultiplyAtTheSameTime) {
+  TUTTI_NEEDS_GPUS(1);
+  on_ranks(1, [](Communicator& world) {
+    std::barrier together(2);
+    const auto work = [&](std::uint32_t seed) {
+      // Long sums with few results are what cuBLAS splits over several launches.
+      const Tensor x = values({4, 2048}, seed);
+      const Tensor bias = values({4}, seed);
+      const Tensor x_there = x.to(world.device());
+      for (const Tensor& bias_there : {bias.to(world.device()), Tensor()}) {
+        const Tensor expected = linear(x, x, bias_there.defined() ? bias : Tensor());
+        std::vector<Tensor> results(20);
+        for (Tensor& result : results) {
+          together.arrive_and_wait();
+          result = linear(x_there, x_there, bias_there);
+        }
+        for (const Tensor& result : results) EXPECT_TRUE(is_close(result, expected, 1e-3F));
+      }
+    };
+    const std::jthread other(work, 1);
+    work(2);
   });
 }
 

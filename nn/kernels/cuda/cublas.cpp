@@ -40,8 +40,9 @@ struct LtHandle {
 
   cublasLtHandle_t handle = nullptr;
   cublasLtMatmulPreference_t preference = nullptr;
-  /// Threads can share it, since their products run one after another on the default stream.
   std::shared_ptr<void> workspace;
+  /// One product may be several launches, between which no other may use the workspace.
+  std::mutex mutex;
 
   explicit LtHandle(Device device) : workspace(core::allocate(device, kWorkspaceBytes)) {
     check(cublas().cublasLtCreate(&handle), "start cuBLASLt");
@@ -123,7 +124,7 @@ bool multiply_with_bias(const Gemm& p, Device device) {
       !is_aligned(p.bias)) {
     return false;
   }
-  const auto& [handle, preference, workspace] = core::gpu::per_device<LtHandle>(device);
+  auto& [handle, preference, workspace, mutex] = core::gpu::per_device<LtHandle>(device);
   const auto description = describe_with_bias(p);
   const auto a = layout_of(p.a, p.m, p.k);
   const auto b = layout_of(p.b, p.k, p.n);
@@ -134,6 +135,7 @@ bool multiply_with_bias(const Gemm& p, Device device) {
       cublas().cublasLtMatmulAlgoGetHeuristic(handle, description.get(), b.get(), a.get(),
                                               out.get(), out.get(), preference, 1, &choice, &found);
   if (status != CUBLAS_STATUS_SUCCESS || found == 0) return false;
+  const std::lock_guard lock(mutex);
   check(cublas().cublasLtMatmul(handle, description.get(), &kOne, p.b.data, b.get(), p.a.data,
                                 a.get(), share_kept(p), p.out, out.get(), p.out, out.get(),
                                 &choice.algo, workspace.get(), LtHandle::kWorkspaceBytes, nullptr),

@@ -1,9 +1,12 @@
 // libcublas, with the part of libcublasLt that adds a bias.
 #include <algorithm>
 #include <bit>
+#include <chrono>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <map>
+#include <thread>
 #include <vector>
 
 #include <cublasLt.h>
@@ -116,9 +119,32 @@ struct Product {
   }
 };
 
-cublasStatus_t queue(int card, Product product, const void* alpha, const void* beta,
-                     CUstream stream = nullptr) {
-  const auto held = lock();
+/// A product may be several launches, which pass partial sums through the workspace. Even on one
+/// stream, those of two threads could interleave.
+void use_workspace(const void* workspace, std::unique_lock<std::mutex>& held) {
+  struct Use {
+    std::thread::id first_thread = std::this_thread::get_id();
+    bool is_shared = false;
+    bool is_running = false;
+  };
+  static auto& uses = *new std::map<const void*, Use>;
+  Use& use = uses[workspace];
+  require(!use.is_running, "two threads queue products with one workspace at the same time");
+  if (use.first_thread != std::this_thread::get_id()) use.is_shared = true;
+  if (!use.is_shared) return;
+  // Gives the other thread time to break in.
+  use.is_running = true;
+  held.unlock();
+  std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  held.lock();
+  use.is_running = false;
+}
+
+/// A handle of cuBLAS stands for the workspace that it owns.
+cublasStatus_t queue(int card, const void* workspace, Product product, const void* alpha,
+                     const void* beta, CUstream stream = nullptr) {
+  auto held = lock();
+  use_workspace(workspace, held);
   require(card == current_card(), "the cuBLAS handle belongs to another GPU");
   const float kept = *static_cast<const float*>(beta);
   require(*static_cast<const float*>(alpha) == 1 && (kept == 0 || kept == 1),
@@ -194,7 +220,7 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(
     std::int64_t lda, long long stride_a, const void* b, cudaDataType b_type, std::int64_t ldb,
     long long stride_b, const void* beta, void* c, cudaDataType c_type, std::int64_t ldc,
     long long stride_c, std::int64_t batch, cublasComputeType_t type, cublasGemmAlgo_t /*algo*/) {
-  return queue(handle->card,
+  return queue(handle->card, handle,
                {{a, a_type, op_a, m, k, lda, stride_a},
                 {b, b_type, op_b, k, n, ldb, stride_b},
                 {c, c_type, CUBLAS_OP_N, m, n, ldc, stride_c},
@@ -222,7 +248,7 @@ cublasStatus_t cublasGemmBatchedEx_64(cublasHandle_t handle, cublasOperation_t o
                                       void* const c[], cudaDataType c_type, std::int64_t ldc,
                                       std::int64_t batch, cublasComputeType_t type,
                                       cublasGemmAlgo_t /*algo*/) {
-  return queue(handle->card,
+  return queue(handle->card, handle,
                {{static_cast<const void*>(a), a_type, op_a, m, k, lda, 0, true},
                 {static_cast<const void*>(b), b_type, op_b, k, n, ldb, 0, true},
                 {static_cast<const void*>(c), c_type, CUBLAS_OP_N, m, n, ldc, 0, true},
@@ -323,5 +349,5 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
   require(product.a.rows == product.c.rows && product.a.columns == product.b.rows &&
               product.b.columns == product.c.columns,
           "the layouts of a product do not fit together");
-  return queue(handle->card, product, alpha, beta, stream);
+  return queue(handle->card, workspace, product, alpha, beta, stream);
 }
