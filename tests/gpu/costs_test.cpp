@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "tests/gpu/gpus.h"
+#include "tests/support/launch.h"
 #include "tests/support/paths.h"
 #include "tests/support/process.h"
 #include "tests/support/scratch.h"
@@ -10,22 +11,30 @@
 namespace tutti::test {
 namespace {
 
-TEST(GpuCosts, AStepOfGpt2SmallKeepsToItsBudget) {
-  TUTTI_NEEDS_SIMULATOR();
+/// The counts between the reads of the loss, in three steps on samples of 1,024 tokens.
+std::vector<nlohmann::json> costs_of(const Words& flags) {
   const Scratch scratch;
+  Words command = {program_path("train_gpt2"), "--data",
+                   scratch.write("text", std::string(300'000, 'a')), "--seq-len=1024",
+                   "--max-steps=3"};
+  command.insert(command.end(), flags.begin(), flags.end());
   const Finished finished =
-      run({program_path("train_gpt2"), "--data", scratch.write("text", std::string(100'000, 'a')),
-           "--layers=12", "--heads=12", "--width=768", "--vocab=50257", "--seq-len=1024",
-           "--batch-size=8", "--max-steps=3", "--precision=bf16"},
-          {{"TUTTI_SIMULATOR_COUNT", "1"}, {"TUTTI_SIMULATOR_GPUS", "1"}});
-  ASSERT_EQ(finished.status, 0) << finished.err;
+      run(command, {{"TUTTI_SIMULATOR_COUNT", "1"}, {"TUTTI_SIMULATOR_GPUS", "1"}});
+  EXPECT_EQ(finished.status, 0) << finished.err;
 
   std::vector<nlohmann::json> reads;
   for (const std::string& line : lines_of(finished.err)) {
     if (!line.starts_with("GPU simulator: ")) continue;
     reads.push_back(nlohmann::json::parse(line.substr(line.find('{'))));
   }
-  ASSERT_EQ(reads.size(), 3U) << "each step reads its loss, and nothing else\n" << finished.err;
+  return reads;
+}
+
+TEST(GpuCosts, AStepOfGpt2SmallKeepsToItsBudget) {
+  TUTTI_NEEDS_SIMULATOR();
+  const std::vector reads = costs_of({"--layers=12", "--heads=12", "--width=768", "--vocab=50257",
+                                      "--batch-size=8", "--precision=bf16"});
+  ASSERT_EQ(reads.size(), 3U) << "each step reads its loss, and nothing else";
   const nlohmann::json& step = reads.back();
   SCOPED_TRACE(step.dump());
   EXPECT_LE(step["launches"], 500);
@@ -38,6 +47,17 @@ TEST(GpuCosts, AStepOfGpt2SmallKeepsToItsBudget) {
   EXPECT_EQ(step["products"], 12 * (4 * 3 + 7) + 3);
   // Weights, gradients and two moments, of 124 million floats each.
   EXPECT_GT(step["bytes_held"], 4 * 4 * 124e6);
+}
+
+TEST(GpuCosts, AttentionHoldsTheScoresOfOnlySomeSamples) {
+  TUTTI_NEEDS_SIMULATOR();
+  const std::vector reads =
+      costs_of({"--layers=1", "--heads=16", "--width=64", "--batch-size=60", "--sample=0"});
+  ASSERT_EQ(reads.size(), 3U);
+  // The scores of all samples would take 4 GB, and their gradients as much again.
+  EXPECT_LT(reads.back()["bytes_held"], 2.5e9);
+  // Eight samples have 2^27 scores.
+  EXPECT_EQ(reads.back()["products"], 4 * 3 + 7 * 8 + 3);
 }
 
 }  // namespace
