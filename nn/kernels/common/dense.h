@@ -130,9 +130,6 @@ struct ScatterRows {
     const std::int64_t row = indices[n];
     if (row >= 0 && row < rows) table[row * count + column] += in[n * count + column];
   }
-  TUTTI_HOST_DEVICE void operator()(std::int64_t column) const {
-    for (std::int64_t n = 0; n < index_count; ++n) add(n, column);
-  }
 };
 
 /// Whether dropout zeroes the element at `position`, as a hash of that and `key` decides.

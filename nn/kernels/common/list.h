@@ -1,5 +1,5 @@
-// The one list of kernels. Each is a struct with a `count`, and has the effect of kernel(i) for all
-// i below that, which may be 0. The CPU runs just that, unless cpu/loops.h declares a faster way.
+// The one list of kernels. Each is a struct with a `count` of items, which may be 0. The CPU calls
+// kernel(i) for each item, unless cpu/loops.h declares another way.
 #pragma once
 
 #include "nn/kernels/common/channels.h"

@@ -9,12 +9,6 @@
 
 namespace tutti::nn::detail {
 
-struct ScalarExp {
-  TUTTI_HOST_DEVICE void operator()(float* values, std::int64_t count) const {
-    for (std::int64_t i = 0; i < count; ++i) values[i] = expf(values[i]);
-  }
-};
-
 // Smaller powers than these count as 0. Softmax keeps all that is not subnormal. In training, the
 // products that follow must not be subnormal either, which would be slow.
 inline constexpr float kLeastSoftmaxExponent = -87;
@@ -54,8 +48,8 @@ struct SoftmaxRows {
   std::int64_t length = 1;
   bool is_log = false;
 
-  template <class Exp = ScalarExp>
-  TUTTI_HOST_DEVICE void operator()(std::int64_t row, const Exp& exp = {}) const {
+  template <class Exp>
+  TUTTI_HOST_DEVICE void operator()(std::int64_t row, const Exp& exp) const {
     const float* x = in + row * length;
     float* y = out + row * length;
     const float largest = reduce_line(ReduceOp::Max, x, length);
@@ -106,8 +100,8 @@ struct CrossEntropy {
   bool ignores = false;
   std::int64_t ignore_index = 0;
 
-  template <class Exp = ScalarExp>
-  TUTTI_HOST_DEVICE void operator()(std::int64_t row, const Exp& exp = {}) const {
+  template <class Exp>
+  TUTTI_HOST_DEVICE void operator()(std::int64_t row, const Exp& exp) const {
     const float* x = logits + row * length;
     float* slope = slopes != nullptr ? slopes + row * length : nullptr;
     const std::int64_t target = targets[row];
@@ -163,8 +157,8 @@ struct AttentionWeights {
   std::uint64_t dropout_key = 0;
   Places in_dropout = {};
 
-  template <class Exp = ScalarExp>
-  TUTTI_HOST_DEVICE void operator()(std::int64_t row, const Exp& exp = {}) const {
+  template <class Exp>
+  TUTTI_HOST_DEVICE void operator()(std::int64_t row, const Exp& exp) const {
     float* p = scores + row * length;
     float* g = gradients != nullptr ? gradients + row * length : nullptr;
     const std::int64_t allowed = first_reach + row % queries;
