@@ -27,8 +27,10 @@ bool on_simulator();
 /// See simulator/controls.h.
 int host_waits();
 int event_waits();
+long count_of(const char* what);
 void drive_alone(bool on);
 void drop_event_wait(int n);
+void drop_barrier(int n);
 
 /// Elements in GPU memory.
 template <class T>

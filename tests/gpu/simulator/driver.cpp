@@ -1,14 +1,19 @@
 // libcuda.
 #include <unistd.h>
 
+#include <algorithm>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <map>
+#include <set>
 #include <sstream>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "tests/gpu/simulator/controls.h"
+#include "tests/gpu/simulator/costs.h"
 #include "tests/gpu/simulator/machine.h"
 
 using namespace tutti::simulator;
@@ -22,7 +27,16 @@ struct CUevent_st {
   Point point = {};
 };
 
+/// Its kernels are loaded one by one, when they are asked for.
+struct CUmod_st {
+  std::string_view image;
+  std::set<CUfunction> loaded = {};
+};
+
 namespace {
+
+std::deque<CUmod_st>& modules = *new std::deque<CUmod_st>;
+[[maybe_unused]] auto& enumerated = *new std::map<CUfunction, CUmodule>;
 
 pid_t owner = 0;
 std::vector<CUctx_st>& visible = *new std::vector<CUctx_st>;
@@ -42,11 +56,53 @@ struct Fatbin {
 
 void* pointer(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
 
+CUfunction function_of(std::string_view entry) {
+  return reinterpret_cast<CUfunction>(const_cast<KernelBody*>(find_kernel(entry)));
+}
+
+[[maybe_unused]] std::set<CUfunction> functions_in(CUmodule module) {
+  const std::string_view image = module->image;
+  std::set<CUfunction> functions;
+  for (auto at = image.find("tutti_"); at != image.npos; at = image.find("tutti_", at + 1)) {
+    functions.insert(function_of(image.substr(at, image.find('\0', at) - at)));
+  }
+  functions.erase(nullptr);
+  return functions;
+}
+
+/// Waits for any load of a kernel to end.
+std::unique_lock<std::mutex> lock_context() {
+  const auto is_loading = [](const CUctx_st& one) { return state_of(one.card).is_loading; };
+  for (;; usleep(100)) {
+    if (auto held = lock(); std::ranges::none_of(visible, is_loading)) return held;
+  }
+}
+
+/// Loading code waits for NCCL's kernels, and meanwhile blocks the calls of all other threads.
+void load_code() {
+  auto held = lock_context();
+  Card& card = state_of(current_card());
+  if (reached(card.last_collective)) return;
+  ++counter("loads beside NCCL");
+  card.is_loading = true;
+  while (!advance_to(card.last_collective)) {
+    held.unlock();
+    usleep(100);
+    held.lock();
+  }
+  card.is_loading = false;
+}
+
 /// Runs `body` under the lock. Like the driver, fails before cuInit and in a forked child.
 template <class Body>
-CUresult call(Body body) {
+CUresult call(Body body, std::string_view function = __builtin_FUNCTION()) {
   if (owner != getpid()) return CUDA_ERROR_NOT_INITIALIZED;
-  const auto held = lock();
+  const auto held = lock_context();
+  if (function == "cuEventQuery") {
+    ++counter(function);
+  } else {
+    count_call(function);
+  }
   if constexpr (std::is_void_v<decltype(body())>) {
     body();
     return CUDA_SUCCESS;
@@ -57,7 +113,7 @@ CUresult call(Body body) {
 
 template <class Work>
 void queue_work(CUstream stream, const Work& work) {
-  enqueue(resolve(stream), {.run = [work] { return work(), true; }});
+  enqueue(resolve(stream), {.run = [work] { return only_counts() || (work(), true); }});
 }
 
 }  // namespace
@@ -77,6 +133,11 @@ void tutti_simulator_drive_alone(bool on) {
 int tutti_simulator_event_waits() {
   const auto held = lock();
   return event_waits;
+}
+
+long tutti_simulator_count(const char* what) {
+  const auto held = lock();
+  return counter(what);
 }
 
 CUresult cuInit(unsigned /*flags*/) {
@@ -120,6 +181,11 @@ CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
   return call([&] { std::memset(uuid, visible.at(device).card, sizeof *uuid); });
 }
 
+CUresult cuDeviceGetPCIBusId(char* text, int size, CUdevice device) {
+  return call(
+      [&] { std::snprintf(text, size, "0000:%02x:00.0", bus_of(visible.at(device).card)); });
+}
+
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   return call([&] { *context = &visible.at(device); });
 }
@@ -152,7 +218,10 @@ CUresult cuMemFree(CUdeviceptr address) {
          CUDA_ERROR_NOT_READY) {
     usleep(100);
   }
-  return call([&] { release(Memory::Gpu, pointer(address)); });
+  return call([&] {
+    ++costs().waits;
+    release(Memory::Gpu, pointer(address));
+  });
 }
 
 CUresult cuMemFreeHost(void* data) {
@@ -181,6 +250,7 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, std::size_t bytes, CUst
                 kind_of(pointer(from), bytes) != Memory::Pageable,
             "a copy of pageable memory may block the host");
     require(to + bytes <= from || from + bytes <= to, "a copy must not overlap itself");
+    count_copy(pointer(to), pointer(from), bytes);
     queue_work(stream, [=] { std::memcpy(pointer(to), pointer(from), bytes); });
   });
 }
@@ -188,6 +258,7 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, std::size_t bytes, CUst
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, std::size_t bytes, CUstream stream) {
   return call([&] {
     require_on_gpu(pointer(to), bytes);
+    count_copy(pointer(to), nullptr, bytes);
     queue_work(stream, [=] { std::memset(pointer(to), value, bytes); });
   });
 }
@@ -231,29 +302,57 @@ CUresult cuEventQuery(CUevent event) {
                         only_driving_thread == std::this_thread::get_id();
     if (!note_query() || !drives || !advance_to(event->point)) return CUDA_ERROR_NOT_READY;
     ++host_waits;
+    ++costs().waits;
     return CUDA_SUCCESS;
   });
 }
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  load_code();
   return call([&] {
-    current_card();
-    *module = static_cast<CUmodule>(const_cast<void*>(image));
-    return static_cast<const Fatbin*>(image)->magic == 0xBA55ED50 ? CUDA_SUCCESS
-                                                                  : CUDA_ERROR_INVALID_IMAGE;
+    const auto* header = static_cast<const Fatbin*>(image);
+    if (header->magic != 0xBA55ED50) return CUDA_ERROR_INVALID_IMAGE;
+    modules.push_back(
+        {{static_cast<const char*>(image), header->header_bytes + header->body_bytes}});
+    *module = &modules.back();
+    return CUDA_SUCCESS;
   });
 }
 
 // The entry must be in what nvcc compiled, although it is the host's build of it that runs.
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* entry) {
+  *function = function_of(entry);
+  if (!*function || module->image.find({entry, std::strlen(entry) + 1}) == module->image.npos) {
+    return CUDA_ERROR_NOT_FOUND;
+  }
+  if (auto held = lock(); module->loaded.insert(*function).second) {
+    held.unlock();
+    load_code();
+  }
+  return call([] {});
+}
+
+#if CUDA_VERSION >= 12040
+CUresult cuModuleGetFunctionCount(unsigned* count, CUmodule module) {
+  return call([&] { *count = functions_in(module).size(); });
+}
+
+CUresult cuModuleEnumerateFunctions(CUfunction* functions, unsigned count, CUmodule module) {
   return call([&] {
-    const auto* image = reinterpret_cast<const Fatbin*>(module);
-    *function = reinterpret_cast<CUfunction>(const_cast<KernelBody*>(find_kernel(entry)));
-    const bool compiled =
-        memmem(image, image->header_bytes + image->body_bytes, entry, std::strlen(entry) + 1);
-    return compiled && *function ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+    const std::set<CUfunction> all = functions_in(module);
+    std::copy_n(all.begin(), std::min<std::size_t>(count, all.size()), functions);
+    for (CUfunction function : all) enumerated[function] = module;
   });
 }
+
+CUresult cuFuncLoad(CUfunction function) {
+  if (auto held = lock(); enumerated.at(function)->loaded.insert(function).second) {
+    held.unlock();
+    load_code();
+  }
+  return call([] {});
+}
+#endif
 
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned /*grid_y*/,
                         unsigned /*grid_z*/, unsigned block_x, unsigned /*block_y*/,
@@ -263,6 +362,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned /*grid_y*
     const auto* body = reinterpret_cast<const KernelBody*>(function);
     require(grid_x > 0 && block_x > 0 && block_x <= 1024, "invalid launch configuration");
     const std::string arguments(static_cast<const char*>(parameters[0]), body->argument_bytes);
-    queue_work(stream, [=] { body->run(arguments.data()); });
+    body->count(arguments.data());
+    queue_work(stream, [=] { body->run(arguments.data(), grid_x, block_x); });
   });
 }
