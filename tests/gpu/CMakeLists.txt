@@ -63,6 +63,10 @@ if(TARGET tutti::mpi)
     WITH TUTTI_BACKEND=mpi ${most} ${TUTTI_MPIRUN_ENVIRONMENT})
 endif()
 
+add_simulated_test(kernel_load.one_card COMMAND gpu_test
+  WITH GTEST_FILTER=KernelLoad.* NCCL_HOSTID=any ${one_card})
+set_property(TEST simulated_gpu.kernel_load.one_card APPEND PROPERTY FAIL_REGULAR_EXPRESSION SKIPPED)
+
 add_simulated_test(reference.nccl COMMAND reference_test WITH TUTTI_BACKEND=nccl)
 add_simulated_test(reference.nccl_shuffled COMMAND reference_test
   WITH TUTTI_BACKEND=nccl TUTTI_SIMULATOR_SEED=3)

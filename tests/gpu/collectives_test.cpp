@@ -224,11 +224,12 @@ TEST(Staging, PinsABoundedAmountOfMemory) {
   TUTTI_NEEDS_SIMULATOR();
   on_ranks(2,
            [](Communicator& world) {
-             std::vector<float> values = ramp(36'000'001, 1);
-             const OnGpu<float> data(world.rank() == 0 ? values : ramp(1, 1), world.device());
-             world.all_reduce(world.rank() == 0 ? data.view() : View(values));
-             if (world.rank() == 0) values = data.read();
-             EXPECT_TRUE(values == doubled(ramp(values.size(), 1)));
+             std::vector<std::uint8_t> bytes((std::size_t{128} << 20) + 1);
+             const OnGpu<std::uint8_t> data(bytes, world.device());
+             for (std::size_t i = 0; i < bytes.size(); i += 4096) bytes[i] = 1 + i % 251;
+             if (world.rank() == 0) detail::copy(bytes, data.view());
+             world.broadcast(data.view());
+             EXPECT_TRUE(data.read() == bytes);
              EXPECT_LE(count_of("pinned bytes"), 80 << 20);
            },
            {.backend = "shm"});

@@ -1,8 +1,10 @@
 // Failures while NCCL is at work: the same errors as on the CPU, and no wrong number in silence.
+#include <pthread.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <cstdlib>
+#include <string>
 
 #include <gtest/gtest.h>
 
@@ -143,6 +145,14 @@ TEST(NcclFaults, BackwardBesideALateRankTimesOut) {
   expect_survivors(2, 2, body, Seconds(5));
 }
 
+/// With NCCL_HOSTID set, each rank gets a value of its own, so that NCCL lets them share a card.
+int gpus_for_two_ranks() {
+  if (std::getenv("NCCL_HOSTID") == nullptr) return 2;
+  const auto rename = [] { setenv("NCCL_HOSTID", std::to_string(getpid()).c_str(), 1); };
+  EXPECT_EQ(pthread_atfork(nullptr, nullptr, rename), 0);
+  return 1;
+}
+
 /// Makes an all-reduce whose kernel waits for rank 1, which comes only after `meanwhile`.
 void beside_a_waiting_kernel(const std::function<void(Communicator&)>& meanwhile) {
   const Tally is_over;
@@ -165,7 +175,8 @@ void beside_a_waiting_kernel(const std::function<void(Communicator&)>& meanwhile
 
 // As cuBLAS or the program may do at any time. It can block every CUDA call of the process.
 TEST(KernelLoad, BesideAWaitingNcclKernelEndsAtTheTimeout) {
-  TUTTI_NEEDS_GPUS(2);
+  const int gpus = gpus_for_two_ranks();
+  TUTTI_NEEDS_GPUS(gpus);
   beside_a_waiting_kernel([](Communicator& world) {
     const detail::gpu::DeviceScope scope(world.device());
     const detail::gpu::Driver& driver = detail::gpu::driver();
@@ -177,7 +188,8 @@ TEST(KernelLoad, BesideAWaitingNcclKernelEndsAtTheTimeout) {
 }
 
 TEST(KernelLoad, OfTuttisOwnIsOverBeforeNcclStarts) {
-  TUTTI_NEEDS_GPUS(2);
+  const int gpus = gpus_for_two_ranks();
+  TUTTI_NEEDS_GPUS(gpus);
   beside_a_waiting_kernel([](Communicator& world) {
     const nn::Tensor ones = nn::ones({4}, DType::Float32, world.device());
     EXPECT_EQ(nn::sum(nn::relu(ones)).item(), 4);
