@@ -90,3 +90,9 @@ add_test(NAME gpu_check.skips_without_a_gpu
           --logs ${CMAKE_CURRENT_BINARY_DIR}/logs)
 set_tests_properties(gpu_check.skips_without_a_gpu PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=-1
   PASS_REGULAR_EXPRESSION "no GPU: .*compute-sanitizer +skipped" FAIL_REGULAR_EXPRESSION "passed")
+
+if(CMAKE_BUILD_TYPE STREQUAL Release)
+  add_test(NAME gpu_check.runs_from_a_pack
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/pack_test.sh ${PROJECT_BINARY_DIR})
+  set_tests_properties(gpu_check.runs_from_a_pack PROPERTIES TIMEOUT 300)
+endif()

@@ -115,8 +115,10 @@ TEST(TrainMlp, AloneWithSeveralGpusPrintsTheCommandForAll) {
   TUTTI_NEEDS_GPUS(2);
   const Finished finished = train(1, {});
   EXPECT_EQ(result_of(finished)["world_size"], 1);
-  EXPECT_THAT(finished.err, HasSubstr("tutti-run -n " + std::to_string(visible_gpus()) + ' ' +
-                                      program_path("train_mlp") + " --generated-data"));
+  // In a pack of tools/gpu-check.sh, the command may start with a loader.
+  EXPECT_THAT(finished.err,
+              testing::ContainsRegex("tutti-run -n " + std::to_string(visible_gpus()) +
+                                     " [^\n]*/train_mlp --generated-data"));
 }
 
 // Without a driver that is what is missing; with one, the variable hides its GPUs.
