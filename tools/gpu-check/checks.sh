@@ -40,14 +40,16 @@ sanitize() {
   tool=$(PATH=$PATH:/usr/local/cuda/bin command -v compute-sanitizer) || tool=''
   if $simulated; then skip 'needs a real GPU' || return; fi
   [[ -n $tool ]] || skip 'compute-sanitizer is not installed' || return
-  local memcheck=("$tool" --tool memcheck --error-exitcode 1 --target-processes all) status=0
+  local run=("$tool" --error-exitcode 1 --target-processes all --tool) status=0
+  local tests_of=(--require-cuda-init no "$gpu_test")
   {
-    timed 30 "${memcheck[@]}" "$programs/train_mlp" --device cuda --generated-data --max-steps 5 &&
-      timed 60 "${memcheck[@]}" --require-cuda-init no "$gpu_test" --gtest_filter='GpuKernels.*'
+    timed 30 "${run[@]}" memcheck "$programs/train_mlp" --device cuda --generated-data --max-steps 5 &&
+      timed 60 "${run[@]}" memcheck "${tests_of[@]}" --gtest_filter='GpuKernels.*:GpuBlocks.*' &&
+      timed 40 "${run[@]}" racecheck "${tests_of[@]}" --gtest_filter='GpuBlocks.*'
   } &>"$log" || status=$?
   ! grep -q 'Device not supported' "$log" || skip 'it does not support this device' || return
   ((status == 0)) || return $status
-  echo 'memcheck finds no error'
+  echo 'memcheck and racecheck find no error'
 }
 
 # run_peer TUTTIS_FIGURE SCRIPT [ARGUMENT...]: writes to $scratch/peer. A peer that cannot run here
