@@ -79,7 +79,8 @@ CallOptions to_call_options(const tutti_call_options& options, CallSite site) {
                      .tag = options.tag,
                      .site = options.file != nullptr ? CallSite(options.file, options.line) : site,
                      .select_by_tag = options.select_by_tag != 0,
-                     .background = options.background != 0};
+                     .background = options.background != 0,
+                     .lossy = options.lossy != 0};
   if (options.timeout_seconds != 0) result.timeout = Seconds(options.timeout_seconds);
   return result;
 }

@@ -140,6 +140,16 @@ TEST(CApi, MismatchNamesTheRankAndTheCallSite) {
   });
 }
 
+TEST(CApi, RanksMustAgreeOnALossySum) {
+  on_three_ranks([](tutti_communicator* world, int rank) {
+    std::uint16_t zero = 0;
+    tutti_call_options options = TUTTI_CALL_OPTIONS;
+    options.lossy = rank == 1 ? 1 : 0;
+    expect_failure(tutti_all_reduce(world, &zero, 1, TUTTI_BFLOAT16, TUTTI_SUM, &options),
+                   TUTTI_ERROR_MISMATCH, "sum, lossy");
+  });
+}
+
 TEST(CApi, SelectsMessagesByTagAndFromAnyRank) {
   on_three_ranks([](tutti_communicator* world, int rank) {
     tutti_call_options options = TUTTI_CALL_OPTIONS;

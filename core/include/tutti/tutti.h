@@ -107,9 +107,10 @@ typedef struct tutti_call_options {
   /* Not 0: as in <tutti/options.h>. They have 64 bits so as to stay out of the padding above. */
   int64_t select_by_tag;
   int64_t background;
+  int64_t lossy;
 } tutti_call_options;
 #define TUTTI_CALL_OPTIONS \
-  {sizeof(tutti_call_options), NULL, 0, NULL, 0, 0, __FILE__, __LINE__, 0, 0}
+  {sizeof(tutti_call_options), NULL, 0, NULL, 0, 0, __FILE__, __LINE__, 0, 0, 0}
 
 TUTTI_API tutti_status tutti_init(const tutti_init_options* options, tutti_communicator** world);
 TUTTI_API tutti_status tutti_split(tutti_communicator* group, int color, int key,
