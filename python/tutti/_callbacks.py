@@ -80,7 +80,13 @@ class Callbacks:
             if not due:
                 self.bell.wait(seen)
                 continue
-            thread.start()
+            try:
+                thread.start()
+            except RuntimeError:  # A Python that is exiting starts no thread.
+                with self._changed:
+                    self._running ^= {thread, threading.current_thread()}
+                self._run(due[1])
+                continue
             thread.join(_SECONDS_TO_OVERTAKE)
             while _is_in_call(thread):
                 thread.join(_SECONDS_TO_OVERTAKE)

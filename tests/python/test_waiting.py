@@ -131,6 +131,21 @@ def test_a_dropped_call_goes_on_and_keeps_its_array_only_until_it_is_done():
     on_ranks(2, body)
 
 
+def test_a_callback_runs_even_if_no_further_thread_can_start(monkeypatch):
+    def refuse(_thread):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    def body(world):
+        has_run = threading.Event()
+        world.receive_any_async(np.zeros(1)).add_done_callback(lambda _: has_run.set())
+        monkeypatch.setattr(threading.Thread, "start", refuse)
+        world.barrier()
+        world.send(np.ones(1), 1 - world.rank)
+        assert has_run.wait(60)
+
+    on_ranks(2, body)
+
+
 def test_a_callback_may_be_added_while_another_thread_waits():
     def body(world):
         work = world.receive_any_async(np.zeros(1))
