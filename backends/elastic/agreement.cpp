@@ -254,6 +254,8 @@ bool Agreement::is_worth_waiting(std::size_t size) {
   if (own_.roster.exists()) {
     if (count >= options_.min_ranks) return false;
     const Relief relief = Standing::read_relief();
+    // The launcher stops saying so once the replacement has started, a moment before it applies.
+    if (relief == Relief::IsComing) since_last_arrival_ = Stopwatch();
     return relief != Relief::NoneWillCome && since_applying_.elapsed() < options_.timeout / 2 &&
            (relief == Relief::IsComing || waited < options_.heartbeat_timeout);
   }
