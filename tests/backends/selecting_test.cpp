@@ -1,5 +1,6 @@
 // Receives that select their message by its tag, from one rank or from any.
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <random>
 #include <thread>

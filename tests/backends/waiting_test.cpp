@@ -1,5 +1,6 @@
 // Ways to wait for a call, and not to.
 #include <atomic>
+#include <cmath>
 #include <future>
 #include <thread>
 #include <vector>
