@@ -23,3 +23,5 @@ add_compile_definitions(FMT_HEADER_ONLY)
 add_link_options(LINKER:--as-needed)
 # The build is a unity build, in which GCC takes each source for a header.
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+
+set(TUTTI_BUILD_BENCHMARKS OFF) # They need tutti::data.
