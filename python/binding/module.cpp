@@ -19,7 +19,7 @@ void raise_in_python(const std::exception_ptr& failure, void* /*payload*/) {
     std::rethrow_exception(failure);
   } catch (const Error& error) {
     // A call site's file may have been cut in the middle of a character.
-    const std::string_view text = error.what();
+    const std::string text = error.what();
     const nb::object message =
         nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
     const nb::module_ errors = nb::module_::import_("tutti._errors");
