@@ -19,8 +19,7 @@ namespace tutti::detail {
 /// Three kinds of thread drive:
 ///
 /// - A caller that waits takes the lock and drives until its call is done. A blocking call thus
-/// runs
-///   on its caller's thread, and wakes nobody.
+///   runs on its caller's thread, and wakes nobody.
 /// - The progress thread drives async calls while their caller computes: on network backends, and
 ///   elsewhere from the first call in the background until no call is left.
 /// - A caller that polls, or waits in another group, drives for one round if the lock is free.

@@ -72,10 +72,7 @@ class TorchWork(dist.Work):
         return True
 
     def is_completed(self) -> bool:
-        try:
-            return self._wait_for(0)
-        except Error:
-            return True  # `wait` raises it.
+        return self._ends_within(0)
 
     def is_success(self) -> bool:
         return self.exception() is None
@@ -103,11 +100,7 @@ class TorchWork(dist.Work):
         # An error that is raised inside `then` keeps its text, unlike that of `set_exception`.
         self._future = ended.then(lambda _: self.result())
         limit = self._limit_for(sys._getframe(1).f_globals.get("__name__", ""))
-        try:
-            has_ended = limit is not None and self._wait_for(limit)
-        except Error:
-            has_ended = True
-        if has_ended:
+        if limit is not None and self._ends_within(limit):
             ended.set_result(None)
         else:
             self._order.open_futures.append(self._place)
@@ -129,6 +122,12 @@ class TorchWork(dist.Work):
                 ended.set_result(None)
         finally:
             self._order.open_futures.remove(self._place)
+
+    def _ends_within(self, limit: float) -> bool:
+        try:
+            return self._wait_for(limit)
+        except Error:
+            return True  # `wait` raises it.
 
     def _wait_for(self, limit: float | None) -> bool:
         try:
