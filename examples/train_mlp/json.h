@@ -40,7 +40,7 @@ std::optional<tutti::DataSchema> parse_schema(const tutti::Metadata& metadata, s
 /// What rank 0 tells the others of a file.
 struct FileSummary {
   std::vector<std::int64_t> widths;
-  bool is_checkpoint;
+  bool is_checkpoint = false;
   tutti::Metadata metadata;
 };
 
