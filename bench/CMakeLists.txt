@@ -4,25 +4,29 @@ add_library(tutti_bench_cases STATIC collectives/cases.cpp collectives/values.cp
 tutti_set_defaults(tutti_bench_cases)
 target_link_libraries(tutti_bench_cases PUBLIC tutti::comm)
 
-tutti_add_program(tutti-bench collectives/doctor.cpp collectives/main.cpp collectives/measure.cpp
-                  collectives/options.cpp collectives/report.cpp)
-target_link_libraries(tutti-bench PRIVATE
-  tutti_bench_cases CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+add_library(tutti_bench_method STATIC collectives/measure.cpp)
+tutti_set_defaults(tutti_bench_method)
+target_link_libraries(tutti_bench_method PUBLIC tutti_bench_cases fmt::fmt)
 set(built [["shm", "tcp"]])
 if(TUTTI_HAS_NCCL)
   string(APPEND built [[, "nccl"]])
-  target_sources(tutti-bench PRIVATE collectives/baseline/nccl.cpp)
-  tutti_use_cuda_headers(tutti-bench)
+  target_sources(tutti_bench_method PRIVATE collectives/baseline/nccl.cpp)
+  tutti_use_cuda_headers(tutti_bench_method)
 else()
-  target_sources(tutti-bench PRIVATE collectives/baseline/without_nccl.cpp)
+  target_sources(tutti_bench_method PRIVATE collectives/baseline/without_nccl.cpp)
 endif()
 if(TARGET tutti::mpi)
   string(APPEND built [[, "mpi"]])
-  target_link_libraries(tutti-bench PRIVATE tutti::mpi)
-  target_sources(tutti-bench PRIVATE collectives/baseline/mpi.cpp)
+  target_link_libraries(tutti_bench_method PUBLIC tutti::mpi)
+  target_sources(tutti_bench_method PRIVATE collectives/baseline/mpi.cpp)
 else()
-  target_sources(tutti-bench PRIVATE collectives/baseline/without_mpi.cpp)
+  target_sources(tutti_bench_method PRIVATE collectives/baseline/without_mpi.cpp)
 endif()
+
+tutti_add_program(tutti-bench collectives/doctor.cpp collectives/main.cpp collectives/options.cpp
+                  collectives/report.cpp)
+target_link_libraries(tutti-bench PRIVATE
+  tutti_bench_method CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_source_files_properties(collectives/doctor.cpp PROPERTIES
   COMPILE_DEFINITIONS "TUTTI_BUILT_BACKENDS=${built}")
 
@@ -40,6 +44,19 @@ tutti_add_executable(bench_traffic experiments/traffic.cpp tutti::comm fmt::fmt)
 tutti_link_internals(bench_traffic comm)
 tutti_add_executable(bench_link_bytes experiments/link_bytes.cpp tutti::comm
                      nlohmann_json::nlohmann_json)
+if(TARGET tutti::mpi)
+  tutti_add_executable(bench_race race/main.cpp tutti_bench_method nlohmann_json::nlohmann_json)
+  target_sources(bench_race PRIVATE race/limit.cpp)
+  # bench/compare.py names the oneCCL that it has installed.
+  if(TUTTI_ONECCL_PREFIX)
+    target_sources(bench_race PRIVATE race/oneccl.cpp)
+    target_compile_definitions(bench_race PRIVATE TUTTI_HAS_ONECCL)
+    target_include_directories(bench_race SYSTEM PRIVATE ${TUTTI_ONECCL_PREFIX}/include)
+    # Its functions are weak symbols, for which a linker would leave the library out.
+    target_link_libraries(bench_race PRIVATE
+      -Wl,--no-as-needed ${TUTTI_ONECCL_PREFIX}/lib/libccl.so.2)
+  endif()
+endif()
 if(benchmark_FOUND)
   tutti_add_executable(bench_comm parts/comm.cpp tutti::data benchmark::benchmark_main)
   tutti_link_internals(bench_comm comm data)

@@ -12,6 +12,7 @@
 #include "core/base/fail.h"
 #include "core/base/log.h"
 #include "core/base/memory_limit.h"
+#include "core/base/ranks.h"
 #include "core/device/device.h"
 
 namespace tutti::bench {
@@ -24,15 +25,20 @@ bool is_defined(Op op, DType dtype) {
 
 std::vector<Case> cases_of(const Communicator& world, const Options& options, Kind kind) {
   std::vector<Case> cases;
-  const auto add = [&](std::size_t bytes, DType dtype, Op op) {
-    Case call = make_case(kind, bytes, dtype, op, options.root, world.rank(), world.size());
-    // Small sizes may round to the same count.
-    if (bytes == options.sizes[0] || call.count != cases.back().count) cases.push_back(call);
+  const auto add = [&](DType dtype, Op op, int root) {
+    for (const std::size_t bytes : options.sizes) {
+      const Case call = make_case(kind, bytes, dtype, op, root, world.rank(), world.size());
+      // Small sizes may round to the same count.
+      if (bytes == options.sizes[0] || call.count != cases.back().count) cases.push_back(call);
+    }
   };
+  const bool has_each_root = !options.root && is_rooted(kind);
+  const std::vector<int> roots =
+      has_each_root ? detail::all_ranks(world.size()) : std::vector{options.root.value_or(0)};
   for (const DType dtype : options.dtypes) {
     for (const Op op : is_reduction(kind) ? options.ops : std::vector{Op::Sum}) {
       if (!is_defined(op, dtype)) continue;
-      for (const std::size_t bytes : options.sizes) add(bytes, dtype, op);
+      for (const int root : roots) add(dtype, op, root);
     }
     if (kind == Kind::Barrier) break;
   }
@@ -54,7 +60,7 @@ void refuse_what_cannot_fit(const Communicator& world, const Options& options) {
   try {
     for (const Kind kind : options.kinds) {
       const Case call =
-          make_case(kind, largest, DType::UInt8, Op::Sum, options.root, world.rank(), world.size());
+          make_case(kind, largest, DType::UInt8, Op::Sum, 0, world.rank(), world.size());
       detail::require_memory(
           static_cast<double>(host_bytes(call, options.method)),
           fmt::format("{} of {} bytes", kind_names()[static_cast<int>(kind)], largest),
@@ -69,20 +75,8 @@ void refuse_what_cannot_fit(const Communicator& world, const Options& options) {
 }
 
 /// Returns the number of wrong elements.
-std::uint64_t run_benchmarks(const Communicator& world, Options& options) {
-  if (options.root >= world.size()) {
-    detail::refuse("-r {} is not one of the job's {} rank(s).", options.root, world.size());
-  }
-  if (options.on_gpu) {
-    options.method.device = world.device().is_cpu() ? Device::cuda() : world.device();
-    detail::require_device(options.method.device);
-  }
-  refuse_what_cannot_fit(world, options);
-  const std::unique_ptr<PlainNccl> nccl = options.baseline == "nccl" ? start_nccl(world) : nullptr;
-  options.method.nccl = nccl.get();
-  std::string baseline = nccl ? nccl->name() : "";
-  if (options.baseline == "mpi") baseline = check_mpi(world);
-  Report report(world, options, baseline);
+std::uint64_t run_cycle(const Communicator& world, const Options& options) {
+  Report report(world, options);
   std::uint64_t wrong = 0;
   for (const Kind kind : options.kinds) {
     const std::vector<Case> cases = cases_of(world, options, kind);
@@ -94,7 +88,31 @@ std::uint64_t run_benchmarks(const Communicator& world, Options& options) {
     }
     report.end_table();
   }
-  if (nccl) nccl->finish();
+  return wrong;
+}
+
+/// Returns the number of wrong elements in the first cycle that has any.
+std::uint64_t run_benchmarks(const Communicator& world, Options& options) {
+  if (options.root >= world.size()) {
+    detail::refuse("-r {} is not one of the job's {} rank(s).", *options.root, world.size());
+  }
+  if (options.buffers == Buffers::OnJobsDevice) options.method.device = world.device();
+  if (options.buffers == Buffers::OnGpu) {
+    options.method.device = world.device().is_cpu() ? Device::cuda() : world.device();
+    detail::require_device(options.method.device);
+  }
+  std::unique_ptr<Baseline> baseline;
+  if (!options.baseline.empty()) {
+    baseline = options.baseline == "mpi" ? mpi_baseline(world) : nccl_baseline(world);
+    options.method.baselines = {baseline.get()};
+  }
+  refuse_what_cannot_fit(world, options);
+  std::uint64_t wrong = 0;
+  for (std::int64_t cycle = 0; wrong == 0 && (options.cycles == 0 || cycle < options.cycles);
+       ++cycle) {
+    wrong = run_cycle(world, options);
+  }
+  if (baseline) baseline->finish();
   return wrong;
 }
 
@@ -114,7 +132,7 @@ int run(int argc, char** argv) {
     return refuse_once(init(), error);
   }
   if (options.baseline == "mpi") start_mpi();
-  const Communicator world = init({.backend = options.backend});
+  const Communicator world = init({.backend = options.backend, .timeout = options.timeout});
 
   int status = 0;
   try {

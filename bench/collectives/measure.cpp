@@ -65,15 +65,15 @@ class Workload {
     }
   }
 
-  View input() const { return input_; }
+  const View& input() const { return input_; }
   View output() const { return output_; }
 
   /// Plain stores, as a computation makes: a large memset would bypass the cache.
-  [[gnu::noinline]] void write(int iteration) const {
-    if (!input_.device().is_cpu()) return;
+  [[gnu::noinline]] void write(const View& input, int iteration) const {
+    if (!input.device().is_cpu()) return;
     const auto line = lines_[iteration % 2];
-    auto* bytes = static_cast<std::byte*>(input_.data());
-    const std::size_t size = input_.size_bytes();
+    auto* bytes = static_cast<std::byte*>(input.data());
+    const std::size_t size = input.size_bytes();
     const std::size_t whole = size / kCacheLine * kCacheLine;
     for (std::size_t at = 0; at < whole; at += kCacheLine) {
       std::memcpy(bytes + at, line.data(), kCacheLine);
@@ -81,14 +81,18 @@ class Workload {
     if (size > whole) std::memcpy(bytes + whole, line.data(), size - whole);
   }
 
-  /// Touches every cache line of the result. On a GPU, waits for it.
+  /// Touches every cache line of the result.
   [[gnu::noinline]] void read() const {
-    if (!output_.device().is_cpu()) return detail::synchronize(output_.device());
+    if (!output_.device().is_cpu()) return;
     const auto* bytes = static_cast<const volatile unsigned char*>(output_.data());
     const std::size_t size = output_.size_bytes();
     unsigned char seen = 0;
     for (std::size_t at = 0; at < size; at += kCacheLine) seen |= bytes[at];
     asm volatile("" : : "r"(seen));
+  }
+
+  void wait_for_gpu() const {
+    if (!output_.device().is_cpu()) detail::synchronize(output_.device());
   }
 
  private:
@@ -100,49 +104,57 @@ class Workload {
 };
 
 struct Contender {
+  Contender(const Communicator& world, const Workload& workload, const BoundCall& bound)
+      : work(workload),
+        input(bound.input != nullptr ? *bound.input : workload.input()),
+        call(bound.call),
+        barrier(bound.barrier ? bound.barrier : [&world] { world.barrier(); }) {}
+
   const Workload& work;
+  const View& input;
   std::function<void()> call;
-  /// Its own library's, so that the other's way of waiting does not reach into its loop.
   std::function<void()> barrier;
-  std::vector<double> with_call = {};
-  std::vector<double> without_call = {};
-  std::vector<double> single_calls = {};
+  std::vector<double> with_call;
+  std::vector<double> without_call;
+  std::vector<double> single_calls;
 };
 
-double time_loop(const Contender& contender, int iterations, bool with_call) {
+/// Seconds for each call that the loop makes, or would make.
+double time_loop(const Contender& contender, const Method& method, int iterations, bool with_call) {
+  const int calls = with_call ? method.calls_in_a_row : 0;
   contender.barrier();
   const auto start = Clock::now();
   for (int iteration = 0; iteration < iterations; ++iteration) {
-    contender.work.write(iteration);
-    if (with_call) contender.call();
+    contender.work.write(contender.input, iteration);
+    for (int call = 0; call < calls; ++call) contender.call();
+    if (method.is_blocking || iteration + 1 == iterations) contender.work.wait_for_gpu();
     contender.work.read();
   }
   const double seconds = seconds_since(start);
   // A rank that went on to the other library might leave its peers waiting for progress in this.
   contender.barrier();
-  return seconds / iterations;
+  return seconds / iterations / method.calls_in_a_row;
 }
 
 /// A loop of its own, because reading the clock costs as much as the fastest calls.
 void time_single_calls(Contender& contender, int iterations) {
-  const Device device = contender.work.output().device();
   for (int iteration = 0; iteration < iterations; ++iteration) {
-    contender.work.write(iteration);
+    contender.work.write(contender.input, iteration);
     const auto start = Clock::now();
     contender.call();
-    if (!device.is_cpu()) detail::synchronize(device);
+    contender.work.wait_for_gpu();
     contender.single_calls.push_back(seconds_since(start));
     contender.work.read();
   }
   contender.barrier();
 }
 
-int choose_iterations(const Communicator& world, const Contender& contender) {
+int choose_iterations(const Communicator& world, const Contender& contender, const Method& method) {
   // The slowest rank's time, so that all ranks decide alike.
   const auto time_of = [&](int iterations) {
-    std::array<double, 1> seconds = {time_loop(contender, iterations, true)};
+    std::array<double, 1> seconds = {time_loop(contender, method, iterations, true)};
     world.all_reduce(seconds, Op::Max);
-    return seconds[0];
+    return seconds[0] * method.calls_in_a_row;
   };
   for (int iterations = 1;; iterations *= 8) {
     double seconds = time_of(iterations);
@@ -163,15 +175,25 @@ std::uint64_t check(const Communicator& world, const Case& call, const Contender
   return wrong[0];
 }
 
-Timing summarise(const Communicator& world, Contender& contender) {
-  world.all_reduce(contender.with_call, Op::Max);
-  world.all_reduce(contender.without_call, Op::Max);
-  world.all_reduce(contender.single_calls, Op::Max);
+void combine_ranks(const Communicator& world, std::vector<double>& times, Across across) {
+  if (across == Across::FirstRank) return world.broadcast(times);
+  const Op extreme = across == Across::Fastest ? Op::Min : Op::Max;
+  world.all_reduce(times, across == Across::Mean ? Op::Mean : extreme);
+}
+
+Timing summarise(const Communicator& world, Contender& contender, Across across) {
+  combine_ranks(world, contender.with_call, across);
+  combine_ranks(world, contender.without_call, across);
+  combine_ranks(world, contender.single_calls, across);
   std::vector<double> added(contender.with_call.size());
   std::transform(contender.with_call.begin(), contender.with_call.end(),
                  contender.without_call.begin(), added.begin(), std::minus());
   return {std::max(0.0, quantile(added, 0.5)), quantile(contender.single_calls, 0.5),
           quantile(contender.single_calls, 0.99)};
+}
+
+bool needs_second_workload(const Method& method) {
+  return !method.baselines.empty() && method.shared && method.device.is_cpu();
 }
 
 }  // namespace
@@ -180,31 +202,28 @@ std::size_t host_bytes(const Case& call, const Method& method) {
   const std::size_t buffer = call.count * size_of(call.dtype);
   // A GPU's results are checked in a copy.
   if (!method.device.is_cpu()) return method.check ? buffer : 0;
-  const int workloads = method.baseline && method.shared ? 2 : 1;
+  const int workloads = needs_second_workload(method) ? 2 : 1;
   return buffer * (call.in_place ? 1 : 2) * workloads;
 }
 
 Measurement measure(const Communicator& world, const Case& call, const Method& method) {
   const Workload work(world, call, method.shared, method.device);
   std::vector<Contender> contenders;
-  contenders.push_back({work, [&] { call_tutti(world, call, work.input(), work.output()); },
-                        [&] { world.barrier(); }});
-  // Where both take ordinary memory they take the same, so that neither is luckier with its pages.
+  contenders.emplace_back(world, work,
+                          BoundCall{[&] { call_tutti(world, call, work.input(), work.output()); }});
+  // Where all take ordinary memory they take the same, so that none is luckier with its pages.
   std::optional<Workload> ordinary;
-  if (method.nccl != nullptr) {
-    contenders.push_back(
-        {work, method.nccl->bind(call, work.input(), work.output()), [&] { world.barrier(); }});
-  } else if (method.baseline) {
-    const Workload& own = method.shared ? ordinary.emplace(world, call, false, Device()) : work;
-    contenders.push_back({own, bind_mpi(call, own.input(), own.output()),
-                          bind_mpi({Kind::Barrier, call.dtype, call.op, 0}, {}, {})});
+  if (needs_second_workload(method)) ordinary.emplace(world, call, false, Device());
+  for (Baseline* baseline : method.baselines) {
+    const Workload& own = ordinary ? *ordinary : work;
+    contenders.emplace_back(world, own, baseline->bind(call, own.input(), own.output()));
   }
 
   std::vector<int> iterations;
   for (const Contender& contender : contenders) {
-    if (method.warm_ups > 0) time_loop(contender, method.warm_ups, true);
+    if (method.warm_ups > 0) time_loop(contender, method, method.warm_ups, true);
     iterations.push_back(method.iterations ? *method.iterations
-                                           : choose_iterations(world, contender));
+                                           : choose_iterations(world, contender, method));
   }
   for (int round = 0; round < method.rounds; ++round) {
     for (std::size_t turn = 0; turn < contenders.size(); ++turn) {
@@ -212,17 +231,17 @@ Measurement measure(const Communicator& world, const Case& call, const Method& m
       Contender& contender = contenders[index];
       // First, so that it also warms the caches that the other contender has just had.
       time_single_calls(contender, (iterations[index] + 1) / 2);
-      contender.with_call.push_back(time_loop(contender, iterations[index], true));
-      contender.without_call.push_back(time_loop(contender, iterations[index], false));
+      contender.with_call.push_back(time_loop(contender, method, iterations[index], true));
+      contender.without_call.push_back(time_loop(contender, method, iterations[index], false));
     }
   }
 
   std::vector<Timing> timings;
   for (Contender& contender : contenders) {
-    timings.push_back(summarise(world, contender));
+    timings.push_back(summarise(world, contender, method.across));
     if (method.check) timings.back().wrong = check(world, call, contender);
   }
-  return {timings[0], method.baseline ? std::optional(timings[1]) : std::nullopt};
+  return {timings[0], {timings.begin() + 1, timings.end()}};
 }
 
 }  // namespace tutti::bench

@@ -1,11 +1,14 @@
 #include "bench/collectives/options.h"
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <charconv>
 #include <map>
 
 #include <CLI/CLI.hpp>
+
+#include <tutti/tutti.h>
 
 #include "core/base/fail.h"
 
@@ -24,6 +27,7 @@ std::string normalised(std::string name) {
       {"prod", "product"}, {"bcast", "broadcast"}, {"sendrecv", "sendreceive"}};
   std::erase_if(name, [](char letter) { return letter == '_' || letter == '-'; });
   for (char& letter : name) letter = static_cast<char>(std::tolower(letter));
+  if (name.ends_with("perf")) name.resize(name.size() - 4);  // As in all_reduce_perf.
   const auto synonym = kSynonyms.find(name);
   return synonym == kSynonyms.end() ? name : synonym->second;
 }
@@ -88,6 +92,45 @@ std::vector<std::size_t> sizes_of(const SizeFlags& flags, bool max_is_given) {
   return sizes;
 }
 
+/// A flag of nccl-tests that has only its default value here.
+struct FixedFlag {
+  const char* names;
+  int value;
+  const char* reason;
+};
+
+constexpr const char* kOneRank =
+    "a process is one rank, with one GPU. Start more of them, as with tutti-run -n 8";
+constexpr std::array kFixedFlags = {
+    FixedFlag{"-g,--ngpus", 1, kOneRank},
+    FixedFlag{"-t,--nthreads", 1, kOneRank},
+    FixedFlag{"-p,--parallel_init", 0, "a process has only one GPU to start. Leave it out"},
+    FixedFlag{"-G,--cudagraph", 0, "tutti-bench captures no graphs. Leave it out"},
+    FixedFlag{"-y,--stream_null", 1, "all calls are on the default stream. Leave it out"},
+    FixedFlag{"-C,--report_cputime", 0, "all times are the host's already. Leave it out"},
+    FixedFlag{"-R,--local_register", 0, "there is no call that registers buffers. Try --shared"},
+};
+
+void add_fixed_flags(CLI::App& app) {
+  for (const FixedFlag& flag : kFixedFlags) {
+    const auto check = [&flag](int value) {
+      if (value == flag.value) return;
+      refuse("{:.2} {} does not apply: {}.", flag.names, value, flag.reason);
+    };
+    app.add_option_function<int>(flag.names, check, fmt::format("Only {}", flag.value))
+        ->group("Flags of nccl-tests that have one value here");
+  }
+}
+
+/// With nccl-tests' `-g 1`, people expect the GPU that the job has.
+Buffers buffers_of(const CLI::App& app, const std::string& device, const std::string& baseline) {
+  if (device.empty() && app.count("-g") > 0 && baseline != "mpi") return Buffers::OnJobsDevice;
+  if (!baseline.empty() && (device == "cuda") != (baseline == "nccl")) {
+    refuse("--baseline {} needs --device {}.", baseline, device == "cuda" ? "cpu" : "cuda");
+  }
+  return device == "cuda" ? Buffers::OnGpu : Buffers::OnCpu;
+}
+
 }  // namespace
 
 Options parse_options(int argc, char** argv) {
@@ -97,9 +140,12 @@ Options parse_options(int argc, char** argv) {
   std::vector<std::string> kinds;
   std::vector<std::string> dtypes = {"float32"};
   std::vector<std::string> ops = {"sum"};
-  std::string device = "cpu";
+  std::string device;
+  std::string root = "0";
   int iterations = 0;
+  double timeout = 0;
   const CLI::Range positive(1, 1000000);
+  const CLI::Range natural(0, 1000000);
 
   CLI::App app("Measures Tutti's collectives, under any launcher.", "tutti-bench");
   std::string names;
@@ -120,10 +166,19 @@ Options parse_options(int argc, char** argv) {
   app.add_option("-o,--op", ops, "Operations, or all (sum)")
       ->delimiter(',')
       ->allow_extra_args(false);
-  app.add_option("-r,--root", options.root, "Root rank (0)")->check(CLI::Range(0, 1000000));
+  app.add_option("-r,--root", root, "Root rank, or all (0)")
+      ->check(natural | CLI::IsMember({"all"}));
   app.add_option("-n,--iters", iterations, "Calls in each round (4 ms of them)")->check(positive);
-  app.add_option("-w,--warmup_iters", method.warm_ups, "Calls before timing (2)")
-      ->check(CLI::Range(0, 1000000));
+  app.add_option("-w,--warmup_iters", method.warm_ups, "Calls before timing (2)")->check(natural);
+  app.add_option("-m,--agg_iters", method.calls_in_a_row, "Calls for each write and read (1)")
+      ->check(positive);
+  app.add_option("-N,--run_cycles", options.cycles, "Runs of all tables; 0 for no end (1)")
+      ->check(natural);
+  app.add_option("-a,--average", method.across, "0 rank 0's time, 1 mean, 2 least, 3 most (3)")
+      ->check(CLI::Range(0, 3));
+  app.add_option("-z,--blocking", method.is_blocking, "Wait for the GPU in each iteration (1)");
+  app.add_option("-T,--timeout", timeout, "Seconds that a call may wait")
+      ->check(CLI::NonNegativeNumber);
   app.add_option("--rounds", method.rounds, "Rounds to take the median of (15)")->check(positive);
   app.add_option("-c,--check", method.check, "Verify the results: 0 or 1 (1)");
   app.add_flag("--shared", method.shared, "Use buffers from Communicator::allocate");
@@ -133,10 +188,15 @@ Options parse_options(int argc, char** argv) {
   app.add_option("--baseline", options.baseline, "Interleave the plain call and print the ratio")
       ->check(CLI::IsMember({"mpi", "nccl"}));
   app.add_flag("--json", options.json, "Print one JSON object for each row");
+  app.set_version_flag("--version", fmt::format("tutti-bench {}", tutti_version()));
+  add_fixed_flags(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::CallForHelp&) {
     options.help = app.help();
+    return options;
+  } catch (const CLI::CallForVersion& version) {
+    options.help = version.what();
     return options;
   } catch (const CLI::ParseError& error) {
     refuse("{}. See tutti-bench --help.", error.what());
@@ -151,12 +211,10 @@ Options parse_options(int argc, char** argv) {
   options.dtypes = choose(dtypes, "type", DType::Bool, [](DType type) { return to_string(type); });
   options.ops = choose(ops, "operation", Op::Xor, [](Op op) { return to_string(op); });
   options.sizes = sizes_of(sizes, app.count("-e") > 0);
-  options.on_gpu = device == "cuda";
+  options.buffers = buffers_of(app, device, options.baseline);
+  options.root = root == "all" ? std::nullopt : std::optional(std::stoi(root, nullptr, 0));
+  if (timeout > 0) options.timeout = Seconds(timeout);
   if (iterations > 0) method.iterations = iterations;
-  method.baseline = !options.baseline.empty();
-  if (method.baseline && options.on_gpu != (options.baseline == "nccl")) {
-    refuse("--baseline {} needs --device {}.", options.baseline, options.on_gpu ? "cpu" : "cuda");
-  }
   return options;
 }
 

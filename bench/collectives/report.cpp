@@ -9,6 +9,7 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include "bench/collectives/baseline.h"
 #include "core/base/fail.h"
 #include "core/base/log.h"
 
@@ -43,8 +44,10 @@ const char* library_of(const Options& options) {
 
 }  // namespace
 
-Report::Report(const Communicator& world, const Options& options, std::string baseline)
-    : world_(world), options_(options), baseline_(std::move(baseline)) {}
+Report::Report(const Communicator& world, const Options& options)
+    : world_(world), options_(options) {
+  if (!options.method.baselines.empty()) baseline_ = options.method.baselines[0]->name();
+}
 
 void print_on_main(const Communicator& world, const std::string& line) {
   if (!world.is_main()) return;
@@ -61,12 +64,12 @@ void Report::begin_table(Kind kind) {
   print(fmt::format("# {}: {} rank(s) on {} host(s), backend {}, {} buffers on {}{}",
                     kind_names()[static_cast<int>(kind)], world_.size(), world_.job().hosts,
                     world_.backend(), method.shared ? "shared" : "ordinary",
-                    to_string(method.device), method.baseline ? ", beside " + baseline_ : ""));
+                    to_string(method.device), baseline_.empty() ? "" : ", beside " + baseline_));
   std::string names = fmt::format(kColumns, "size", "count", "type", "redop", "root", "time",
                                   "algbw", "busbw", "median", "p99", "#wrong");
   std::string units = fmt::format(kColumns, "(B)", "(elements)", "", "", "", "(us)", "(GB/s)",
                                   "(GB/s)", "(us)", "(us)", "");
-  if (method.baseline) {
+  if (!baseline_.empty()) {
     names += fmt::format(kBaselineColumns, options_.baseline, "ratio");
     units += fmt::format(kBaselineColumns, "(us)", "");
   }
@@ -101,17 +104,18 @@ void Report::add_row(const Case& call, const Measurement& result) {
       fmt::format(kColumns, bytes, call.count, cell(row["type"]), cell(row["op"]),
                   cell(row["root"]), cell(row["time_us"]), cell(row["algbw"]), cell(row["busbw"]),
                   cell(row["median_us"]), cell(row["p99_us"]), cell(row["wrong"]));
-  if (const auto& peer = result.baseline) {
+  if (!result.baselines.empty()) {
+    const Timing& peer = result.baselines[0];
     row["baseline"] = baseline_;
-    row["baseline_time_us"] = microseconds(peer->time);
-    row["baseline_median_us"] = microseconds(peer->median);
-    row["baseline_p99_us"] = microseconds(peer->p99);
-    row["baseline_wrong"] = peer->wrong ? Json(*peer->wrong) : Json();
-    row["ratio"] = quotient(peer->time, own.time);
+    row["baseline_time_us"] = microseconds(peer.time);
+    row["baseline_median_us"] = microseconds(peer.median);
+    row["baseline_p99_us"] = microseconds(peer.p99);
+    row["baseline_wrong"] = peer.wrong ? Json(*peer.wrong) : Json();
+    row["ratio"] = quotient(peer.time, own.time);
     line += fmt::format(kBaselineColumns, cell(row["baseline_time_us"]), cell(row["ratio"]));
-    if (own.time > 0 && peer->time > 0) ratios_.push_back(peer->time / own.time);
-    if (peer->wrong > 0U)
-      line += fmt::format("  ({} got {} wrong)", library_of(options_), *peer->wrong);
+    if (own.time > 0 && peer.time > 0) ratios_.push_back(peer.time / own.time);
+    if (peer.wrong > 0U)
+      line += fmt::format("  ({} got {} wrong)", library_of(options_), *peer.wrong);
   }
   print(options_.json ? row.dump() : line);
 }

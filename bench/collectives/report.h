@@ -13,8 +13,7 @@ void print_on_main(const Communicator& world, const std::string& line);
 
 class Report {
  public:
-  /// `baseline` names the MPI library, if there is one.
-  Report(const Communicator& world, const Options& options, std::string baseline);
+  Report(const Communicator& world, const Options& options);
 
   void begin_table(Kind kind);
   void add_row(const Case& call, const Measurement& result);
@@ -25,6 +24,7 @@ class Report {
 
   Communicator world_;
   const Options& options_;
+  /// Its name; empty without one.
   std::string baseline_;
   std::vector<double> ratios_;
 };

@@ -50,29 +50,7 @@ struct Place {
   int size = 1;
 };
 
-}  // namespace
-
-void start_mpi() {
-  int provided = 0;
-  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
-}
-
-void finish_mpi() { MPI_Finalize(); }
-
-std::string check_mpi(const Communicator& world) {
-  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> version{};
-  int length = 0;
-  MPI_Get_library_version(version.data(), &length);
-  std::string name = version.data();
-  name.erase(std::min(name.size(), name.find_first_of(",\n")));
-  std::replace(name.begin(), name.end(), '\t', ' ');
-  if (const Place place; place.size != world.size() || place.rank != world.rank()) {
-    refuse("--baseline mpi needs a job that the mpirun of {} started.", name);
-  }
-  return name;
-}
-
-std::function<void()> bind_mpi(const Case& call, View input, View output) {
+std::function<void()> call_of(const Case& call, View input, View output) {
   if (call.count > INT_MAX) refuse("MPI takes at most {} elements in a call.", INT_MAX);
   const Place place;
   MPI_Comm all = MPI_COMM_WORLD;
@@ -123,6 +101,40 @@ std::function<void()> bind_mpi(const Case& call, View input, View output) {
       break;
   }
   return [=] { MPI_Barrier(all); };
+}
+
+class PlainMpi final : public Baseline {
+ public:
+  std::string name() const override {
+    std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> version{};
+    int length = 0;
+    MPI_Get_library_version(version.data(), &length);
+    std::string name = version.data();
+    name.erase(std::min(name.size(), name.find_first_of(",\n")));
+    std::replace(name.begin(), name.end(), '\t', ' ');
+    return name;
+  }
+
+  BoundCall bind(const Case& call, View input, View output) override {
+    return {call_of(call, input, output), [] { MPI_Barrier(MPI_COMM_WORLD); }};
+  }
+};
+
+}  // namespace
+
+void start_mpi() {
+  int provided = 0;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
+}
+
+void finish_mpi() { MPI_Finalize(); }
+
+std::unique_ptr<Baseline> mpi_baseline(const Communicator& world) {
+  auto mpi = std::make_unique<PlainMpi>();
+  if (const Place place; place.size != world.size() || place.rank != world.rank()) {
+    refuse("--baseline mpi needs a job that the mpirun of {} started.", mpi->name());
+  }
+  return mpi;
 }
 
 }  // namespace tutti::bench

@@ -31,7 +31,7 @@ ncclRedOp_t nccl_op(const Case& call, int ranks) {
 }
 
 /// A blocking communicator on the default stream, as most programs have.
-class BlockingNccl final : public PlainNccl {
+class BlockingNccl final : public Baseline {
  public:
   explicit BlockingNccl(const Communicator& world) : device_(world.device()), size_(world.size()) {
     const DeviceScope scope(device_);
@@ -49,11 +49,11 @@ class BlockingNccl final : public PlainNccl {
     return fmt::format("NCCL {}.{}.{}", version / 10000, version / 100 % 100, version % 100);
   }
 
-  std::function<void()> bind(const Case& call, View input, View output) const override {
-    return [this, plain = call_of(call, input, output)] {
+  BoundCall bind(const Case& call, View input, View output) override {
+    return {[this, plain = call_of(call, input, output)] {
       const DeviceScope scope(device_);  // The default stream is that of the current GPU.
       plain();
-    };
+    }};
   }
 
   void finish() override {
@@ -104,7 +104,7 @@ class BlockingNccl final : public PlainNccl {
 
 }  // namespace
 
-std::unique_ptr<PlainNccl> start_nccl(const Communicator& world) {
+std::unique_ptr<Baseline> nccl_baseline(const Communicator& world) {
   if (!world.backend().ends_with("nccl")) {
     refuse("--baseline nccl needs a job on NCCL, and this one is on {}. Add --backend nccl.",
            world.backend());

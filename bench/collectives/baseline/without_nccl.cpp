@@ -3,7 +3,7 @@
 
 namespace tutti::bench {
 
-std::unique_ptr<PlainNccl> start_nccl(const Communicator& /*world*/) {
+std::unique_ptr<Baseline> nccl_baseline(const Communicator& /*world*/) {
   detail::fail(ErrorKind::Unavailable,
                "--baseline nccl needs a build with NCCL. Install it, and configure with "
                "-DTUTTI_WITH_CUDA=ON.");

@@ -1,0 +1,98 @@
+// In any all-reduce a rank must hear from all others, and must get as many bytes as it has from
+// another rank. This does just that: one flag for each rank, and one copy out of shared memory.
+//
+// There is one buffer for each rank, and they go round. A rank writes its next input over the one
+// that it has just copied, so each cache line crosses once in a call, and nobody has to wait for a
+// reader. A tiny input shares the cache line of its flag.
+#include <sched.h>
+
+#include <atomic>
+#include <cstdint>
+#include <cstring>
+#include <thread>
+#include <vector>
+
+#include <mpi.h>
+
+#include "bench/race/rivals.h"
+#include "core/base/arithmetic.h"
+
+namespace tutti::bench {
+namespace {
+
+using detail::kCacheLine;
+using Flag = std::atomic<std::uint64_t>;
+
+class PhysicalLimit final : public Baseline {
+ public:
+  explicit PhysicalLimit(const Communicator& world)
+      : rank_(world.rank()),
+        is_crowded_(world.size() > static_cast<int>(std::thread::hardware_concurrency())),
+        flags_(world.size()) {}
+
+  std::string name() const override { return "limit"; }
+
+  BoundCall bind(const Case& /*call*/, View input, View output) override {
+    allocate(input.size_bytes());
+    data_offset_ = sizeof(Flag) + input.size_bytes() <= kCacheLine ? sizeof(Flag) : kCacheLine;
+    calls_ = 0;
+    held_ = rank_;
+    input_ = {data_of(held_), input.count(), input.dtype()};
+    return {[this, output] { run(output); }, {}, &input_};
+  }
+
+  void finish() override {
+    if (window_ != MPI_WIN_NULL) MPI_Win_free(&window_);
+  }
+
+ private:
+  void allocate(std::size_t bytes) {
+    constexpr std::size_t kPage = 4096;
+    finish();
+    void* start = nullptr;
+    MPI_Win_allocate_shared(static_cast<MPI_Aint>(bytes + 2 * kPage), 1, MPI_INFO_NULL,
+                            MPI_COMM_WORLD, &start, &window_);
+    for (int rank = 0; rank < std::ssize(flags_); ++rank) {
+      MPI_Aint size = 0;
+      int unit = 0;
+      MPI_Win_shared_query(window_, rank, &size, &unit, static_cast<void*>(&start));
+      flags_[rank] =
+          reinterpret_cast<Flag*>(detail::round_up(reinterpret_cast<std::uintptr_t>(start), kPage));
+    }
+    *flags_[rank_] = 0;
+    MPI_Barrier(MPI_COMM_WORLD);
+  }
+
+  std::byte* data_of(std::size_t buffer) const {
+    return reinterpret_cast<std::byte*>(flags_[buffer]) + data_offset_;
+  }
+
+  void run(View output) {
+    flags_[held_]->store(++calls_, std::memory_order_release);
+    for (const Flag* flag : flags_) {
+      while (flag != flags_[held_] && flag->load(std::memory_order_acquire) < calls_) {
+        if (is_crowded_) sched_yield();
+      }
+    }
+    if (++held_ == flags_.size()) held_ = 0;
+    std::memcpy(output.data(), data_of(held_), output.size_bytes());
+    input_ = {data_of(held_), input_.count(), input_.dtype()};
+  }
+
+  int rank_;
+  bool is_crowded_;
+  MPI_Win window_ = MPI_WIN_NULL;
+  std::vector<Flag*> flags_;
+  std::size_t data_offset_ = 0;
+  std::uint64_t calls_ = 0;
+  std::size_t held_ = 0;
+  View input_;
+};
+
+}  // namespace
+
+std::unique_ptr<Baseline> physical_limit(const Communicator& world) {
+  return std::make_unique<PhysicalLimit>(world);
+}
+
+}  // namespace tutti::bench

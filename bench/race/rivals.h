@@ -1,0 +1,15 @@
+// The baselines that only bench_race has. Both need MPI to have started.
+#pragma once
+
+#include <memory>
+
+#include "bench/collectives/baseline.h"
+
+namespace tutti::bench {
+
+/// The least that the hardware must do for an all-reduce on one host. It gives no sum.
+std::unique_ptr<Baseline> physical_limit(const Communicator& world);
+/// Collective. It has only the sum of float32.
+std::unique_ptr<Baseline> oneccl_baseline(const Communicator& world);
+
+}  // namespace tutti::bench
