@@ -116,7 +116,7 @@ void warn_of_defaults(const OptimizerState& state,
   tutti::detail::log(
       LogLevel::Warning,
       fmt::format("parameter group {} has default options, since add_param_group does not inherit "
-                  "as in PyTorch{}\nPass the values that you want, and .keep_defaults = true if "
+                  "as in PyTorch{}\nPass the values that you want, and .allow_defaults = true if "
                   "these are meant.",
                   state.groups.size() - 1, list));
 }
@@ -124,7 +124,7 @@ void warn_of_defaults(const OptimizerState& state,
 void add_adam_group(OptimizerState& state, const std::vector<Tensor>& parameters,
                     const AdamOptions& options, bool decoupled) {
   state.add_group(parameters, adam_group(options, decoupled));
-  if (options.keep_defaults) return;
+  if (options.allow_defaults) return;
   auto defaults = adam_group({}, decoupled).options;
   if (options.weight_decay) defaults.erase("weight_decay");
   warn_of_defaults(state, defaults);
@@ -139,7 +139,7 @@ SGD::SGD(const std::vector<Tensor>& parameters, const SgdOptions& options) {
 void SGD::add_param_group(const std::vector<Tensor>& parameters, const SgdOptions& options) {
   OptimizerState& state = *Access::state(*this);
   state.add_group(parameters, sgd_group(options));
-  if (!options.keep_defaults) warn_of_defaults(state, sgd_group({}).options);
+  if (!options.allow_defaults) warn_of_defaults(state, sgd_group({}).options);
 }
 
 Adam::Adam(const std::vector<Tensor>& parameters, const AdamOptions& options) {

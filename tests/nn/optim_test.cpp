@@ -43,13 +43,13 @@ TEST(Optimizer, AGroupWarnsOfDefaultsWherePyTorchWouldInherit) {
   EXPECT_EQ(adam.lr(1), 1e-3);
   EXPECT_THAT(add(adam, AdamOptions{.lr = 1}), HasSubstr("weight_decay is 0.01,"));
   EXPECT_EQ(add(adam, AdamOptions{.lr = 1, .weight_decay = 0.01}), "");
-  EXPECT_EQ(add(adam, AdamOptions{.keep_defaults = true}), "");
+  EXPECT_EQ(add(adam, AdamOptions{.allow_defaults = true}), "");
 
   SGD sgd({variable(1)}, {.momentum = 0.9});
   sgd.set_lr(5);
   EXPECT_EQ(add(sgd, SgdOptions{.momentum = 0.5}), "");
   EXPECT_THAT(add(sgd, SgdOptions{.lr = 1}), HasSubstr("momentum is 0,"));
-  EXPECT_EQ(add(sgd, SgdOptions{.keep_defaults = true}), "");
+  EXPECT_EQ(add(sgd, SgdOptions{.allow_defaults = true}), "");
 }
 
 TEST(Optimizer, OnlyAdamWDecaysByDefault) {

@@ -31,7 +31,7 @@ struct Job {
         std::make_unique<nn::SGD>(std::vector{first->weight, last->bias},
                                   nn::SgdOptions{.lr = 0.1, .momentum = 0.9, .dampening = 0.1});
     optimizer->add_param_group(norm->parameters(),
-                               {.lr = 0.01, .momentum = 0.5, .keep_defaults = true});
+                               {.lr = 0.01, .momentum = 0.5, .allow_defaults = true});
     scheduler = std::make_unique<nn::Scheduler>(*optimizer, nn::step_schedule(2, 0.5));
     checkpoint = nn::make_checkpoint(world, *model, *optimizer);
     checkpoint.add("scheduler", *scheduler);

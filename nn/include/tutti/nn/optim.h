@@ -55,7 +55,7 @@ struct SgdOptions {
   bool nesterov = false;
   /// `add_param_group` inherits nothing, and warns of a default that differs from the constructor's
   /// option. This says that such defaults are meant.
-  bool keep_defaults = false;
+  bool allow_defaults = false;
 };
 
 class TUTTI_API SGD : public Optimizer {
@@ -72,7 +72,7 @@ struct AdamOptions {
   /// By default 0 for `Adam` and 0.01 for `AdamW`.
   std::optional<double> weight_decay = {};
   /// As in `SgdOptions`.
-  bool keep_defaults = false;
+  bool allow_defaults = false;
 };
 
 /// Adds weight decay to the gradient.
