@@ -15,7 +15,7 @@
 
 namespace tutti {
 
-/// What a `BackendFactory` is given.
+/// What a `BackendFactory` is given: the group for which it makes a backend.
 struct BackendContext {
   int rank = 0;
   int size = 1;
@@ -28,6 +28,7 @@ struct BackendContext {
 /// Two independent byte streams run from each rank to each other rank.
 enum class Lane : std::uint8_t { Collective, PointToPoint };
 
+/// Which of the collectives of `Communicator` a call is.
 enum class CollectiveKind : std::uint8_t {
   AllReduce,
   Reduce,
@@ -49,6 +50,7 @@ struct Collective {
   View output = {};
   Op op = Op::Sum;
   int root = 0;
+  /// The length of each rank's block, in elements, where the call is uneven.
   std::span<const std::size_t> input_counts = {};
   std::span<const std::size_t> output_counts = {};
   /// Alike on all ranks. True if each has made a blocking call, and so stays in it until it is
@@ -68,12 +70,14 @@ class TUTTI_API Operation {
   virtual std::uint64_t progress() const { return 0; }
 };
 
-/// One thread calls it at a time, though not always the same thread. Views are in CPU memory.
-/// Report a failure by throwing. A lost peer needs no report: just move no more bytes.
+/// Moves bytes between the ranks of one group. One thread calls it at a time, though not always the
+/// same thread. Views are in CPU memory. Report a failure by throwing. A lost peer needs no report:
+/// just move no more bytes.
 class TUTTI_API Backend {
  public:
   virtual ~Backend() = default;
 
+  /// What `Communicator::backend` gives.
   virtual std::string name() const = 0;
 
   /// Takes what it can of `bytes` without blocking and returns how many. Tutti calls again with the

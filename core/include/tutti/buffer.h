@@ -1,3 +1,4 @@
+// Memory on which the ranks of a host make calls without copying.
 #pragma once
 
 #include <cstddef>

@@ -26,6 +26,7 @@ struct CheckpointEntry {
   /// Fills the view on rank 0; elsewhere it is empty. May make collective calls. But
   /// `Elastic::commit` has each rank fill a view on its own, unless the state is sharded.
   std::function<void(View)> get = {};
+  /// Takes the loaded value, on every rank.
   std::function<void(ConstView)> set = {};
   /// Optional. Sees the file's value before anything is loaded, and throws to refuse it.
   std::function<void(ConstView)> check = {};
@@ -39,6 +40,7 @@ struct CheckpointEntry {
   Metadata settings = {};
 };
 
+/// Options of `Checkpoint::save`.
 struct SaveOptions {
   /// Refuse a NaN or an infinity in any tensor, and keep the old file.
   bool require_finite = false;
@@ -47,19 +49,23 @@ struct SaveOptions {
   bool store_tied_once = false;
 };
 
-/// What `allow_missing` and `allow_extra` let pass.
+/// The names that `allow_missing` and `allow_extra` have let pass in a load.
 struct LoadReport {
+  /// What was added to the checkpoint, but is not in the file.
   std::vector<std::string> missing = {};
+  /// What is in the file, but was not added.
   std::vector<std::string> extra = {};
 };
 
+/// Options of `Checkpoint::load`.
 struct LoadOptions {
   /// Leave as it is whatever the file lacks.
   bool allow_missing = false;
   /// Ignore the file's other tensors.
   bool allow_extra = false;
   CallSite site = {};
-  /// Is filled on each rank that passes one. Unless rank 0 does, it prints the names as a warning.
+  /// Each rank that passes a report gets it filled. If rank 0 passes none, it prints the names as a
+  /// warning.
   LoadReport* report = nullptr;
 };
 

@@ -66,7 +66,7 @@ struct RankInfo {
   Device device = {};
 };
 
-/// The same on all ranks of a group.
+/// What `Communicator::job` tells about the job. It is the same on all ranks of a group.
 struct JobInfo {
   std::string backend = {};
   /// "open-mpi", "mpich", "torchrun", "slurm", "pals", "kubeflow", "environment", "options",
@@ -75,6 +75,7 @@ struct JobInfo {
   /// "host:port", or empty if the ranks met in another way.
   std::string master_address = {};
   int hosts = 1;
+  /// Where each rank of the group runs.
   std::vector<RankInfo> ranks = {};
   /// Above 0 for the world of an elastic job, which goes on while it has this many ranks.
   int min_ranks = 0;
@@ -92,14 +93,18 @@ struct JobInfo {
 /// Inputs and outputs must not overlap, except as stated.
 class TUTTI_API Communicator {
  public:
+  /// A number of elements for each rank.
   using Counts = std::span<const std::size_t>;
 
+  /// This process's number in the group, from 0.
   int rank() const;
+  /// The number of ranks in the group.
   int size() const;
   /// This rank's place among the group's ranks on its host, and their number.
   int local_rank() const;
   int local_size() const;
   bool is_main() const { return rank() == 0; }
+  /// The name of the backend that carries the calls, such as "shm".
   std::string backend() const;
   /// This rank's GPU, or the CPU where it has none.
   Device device() const;
@@ -109,6 +114,7 @@ class TUTTI_API Communicator {
   void all_reduce(View data, Op op = Op::Sum, const CallOptions& options = {}) const;
   /// As `all_reduce`, but only the root's `data` changes.
   void reduce(View data, int root, Op op = Op::Sum, const CallOptions& options = {}) const;
+  /// Copies the root's `data` into that of all other ranks.
   void broadcast(View data, int root = 0, const CallOptions& options = {}) const;
   /// Block r of `output` becomes rank r's `input`, which may be that very block.
   void all_gather(ConstView input, View output, const CallOptions& options = {}) const;
@@ -130,15 +136,17 @@ class TUTTI_API Communicator {
   /// As `all_to_all`, with the length of each block.
   void all_to_all_uneven(ConstView input, Counts input_counts, View output, Counts output_counts,
                          const CallOptions& options = {}) const;
+  /// Returns once all ranks have called it.
   void barrier(const CallOptions& options = {}) const;
   /// The n-th send to a rank meets its n-th receive from this one; type, count and tag must agree.
   /// A send may wait for that receive: to swap data, make one of the two calls async.
   void send(ConstView data, int to, const CallOptions& options = {}) const;
+  /// Takes the next message that rank `from` has sent to this one.
   void receive(View data, int from, const CallOptions& options = {}) const;
   /// Receives from whichever rank has sent a message with this call's tag, and gives that rank.
   int receive_any(View data, const CallOptions& options = {}) const;
 
-  // The same calls, without waiting for any peer.
+  // The same calls, without waiting for any peer. Each gives the `Work` to wait for.
   Work all_reduce_async(View data, Op op = Op::Sum, const CallOptions& options = {}) const;
   Work reduce_async(View data, int root, Op op = Op::Sum, const CallOptions& options = {}) const;
   Work broadcast_async(View data, int root = 0, const CallOptions& options = {}) const;

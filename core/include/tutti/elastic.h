@@ -14,6 +14,7 @@ namespace detail {
 class ElasticLoop;
 }  // namespace detail
 
+/// Options of `run_elastic`.
 struct ElasticOptions {
   /// Where the state is saved if the job has too few ranks to go on. Sharded state needs it: after
   /// a loss, the job goes back to what was last saved there.
@@ -29,15 +30,17 @@ struct ElasticOptions {
 /// What `run_elastic` hands to its body. In a job that is not elastic, it does nothing.
 class TUTTI_API Elastic {
  public:
-  /// That of this run of the body.
+  /// The communicator of this run of the body.
   const Communicator& world() const;
 
-  /// Collective, and due before the first `commit`. Gives all that `checkpoint` lists the state
-  /// with which the job goes on. False if there is none yet: then the program starts as usual.
+  /// Collective, and due before the first `commit`. Loads the state with which the job goes on into
+  /// all that `checkpoint` lists. False if there is no such state yet: then the program starts as
+  /// usual.
   bool restore(const Checkpoint& checkpoint);
-  /// Collective, between steps and with no call in flight: the job may go on from the state that
-  /// `checkpoint` lists now. Only now and then is that copied, just after `prepare` has run on all
-  /// ranks. If ranks come or go, it ends the body by throwing `RankLost`.
+  /// Collective, between steps and with no call in flight. Says that the job may go on from the
+  /// present state of what `checkpoint` lists. That state is copied only at some commits, just
+  /// after `prepare` has run on all ranks. If ranks come or go, it ends the body by throwing
+  /// `RankLost`.
   void commit(const Checkpoint& checkpoint, const std::function<void()>& prepare = {});
 
  private:

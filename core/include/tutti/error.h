@@ -1,3 +1,4 @@
+// How Tutti reports a failure.
 #pragma once
 
 #include <stdexcept>
@@ -8,6 +9,7 @@
 
 namespace tutti {
 
+/// The cause of an `Error`, for a program that treats some causes apart.
 enum class ErrorKind {
   InvalidArgument,  ///< The call was refused and changed nothing.
   InvalidState,     ///< The call is not allowed now, as after `close()`.

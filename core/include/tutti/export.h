@@ -1,6 +1,6 @@
+/* The mark of what a shared build of Tutti exports. Programs have no use for it. */
 #pragma once
 
-/* Marks what a shared build of Tutti exports. */
 #ifdef __cplusplus
 #define TUTTI_API [[gnu::visibility("default")]]
 #else

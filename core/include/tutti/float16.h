@@ -1,3 +1,4 @@
+// The two 16-bit float types. They only hold values: convert them to `float` to compute.
 #pragma once
 
 #include <bit>

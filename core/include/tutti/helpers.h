@@ -12,16 +12,18 @@
 
 namespace tutti {
 
+/// Numbers by name, such as "loss" and "accuracy".
 using NamedValues = std::map<std::string, double>;
 
 // Collective calls, which give every rank the same result.
-
+/// The mean of all ranks' `value`.
 TUTTI_API double mean(const Communicator& world, double value, const CallOptions& options = {});
 /// Combines the values of each name. Names that only some ranks have are an error that lists them.
 TUTTI_API NamedValues all_reduce(const Communicator& world, const NamedValues& values,
                                  Op op = Op::Mean, const CallOptions& options = {});
-/// Decisions that all ranks must take together, such as stopping early.
+/// Whether any rank votes true. For decisions that all must take together, such as stopping early.
 TUTTI_API bool any(const Communicator& world, bool vote, const CallOptions& options = {});
+/// Whether all ranks vote true.
 TUTTI_API bool all(const Communicator& world, bool vote, const CallOptions& options = {});
 
 /// Collective. Runs `function` on rank 0, while the others wait for as long as it takes. If it
@@ -45,6 +47,7 @@ class TUTTI_API Metrics {
   /// Collective. Each name's mean over all ranks' samples, or NaN where there were none. A rank
   /// need not have added every name.
   NamedValues compute(const CallOptions& options = {}) const;
+  /// Forgets what this rank has added.
   void reset();
 
  private:
@@ -54,9 +57,11 @@ class TUTTI_API Metrics {
 
 enum class LogLevel { Debug, Info, Warning, Error };
 
+/// Options of a `Logger`.
 struct LoggerOptions {
   /// Only rank 0 prints debug and info lines. Warnings and errors come from every rank.
   bool main_only = false;
+  /// Lines below this level are dropped.
   LogLevel level = LogLevel::Info;
   /// The file descriptor to write to: standard error.
   int descriptor = 2;

@@ -24,6 +24,7 @@ struct CallSite {
       : file(file), line(line) {}
 };
 
+/// The last argument of every call between ranks.
 struct CallOptions {
   /// The `cudaStream_t` against which a call on GPU memory is ordered. Null: the default stream.
   void* stream = nullptr;
@@ -31,6 +32,7 @@ struct CallOptions {
   std::uint64_t tag = 0;
   /// How long to wait for a live rank. Infinity waits for ever, and without a warning.
   std::optional<Seconds> timeout = {};
+  /// Where the call was made. The compiler fills it in.
   CallSite site = {};
   /// For a receive into CPU memory: it takes the earliest message that has its `tag`, and may
   /// finish before earlier receives. Messages that it passes over are kept in memory.
@@ -51,7 +53,8 @@ struct BackendContext;
 /// Makes this rank's end of a backend, once for each group. See <tutti/backend.h>.
 using BackendFactory = std::function<std::unique_ptr<Backend>(const BackendContext&)>;
 
-/// What is left unset comes from the variable named beside it, or from the launcher.
+/// Options of `init` and `spawn`. What is left unset comes from the variable named beside it, or
+/// from the launcher.
 struct InitOptions {
   /// "auto", "shm", "tcp", "mpi", "nccl" or a key of `backends`. `TUTTI_BACKEND`
   std::string backend = {};

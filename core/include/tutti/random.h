@@ -23,6 +23,7 @@ TUTTI_API std::mt19937& shared_generator();
 /// Fills `values` from [low, high) with the bits of PyTorch's `uniform_`.
 TUTTI_API void fill_uniform(std::span<float> values, float low, float high,
                             std::mt19937& generator = shared_generator());
+/// Fills `values` from a normal distribution, whose standard deviation is `deviation`.
 TUTTI_API void fill_normal(std::span<float> values, float mean, float deviation,
                            std::mt19937& generator = shared_generator());
 

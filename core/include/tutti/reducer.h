@@ -12,9 +12,11 @@
 
 namespace tutti {
 
+/// Describes one gradient to a `GradientReducer`.
 struct GradientInfo {
   /// For error messages.
   std::string name = {};
+  /// Its number of elements.
   std::size_t count = 0;
   /// Any float type.
   DType dtype = DType::Float32;
@@ -39,6 +41,7 @@ struct Exchange {
 /// Starts the exchange of a bucket, which must leave the mean over all ranks in its `data`.
 using CommHook = std::function<Exchange(const GradientBucket&)>;
 
+/// Options of a `GradientReducer`.
 struct ReducerOptions {
   /// A bucket closes once it holds this much.
   std::size_t bucket_bytes = std::size_t{25} << 20;
@@ -50,6 +53,7 @@ struct ReducerOptions {
   std::optional<DType> compression = {};
   /// Replaces the all-reduce of each bucket.
   CommHook comm_hook = {};
+  /// Where the gradients lie.
   Device device = {};
   /// The `cudaStream_t` on which gradients are written and read.
   void* stream = nullptr;
@@ -59,7 +63,8 @@ struct ReducerOptions {
   int virtual_ranks = 0;
 };
 
-/// In each step: write every gradient, mark it ready, and wait.
+/// Averages gradients over the ranks, in buckets that travel while later gradients are still being
+/// computed. In each step: write every gradient, mark it ready, and wait.
 class TUTTI_API GradientReducer {
  public:
   /// Where a gradient lies, in elements from the start of its bucket.
@@ -89,7 +94,9 @@ class TUTTI_API GradientReducer {
   bool used(std::size_t index) const;
 
   std::size_t bucket_count() const;
+  /// All memory of bucket `index`.
   View bucket(std::size_t index) const;
+  /// Where gradient `index` lies.
   Place place(std::size_t index) const;
 
  private:

@@ -22,6 +22,7 @@ struct TensorInfo {
   /// and its `dtype` means nothing.
   std::string unsupported_type = {};
 
+  /// The number of elements.
   std::size_t count() const {
     std::size_t product = 1;
     for (const std::int64_t length : shape) product *= static_cast<std::size_t>(length);
@@ -36,6 +37,7 @@ struct NamedView {
   std::vector<std::int64_t> shape = {};
 };
 
+/// The texts that a file holds beside its tensors, by key.
 using Metadata = std::map<std::string, std::string>;
 
 /// An open file. Its header is checked at once, and tensors are read on demand. The checksums in
@@ -55,6 +57,7 @@ class TUTTI_API SafetensorsFile {
   /// Fills `output`, on any device. Floats convert to its type; other types must match.
   void read(const std::string& name, View output) const;
 
+  /// The same, into a new vector.
   template <Element T>
   std::vector<T> read(const std::string& name) const {
     std::vector<T> values(info(name).count());

@@ -1,7 +1,11 @@
 /* Tutti from C, and from any language that can call C. <tutti/comm.h> describes each call.
  *
  * No exception leaves these functions. One that fails returns its status, sets the handle that it
- * would have made to NULL, and leaves its message for tutti_last_error. */
+ * would have made to NULL, and leaves its message for tutti_last_error.
+ *
+ * Start each struct of options from its macro, such as TUTTI_INIT_OPTIONS, which sets
+ * `struct_size`. A field left at zero takes its default, and so does every field where the pointer
+ * to the options is NULL. Fields are only ever appended. */
 #pragma once
 
 #include <stddef.h>
@@ -13,6 +17,7 @@
 extern "C" {
 #endif
 
+/** TUTTI_OK, or the kind of the failure, as in <tutti/error.h>. */
 typedef enum tutti_status {
   TUTTI_OK,
   TUTTI_ERROR_INVALID_ARGUMENT,
@@ -28,6 +33,7 @@ typedef enum tutti_status {
   TUTTI_ERROR_SYSTEM
 } tutti_status;
 
+/** The type of the elements: a constant from TUTTI_FLOAT16 to TUTTI_BOOL. */
 typedef int tutti_dtype;
 enum {
   TUTTI_FLOAT16,
@@ -43,46 +49,52 @@ enum {
   TUTTI_BOOL
 };
 
+/** How a reduction combines values: a constant from TUTTI_SUM to TUTTI_XOR. */
 typedef int tutti_op;
 enum { TUTTI_SUM, TUTTI_MEAN, TUTTI_MIN, TUTTI_MAX, TUTTI_PRODUCT, TUTTI_AND, TUTTI_OR, TUTTI_XOR };
 
+/** A group of ranks. */
 typedef struct tutti_communicator tutti_communicator;
+/** A call in flight. */
 typedef struct tutti_work tutti_work;
+/** Memory from tutti_allocate. */
 typedef struct tutti_buffer tutti_buffer;
+/** Averages gradients, as in <tutti/reducer.h>. In each step: write every gradient, mark it ready,
+ * and wait. */
 typedef struct tutti_reducer tutti_reducer;
+/** Tensors that are saved and loaded together, as in <tutti/checkpoint.h>. All ranks add the same
+ * tensors, and rank 0's values are saved. */
 typedef struct tutti_checkpoint tutti_checkpoint;
 
-/* Of the library that is linked, such as "0.1.0". */
+/** The version of the library that is linked, such as "0.1.0". */
 TUTTI_API const char* tutti_version(void);
 
-/* Of this thread's last failure, and valid until its next. */
+/** The message of this thread's last failure. It is valid until the next. */
 TUTTI_API const char* tutti_last_error(void);
-/* The ranks at fault in it; `count` gets their number. */
+/** The ranks at fault in that failure; `count` gets their number. */
 TUTTI_API const int* tutti_last_error_ranks(size_t* count);
 
-/* Options start from their TUTTI_..._OPTIONS value. A field left at zero takes its default, and so
- * does every field where the pointer to the options is NULL. Fields are only ever appended. */
-
+/** Options of tutti_init. <tutti/options.h> describes them. */
 typedef struct tutti_init_options {
   size_t struct_size;
   const char* backend;
   double timeout_seconds;
   double heartbeat_timeout_seconds;
   int reproducible;
-  /* `rank` counts only where `size` is above 0. */
+  /** `rank` counts only where `size` is above 0. */
   int rank;
   int size;
   int master_port;
   const char* master_address;
   const char* token;
   const char* network_interface;
-  /* "FIRST-LAST" */
+  /** "FIRST-LAST": the only TCP ports, beside the master port, on which ranks listen. */
   const char* ports;
-  /* Above 0: on. Below 0: off, whatever TUTTI_ENCRYPT says. */
+  /** Above 0: on. Below 0: off, whatever TUTTI_ENCRYPT says. */
   int encrypt;
-  /* Above 0, the job is elastic. It has 64 bits so as not to lie in the older struct's padding. */
+  /** Above 0, the job is elastic. It has 64 bits so as not to lie in the older struct's padding. */
   int64_t min_ranks;
-  /* Starts the job through the program's own channel, and needs `rank` and `size`. It puts each
+  /** Starts the job through the program's own channel, and needs `rank` and `size`. It puts each
    * rank's `mine`, of the same `bytes` on all, into `all` in rank order, and gives 0 for success.
    * tutti_init calls it several times. */
   int (*all_gather)(void* context, const void* mine, void* all, size_t bytes);
@@ -91,20 +103,22 @@ typedef struct tutti_init_options {
 #define TUTTI_INIT_OPTIONS \
   {sizeof(tutti_init_options), NULL, 0, 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL}
 
+/** Options of one call. <tutti/options.h> describes them. */
 typedef struct tutti_call_options {
   size_t struct_size;
-  /* Not NULL: the call waits for no peer, and puts its handle here. */
+  /** Not NULL: the call waits for no peer, and puts its handle here. */
   tutti_work** work;
-  /* Not 0: the buffers are on this rank's GPU, and are ordered against the cudaStream_t. */
+  /** Not 0: the buffers are on this rank's GPU, and are ordered against the cudaStream_t. */
   int on_gpu;
   void* stream;
   uint64_t tag;
   double timeout_seconds;
-  /* The call site for error messages. `file` must live as long as the program. NULL: the place of
+  /** The call site for error messages. `file` must live as long as the program. NULL: the place of
    * the call itself, as tutti_call_site has it. */
   const char* file;
   int line;
-  /* Not 0: as in <tutti/options.h>. They have 64 bits so as to stay out of the padding above. */
+  /** This and the next two are on if they are not 0. They have 64 bits so as to stay out of the
+   * padding above. */
   int64_t select_by_tag;
   int64_t background;
   int64_t lossy;
@@ -112,18 +126,22 @@ typedef struct tutti_call_options {
 #define TUTTI_CALL_OPTIONS \
   {sizeof(tutti_call_options), NULL, 0, NULL, 0, 0, __FILE__, __LINE__, 0, 0, 0}
 
+/** Joins the ranks that the launcher started. With no launcher, this process is the only rank. */
 TUTTI_API tutti_status tutti_init(const tutti_init_options* options, tutti_communicator** world);
+/** Collective. Ranks of equal `color` form a group, ordered by `key` and then by rank. */
 TUTTI_API tutti_status tutti_split(tutti_communicator* group, int color, int key,
                                    tutti_communicator** part);
-/* The handle `world` must still be freed. */
+/** Collective, for the world of an elastic job. Gives the world of the next generation. The handle
+ * `world` must still be freed. */
 TUTTI_API tutti_status tutti_regroup(tutti_communicator* world, tutti_communicator** next);
-/* 1 or 0, which it also gives for NULL. */
+/** 1 if processes wait for tutti_regroup to take them in. Otherwise 0, also for NULL. */
 TUTTI_API int tutti_has_newcomers(const tutti_communicator* world);
-/* Fails the whole job with `reason`. */
+/** Fails the whole job with `reason`. */
 TUTTI_API tutti_status tutti_abort(tutti_communicator* group, const char* reason);
-/* Collective. The handle must still be freed. */
+/** Collective. Finishes pending work, and checks that no message is lost. The handle must still be
+ * freed. */
 TUTTI_API tutti_status tutti_close(tutti_communicator* group);
-/* Each of the _free functions also takes NULL. */
+/** Each of the _free functions also takes NULL. */
 TUTTI_API void tutti_communicator_free(tutti_communicator* group);
 
 /* For NULL these give -1, or NULL. */
@@ -131,7 +149,7 @@ TUTTI_API int tutti_rank(const tutti_communicator* group);
 TUTTI_API int tutti_size(const tutti_communicator* group);
 TUTTI_API int tutti_local_rank(const tutti_communicator* group);
 TUTTI_API int tutti_local_size(const tutti_communicator* group);
-/* The index of this rank's GPU, or -1. */
+/** The index of this rank's GPU, or -1. */
 TUTTI_API int tutti_gpu(const tutti_communicator* group);
 TUTTI_API const char* tutti_backend(const tutti_communicator* group);
 
@@ -175,48 +193,48 @@ TUTTI_API tutti_status tutti_send(tutti_communicator* group, const void* data, s
 TUTTI_API tutti_status tutti_receive(tutti_communicator* group, void* data, size_t count,
                                      tutti_dtype dtype, int from,
                                      const tutti_call_options* options);
-/* Receives from whichever rank has sent a message with the options' tag. `sender` gets that rank
+/** Receives from whichever rank has sent a message with the options' tag. `sender` gets that rank
  * once the call is done, so it must last as long as `data`. */
 TUTTI_API tutti_status tutti_receive_any(tutti_communicator* group, void* data, size_t count,
                                          tutti_dtype dtype, int* sender,
                                          const tutti_call_options* options);
 
-/* Sets `done` to 0 or 1 without blocking. The work must still be waited for. */
+/** Sets `done` to 0 or 1 without blocking. The work must still be waited for. */
 TUTTI_API tutti_status tutti_work_test(tutti_work* work, int* done);
-/* The same, but it blocks for up to `seconds`. */
+/** The same, but it blocks for up to `seconds`. */
 TUTTI_API tutti_status tutti_work_wait_for(tutti_work* work, double seconds, int* done);
-/* Runs `callback` once the call has ended, perhaps at once and on any thread. It must be brief and
+/** Runs `callback` once the call has ended, perhaps at once and on any thread. It must be brief and
  * make no call of Tutti's. `error` is NULL for TUTTI_OK, and lasts until the callback returns. The
  * work must still be waited for. */
 TUTTI_API tutti_status tutti_work_on_done(tutti_work* work,
                                           void (*callback)(void* context, tutti_status status,
                                                            const char* error),
                                           void* context);
-/* Waits, and frees `work`, also if it failed. */
+/** Waits, and frees `work`, also if it failed. */
 TUTTI_API tutti_status tutti_work_wait(tutti_work* work);
 
-/* Collective, and always blocking. Zeroed memory on which calls copy nothing within a host. */
+/** Collective, and always blocking. Zeroed memory on which calls copy nothing within a host. */
 TUTTI_API tutti_status tutti_allocate(tutti_communicator* group, size_t count, tutti_dtype dtype,
                                       const tutti_call_options* options, tutti_buffer** buffer);
 TUTTI_API void* tutti_buffer_data(tutti_buffer* buffer);
 TUTTI_API void tutti_buffer_free(tutti_buffer* buffer);
 
-/* See <tutti/reducer.h>. In each step: write every gradient, mark it ready, and wait. */
-
+/** Describes one gradient to tutti_reducer_create. */
 typedef struct tutti_gradient_info {
-  /* For error messages; may be NULL. */
+  /** For error messages; may be NULL. */
   const char* name;
   size_t count;
   tutti_dtype dtype;
 } tutti_gradient_info;
 
+/** Options of tutti_reducer_create. <tutti/reducer.h> describes them. */
 typedef struct tutti_reducer_options {
   size_t struct_size;
   size_t bucket_bytes;
-  /* Not 0: a gradient that a rank leaves unmarked is an error. */
+  /** Not 0: a gradient that a rank leaves unmarked is an error. */
   int require_all;
   int static_graph;
-  /* Not 0: float32 gradients travel as `compression`, TUTTI_FLOAT16 or TUTTI_BFLOAT16. */
+  /** Not 0: float32 gradients travel as `compression`, TUTTI_FLOAT16 or TUTTI_BFLOAT16. */
   int compress;
   tutti_dtype compression;
   int on_gpu;
@@ -224,31 +242,32 @@ typedef struct tutti_reducer_options {
 } tutti_reducer_options;
 #define TUTTI_REDUCER_OPTIONS {sizeof(tutti_reducer_options), 0, 0, 0, 0, TUTTI_BFLOAT16, 0, NULL}
 
-/* Collective. List the gradients in the order of the forward pass. */
+/** Collective. List the gradients in the order of the forward pass. */
 TUTTI_API tutti_status tutti_reducer_create(tutti_communicator* group,
                                             const tutti_gradient_info* gradients, size_t count,
                                             const tutti_reducer_options* options,
                                             tutti_reducer** reducer);
-/* From now on gradient `index` is the caller's `data`, on the reducer's device. Marking it copies
+/** From now on gradient `index` is the caller's `data`, on the reducer's device. Marking it copies
  * it to its bucket, and each wait leaves the mean in it, also if this rank did not mark it. */
 TUTTI_API tutti_status tutti_reducer_bind(tutti_reducer* reducer, size_t index, void* data);
-/* Where to write gradient `index`, and to find its mean after the wait. Only binding moves it. */
+/** Where to write gradient `index`, and to find its mean after the wait. Only binding moves it. */
 TUTTI_API tutti_status tutti_reducer_gradient(tutti_reducer* reducer, size_t index, void** data);
+/** Says that gradient `index` is complete, and starts the buckets whose turn has come. */
 TUTTI_API tutti_status tutti_reducer_mark_ready(tutti_reducer* reducer, size_t index);
+/** Collective. Finishes all buckets and ends the step. */
 TUTTI_API tutti_status tutti_reducer_wait(tutti_reducer* reducer);
-/* Sets `used` to whether any rank marked gradient `index` in the last step. */
+/** Sets `used` to whether any rank marked gradient `index` in the last step. */
 TUTTI_API tutti_status tutti_reducer_used(tutti_reducer* reducer, size_t index, int* used);
 TUTTI_API void tutti_reducer_free(tutti_reducer* reducer);
 
-/* See <tutti/checkpoint.h>. All ranks add the same tensors, and rank 0's values are saved. */
-
+/** Options of tutti_checkpoint_create, which hold for each save and load. */
 typedef struct tutti_checkpoint_options {
   size_t struct_size;
-  /* Not 0: a save refuses a NaN or an infinity, and keeps the old file. */
+  /** Not 0: a save refuses a NaN or an infinity, and keeps the old file. */
   int require_finite;
-  /* Not 0: a load leaves as it is whatever the file lacks. */
+  /** Not 0: a load leaves as it is whatever the file lacks. */
   int allow_missing;
-  /* Not 0: a load ignores the file's other tensors. */
+  /** Not 0: a load ignores the file's other tensors. */
   int allow_extra;
 } tutti_checkpoint_options;
 #define TUTTI_CHECKPOINT_OPTIONS {sizeof(tutti_checkpoint_options), 0, 0, 0}
@@ -256,25 +275,26 @@ typedef struct tutti_checkpoint_options {
 TUTTI_API tutti_status tutti_checkpoint_create(tutti_communicator* group,
                                                const tutti_checkpoint_options* options,
                                                tutti_checkpoint** checkpoint);
-/* Each save reads `data` and each load writes it. With 0 `dimensions` it is a scalar. */
+/** Adds a tensor: each save reads `data`, and each load writes it. `shape` has `dimensions`
+ * lengths, and none for a scalar. */
 TUTTI_API tutti_status tutti_checkpoint_add(tutti_checkpoint* checkpoint, const char* name,
                                             void* data, const size_t* shape, size_t dimensions,
                                             tutti_dtype dtype, int on_gpu);
-/* Collective. Replaces the safetensors file `path` in one step. */
+/** Collective. Replaces the safetensors file `path` in one step. */
 TUTTI_API tutti_status tutti_checkpoint_save(tutti_checkpoint* checkpoint, const char* path);
-/* Collective. Changes nothing unless the file is whole and fits. Sets `found` to whether it exists;
- * where `found` is NULL, a missing file is an error. */
+/** Collective. Changes nothing unless the file is whole and fits. Sets `found` to whether it
+ * exists; where `found` is NULL, a missing file is an error. */
 TUTTI_API tutti_status tutti_checkpoint_load(tutti_checkpoint* checkpoint, const char* path,
                                              int* found);
 TUTTI_API void tutti_checkpoint_free(tutti_checkpoint* checkpoint);
 
-/* Says where this thread makes its next call of those below, for error messages, and gives back
- * `group`, which may be NULL. `file` must live as long as the program. */
+/** Says where this thread makes its next call, for error messages, and gives back `group`, which
+ * may be NULL. `file` must live as long as the program. Define TUTTI_CALL_SITES before the first
+ * include, and macros do this for each call between ranks. They are a choice, since they would
+ * break a program that declares or loads these functions by itself. */
 TUTTI_API tutti_communicator* tutti_call_site(tutti_communicator* group, const char* file,
                                               int line);
 
-/* Define TUTTI_CALL_SITES before the first include, and each call says where it is. The macros are
- * a choice, since they would break a program that declares or loads these functions by itself. */
 #ifdef TUTTI_CALL_SITES
 #define tutti_split(group, ...) tutti_split(tutti_call_site(group, __FILE__, __LINE__), __VA_ARGS__)
 #define tutti_regroup(group, ...) \

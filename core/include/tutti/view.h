@@ -15,6 +15,7 @@
 
 namespace tutti {
 
+/// The type of the elements of a view or a tensor.
 enum class DType : std::uint8_t {
   Float16,
   BFloat16,
@@ -29,12 +30,14 @@ enum class DType : std::uint8_t {
   Bool,
 };
 
-/// `Mean` takes floats only; `And`, `Or` and `Xor` take integers and `bool` only. Integers wrap.
-/// On `bool`, `Sum` and `Max` act as `Or`, and `Product` and `Min` as `And`.
+/// How a reduction combines the ranks' values. `Mean` takes floats only; `And`, `Or` and `Xor` take
+/// integers and `bool` only. Integers wrap. On `bool`, `Sum` and `Max` act as `Or`, and `Product`
+/// and `Min` as `And`.
 enum class Op : std::uint8_t { Sum, Mean, Min, Max, Product, And, Or, Xor };
 
 enum class DeviceKind : std::uint8_t { Cpu, Cuda };
 
+/// Where memory lies: on the CPU, which is the default, or on the GPU with this `index`.
 struct Device {
   DeviceKind kind = DeviceKind::Cpu;
   int index = 0;
@@ -49,6 +52,7 @@ TUTTI_API std::string to_string(DType dtype);    ///< "float32"
 TUTTI_API std::string to_string(Op op);          ///< "sum"
 TUTTI_API std::string to_string(Device device);  ///< "cpu", "cuda:0"
 
+/// The bytes of one element.
 constexpr std::size_t size_of(DType dtype) {
   using enum DType;
   if (dtype == Float32 || dtype == Int32 || dtype == UInt32) return 4;
@@ -68,6 +72,7 @@ concept Element =
     std::same_as<T, double> || std::same_as<T, std::byte> ||
     (std::integral<T> && std::same_as<T, std::remove_cv_t<T>> && sizeof(T) != 2 && sizeof(T) <= 8);
 
+/// The `DType` of the C++ type `T`.
 template <Element T>
 inline constexpr DType dtype_of = [] {
   using enum DType;
@@ -114,6 +119,7 @@ class BasicView {
       : BasicView(view.data(), view.count(), view.dtype(), view.device()) {}
 
   Void* data() const { return data_; }
+  /// The number of elements.
   std::size_t count() const { return count_; }
   std::size_t size_bytes() const { return count_ * size_of(dtype_); }
   DType dtype() const { return dtype_; }
@@ -147,7 +153,9 @@ class BasicView {
   Device device_;
 };
 
+/// Elements that a call may write. A vector, an array, a span or a `Buffer` converts to it.
 using View = BasicView<void>;
+/// Elements that a call only reads.
 using ConstView = BasicView<const void>;
 
 }  // namespace tutti

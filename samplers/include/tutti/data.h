@@ -23,13 +23,15 @@ struct Samples;
 /// How a training set's rows became inputs and class numbers. Keep it with the model, whose later
 /// data must be read in the same way.
 struct DataSchema {
+  /// The number of features in a row.
   std::size_t features = 0;
-  /// By class number.
+  /// The name of each class, by its number.
   std::vector<std::string> classes = {};
-  /// Both are empty unless the data is standardized.
+  /// Each feature's mean and standard deviation. Both are empty unless the data is standardized.
   std::vector<float> mean = {};
   std::vector<float> deviation = {};
-  /// Both are empty unless the data is a table with a header.
+  /// The names of the columns. This and `label_name` are empty unless the data is a table with a
+  /// header.
   std::vector<std::string> feature_names = {};
   std::string label_name = {};
   /// Whether the features were bytes, and so were divided by 255. Unset if that is not known.
@@ -46,8 +48,9 @@ class TUTTI_API LabelledData : public Dataset {
   LabelledData(ConstView features, std::span<const std::int64_t> labels, std::size_t classes);
   explicit LabelledData(std::shared_ptr<const detail::Samples> samples);
 
+  /// The number of features in a row.
   std::size_t features() const;
-  /// By class number.
+  /// The name of each class, by its number.
   const std::vector<std::string>& classes() const;
   /// Features come out as (x - mean) / deviation. Both are empty unless the data is standardized.
   const std::vector<float>& mean() const;
@@ -64,8 +67,10 @@ class TUTTI_API LabelledData : public Dataset {
   std::shared_ptr<const detail::Samples> samples_;
 };
 
+/// What stands before the fraction of a number in a table. `Auto` tells it from the numbers.
 enum class DecimalMark { Auto, Point, Comma };
 
+/// Options of `read_data` and `read_unlabelled`.
 struct ReadOptions {
   /// The labels' column, by name or by number from 1 (-1 is the last). The default is a column
   /// that is named like a label, or else the last. For an array it may be a file of labels instead.
@@ -92,6 +97,7 @@ struct ReadOptions {
   std::optional<DataSchema> schema = {};
 };
 
+/// What `read_data` gives: a training set, and a test set if there is one.
 struct DataSplits {
   LabelledData train;
   std::optional<LabelledData> test = {};
@@ -102,9 +108,11 @@ struct DataSplits {
   TUTTI_API void standardize_by(std::span<const std::size_t> rows);
 };
 
+/// What `read_unlabelled` gives.
 struct UnlabelledData {
   /// A sample's only field is float32[features].
   std::shared_ptr<const Dataset> rows = {};
+  /// As in `DataSplits`.
   std::vector<std::string> notes = {};
 };
 

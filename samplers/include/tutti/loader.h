@@ -24,7 +24,9 @@ class TUTTI_API Dataset {
  public:
   virtual ~Dataset();
 
+  /// The number of samples.
   virtual std::size_t size() const = 0;
+  /// The parts that every sample has.
   virtual std::vector<Field> fields() const = 0;
   /// Writes a sample: one view on the CPU for each field.
   virtual void get(std::size_t index, std::span<const View> sample) const = 0;
@@ -56,12 +58,14 @@ struct BatchField {
   std::shared_ptr<void> owner = {};
 };
 
+/// What a `Loader` gives: the samples' indices, and their data for each field of the data set.
 struct Batch : IndexBatch {
   std::vector<BatchField> fields = {};
 
   std::size_t size() const { return indices.size(); }
 };
 
+/// Options of a `Loader`.
 struct LoaderOptions {
   /// For each rank, or virtual rank.
   std::size_t batch_size = 1;
@@ -73,7 +77,8 @@ struct LoaderOptions {
   Device device = {};
 };
 
-/// Refers to its data set and advances its sampler. Both must outlive it.
+/// Makes batches of a data set, in a sampler's order. It refers to the data set and advances the
+/// sampler, so both must outlive it.
 class TUTTI_API Loader {
  public:
   Loader(const Dataset& dataset, DistributedSampler& sampler, const LoaderOptions& options = {});

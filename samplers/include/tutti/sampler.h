@@ -21,6 +21,7 @@ struct Sampling;
 class EpochPass;
 }  // namespace detail
 
+/// Options of a `DistributedSampler`.
 struct SamplerOptions {
   bool shuffle = true;
   std::uint64_t seed = 0;
@@ -46,6 +47,7 @@ struct SamplerState {
   friend bool operator==(const SamplerState&, const SamplerState&) = default;
 };
 
+/// The samples that one rank takes in one step.
 struct IndexBatch {
   std::span<const std::size_t> indices = {};
   /// The rank, or virtual rank, whose batch this is.
@@ -58,6 +60,7 @@ struct IndexBatch {
 template <class Item>
 class Batches {
  public:
+  /// Takes the next batch each time it advances.
   class Iterator {
    public:
     using value_type = Item;
@@ -112,6 +115,7 @@ class TUTTI_API DistributedSampler {
   /// runs to its end begins the next epoch; after a `break`, the next loop carries on.
   Batches<IndexBatch> batches(std::size_t batch_size);
 
+  /// The number of samples that all ranks share.
   std::size_t size() const;
   /// In a whole epoch, on every rank.
   std::size_t steps_per_epoch(std::size_t batch_size) const;

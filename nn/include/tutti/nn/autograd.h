@@ -1,3 +1,4 @@
+// Control over what is recorded for the backward pass, and derivatives of your own.
 #pragma once
 
 #include <functional>
@@ -19,6 +20,7 @@ class [[nodiscard]] TUTTI_API NoGrad {
   bool previous_;
 };
 
+/// Whether this thread's operations are recorded for `backward`.
 TUTTI_API bool is_grad_enabled();
 
 /// Given the gradient of an operation's result, which it must not change, gives that of each input

@@ -19,6 +19,7 @@ TUTTI_API Checkpoint make_checkpoint(const Communicator& world, Module& model,
 /// Collective. Parameters and buffers alone, as in PyTorch's `state_dict`.
 TUTTI_API void save_weights(const Communicator& world, const Module& model, const std::string& path,
                             const SaveOptions& options = {});
+/// Collective. Loads parameters and buffers from a safetensors file, as `Checkpoint::load` does.
 TUTTI_API void load_weights(const Communicator& world, Module& model, const std::string& path,
                             const LoadOptions& options = {});
 

@@ -10,7 +10,7 @@
 
 namespace tutti::nn {
 
-/// `3` for both axes, or `{3, 5}`.
+/// A size in an image: `3` for both axes, or `{3, 5}` for the height and the width.
 struct Size2d {
   Size2d(std::int64_t both) : height(both), width(both) {}
   Size2d(std::int64_t down, std::int64_t across) : height(down), width(across) {}
@@ -19,12 +19,14 @@ struct Size2d {
   std::int64_t width;
 };
 
+/// Options of `conv2d` and `Conv2d`.
 struct Conv2dOptions {
   Size2d stride = 1;
   /// Zeros on each side.
   Size2d padding = 0;
 };
 
+/// Options of the pooling functions and layers.
 struct Pool2dOptions {
   /// 0 stands for the kernel's size.
   Size2d stride = 0;
@@ -36,10 +38,13 @@ struct Pool2dOptions {
 /// `weight` is [out channels, channels, height, width], and `bias` [out channels] if there is one.
 TUTTI_API Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
                         const Conv2dOptions& options = {});
-/// A NaN counts as the largest. Of equal elements, the first takes the gradient.
+/// The largest element of each window. A NaN counts as the largest. Of equal elements, the first
+/// takes the gradient.
 TUTTI_API Tensor max_pool2d(const Tensor& x, Size2d kernel_size, const Pool2dOptions& options = {});
+/// The mean of each window.
 TUTTI_API Tensor avg_pool2d(const Tensor& x, Size2d kernel_size, const Pool2dOptions& options = {});
 
+/// Applies `conv2d` with a weight and a bias of its own.
 class TUTTI_API Conv2d : public Module {
  public:
   Conv2d(std::int64_t in_channels, std::int64_t out_channels, Size2d kernel_size,
@@ -55,6 +60,7 @@ class TUTTI_API Conv2d : public Module {
   std::unique_ptr<Conv2dOptions> options_;
 };
 
+/// Applies `max_pool2d`.
 class TUTTI_API MaxPool2d : public Module {
  public:
   explicit MaxPool2d(Size2d kernel_size, const Pool2dOptions& options = {});
@@ -67,6 +73,7 @@ class TUTTI_API MaxPool2d : public Module {
   std::unique_ptr<Pool2dOptions> options_;
 };
 
+/// Applies `avg_pool2d`.
 class TUTTI_API AvgPool2d : public Module {
  public:
   explicit AvgPool2d(Size2d kernel_size, const Pool2dOptions& options = {});
@@ -79,7 +86,7 @@ class TUTTI_API AvgPool2d : public Module {
   std::unique_ptr<Pool2dOptions> options_;
 };
 
-/// Normalises each channel.
+/// Normalises each channel. It has the same members as `BatchNorm1d`.
 class TUTTI_API BatchNorm2d : public detail::BatchNorm {
  public:
   explicit BatchNorm2d(std::int64_t channels, BatchNormOptions options = {});

@@ -34,6 +34,7 @@ class TUTTI_API Sequential : public Module {
   Tensor forward(const Tensor& input) override;
 };
 
+/// Applies `linear` with a weight [out_features, in_features] and a bias of its own.
 class TUTTI_API Linear : public Module {
  public:
   Linear(std::int64_t in_features, std::int64_t out_features, bool with_bias = true);
@@ -45,6 +46,7 @@ class TUTTI_API Linear : public Module {
   Tensor forward(const Tensor& input) override;
 };
 
+/// Looks up integer indices in its weight [rows, features].
 class TUTTI_API Embedding : public Module {
  public:
   Embedding(std::int64_t rows, std::int64_t features);
@@ -84,8 +86,10 @@ class TUTTI_API RMSNorm : public Module {
   float eps_;
 };
 
+/// Options of `BatchNorm1d` and `BatchNorm2d`.
 struct BatchNormOptions {
   float eps = 1e-5F;
+  /// The share that each batch gets in the running statistics.
   float momentum = 0.1F;
   /// Train on the statistics of this group's batches together. They may differ in size.
   std::optional<Communicator> sync = {};
@@ -114,7 +118,9 @@ class TUTTI_API BatchNorm : public Module {
 
 }  // namespace detail
 
-/// Normalises each feature of [batch, features] or [batch, features, length].
+/// Normalises each feature of [batch, features] or [batch, features, length]. Its members are the
+/// tensors `weight`, `bias`, `running_mean`, `running_var` and `num_batches_tracked`, and
+/// `options()`.
 class TUTTI_API BatchNorm1d : public detail::BatchNorm {
  public:
   explicit BatchNorm1d(std::int64_t features, BatchNormOptions options = {});
@@ -123,7 +129,7 @@ class TUTTI_API BatchNorm1d : public detail::BatchNorm {
   Tensor forward(const Tensor& input) override;
 };
 
-/// Does nothing in evaluation mode.
+/// Applies `dropout` in training mode, and does nothing in evaluation mode.
 class TUTTI_API Dropout : public Module {
  public:
   explicit Dropout(float probability = 0.5F);
@@ -135,6 +141,7 @@ class TUTTI_API Dropout : public Module {
   float probability_;
 };
 
+/// Applies `softmax`.
 class TUTTI_API Softmax : public Module {
  public:
   explicit Softmax(int dim = -1) : dim_(dim) {}
@@ -146,26 +153,31 @@ class TUTTI_API Softmax : public Module {
   int dim_;
 };
 
+/// Applies `relu`.
 class TUTTI_API ReLU : public Module {
  protected:
   Tensor forward(const Tensor& input) override { return relu(input); }
 };
 
+/// Applies `gelu`.
 class TUTTI_API GELU : public Module {
  protected:
   Tensor forward(const Tensor& input) override { return gelu(input); }
 };
 
+/// Applies `silu`.
 class TUTTI_API SiLU : public Module {
  protected:
   Tensor forward(const Tensor& input) override { return silu(input); }
 };
 
+/// Applies `tanh`.
 class TUTTI_API Tanh : public Module {
  protected:
   Tensor forward(const Tensor& input) override { return tanh(input); }
 };
 
+/// Applies `sigmoid`.
 class TUTTI_API Sigmoid : public Module {
  protected:
   Tensor forward(const Tensor& input) override { return sigmoid(input); }

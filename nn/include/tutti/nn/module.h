@@ -1,3 +1,4 @@
+// The base class of layers and models.
 #pragma once
 
 #include <functional>
@@ -14,6 +15,7 @@ namespace detail {
 struct ModuleState;
 }  // namespace detail
 
+/// A parameter or a buffer, with its name in the model.
 struct NamedTensor {
   std::string name = {};
   Tensor tensor = {};
@@ -54,15 +56,18 @@ class TUTTI_API Module {
   /// Visits this module, named "", and then each submodule, parents first.
   void for_each_module(const std::function<void(const std::string& name, Module&)>& visit);
 
+  /// Puts this module and its submodules into training mode, or evaluation mode.
   void train(bool training = true);
   void eval() { train(false); }
   bool is_training() const;
   /// Moves parameters and buffers; handles on them stay valid. Call it before wrapping the model.
   void to(Device device);
+  /// False freezes all parameters, with those of the submodules.
   void set_requires_grad(bool value);
   void zero_grad();
 
  protected:
+  /// Computes the module's result. Callers reach it through `operator()`.
   virtual Tensor forward(const Tensor& input);
 
   /// The result lives as long as the module; assigning another parameter to it ties the two.

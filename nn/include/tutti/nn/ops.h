@@ -47,7 +47,8 @@ TUTTI_API Tensor lt(const Tensor& a, double b);
 TUTTI_API Tensor le(const Tensor& a, double b);
 TUTTI_API Tensor gt(const Tensor& a, double b);
 TUTTI_API Tensor ge(const Tensor& a, double b);
-/// `a` where the bool `condition` holds, and `b` elsewhere. Both have one type, which may be any.
+
+// `a` where the bool `condition` holds, and `b` elsewhere. Both have one type, which may be any.
 TUTTI_API Tensor where(const Tensor& condition, const Tensor& a, const Tensor& b);
 TUTTI_API Tensor where(const Tensor& condition, const Tensor& a, double b);
 TUTTI_API Tensor where(const Tensor& condition, double a, const Tensor& b);
@@ -57,6 +58,7 @@ TUTTI_API Tensor relu(const Tensor& x);
 TUTTI_API Tensor gelu(const Tensor& x);
 /// The approximation with tanh, as in GPT-2.
 TUTTI_API Tensor gelu_tanh(const Tensor& x);
+/// x * sigmoid(x).
 TUTTI_API Tensor silu(const Tensor& x);
 TUTTI_API Tensor tanh(const Tensor& x);
 TUTTI_API Tensor sigmoid(const Tensor& x);
@@ -79,6 +81,7 @@ TUTTI_API Tensor max(const Tensor& x);
 TUTTI_API Tensor max(const Tensor& x, int dim, bool keep_dim = false);
 TUTTI_API Tensor min(const Tensor& x);
 TUTTI_API Tensor min(const Tensor& x, int dim, bool keep_dim = false);
+
 /// The first position of the largest element, as int64.
 TUTTI_API Tensor argmax(const Tensor& x, int dim = -1);
 
@@ -102,6 +105,7 @@ TUTTI_API Tensor embedding(const Tensor& indices, const Tensor& table);
 /// range is treated as in `embedding`.
 TUTTI_API Tensor gather(const Tensor& x, int dim, const Tensor& indices);
 
+/// Options of `attention`.
 struct AttentionOptions {
   /// Query i sees only the keys up to i.
   bool causal = false;
@@ -120,6 +124,7 @@ struct AttentionOptions {
 TUTTI_API Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
                            const AttentionOptions& options = {});
 
+/// Whether a loss is the mean over its elements, their sum, or one value for each.
 enum class Reduction { Mean, Sum, None };
 
 /// Of `logits` [..., classes], classes last, and integer `targets` [...]. A target out of range is

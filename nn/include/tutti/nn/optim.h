@@ -30,7 +30,9 @@ class TUTTI_API Optimizer {
   /// Removes the gradients, which costs no pass over them.
   void zero_grad();
 
+  /// The number of parameter groups. The constructor makes group 0.
   std::size_t group_count() const;
+  /// The learning rate of a parameter group.
   double lr(std::size_t group = 0) const;
   void set_lr(double lr, std::size_t group = 0);
 
@@ -47,23 +49,26 @@ class TUTTI_API Optimizer {
   std::shared_ptr<detail::OptimizerState> state_;
 };
 
+/// Options of one parameter group of `SGD`.
 struct SgdOptions {
   double lr = 1e-3;
   double momentum = 0;
   double dampening = 0;
   double weight_decay = 0;
   bool nesterov = false;
-  /// `add_param_group` inherits nothing, and warns of a default that differs from the constructor's
-  /// option. This says that such defaults are meant.
+  /// `add_param_group` inherits nothing from the constructor, so it warns of an option that has its
+  /// default where the constructor got another value. True silences that warning.
   bool allow_defaults = false;
 };
 
+/// Stochastic gradient descent, with optional momentum.
 class TUTTI_API SGD : public Optimizer {
  public:
   explicit SGD(const std::vector<Tensor>& parameters, const SgdOptions& options = {});
   void add_param_group(const std::vector<Tensor>& parameters, const SgdOptions& options);
 };
 
+/// Options of one parameter group of `Adam` or `AdamW`.
 struct AdamOptions {
   double lr = 1e-3;
   double beta1 = 0.9;
@@ -75,14 +80,14 @@ struct AdamOptions {
   bool allow_defaults = false;
 };
 
-/// Adds weight decay to the gradient.
+/// Adam, which adds weight decay to the gradient.
 class TUTTI_API Adam : public Optimizer {
  public:
   explicit Adam(const std::vector<Tensor>& parameters, const AdamOptions& options = {});
   void add_param_group(const std::vector<Tensor>& parameters, const AdamOptions& options);
 };
 
-/// Applies weight decay to the weights.
+/// Adam with decoupled weight decay, which it applies to the weights.
 class TUTTI_API AdamW : public Optimizer {
  public:
   explicit AdamW(const std::vector<Tensor>& parameters, const AdamOptions& options = {});

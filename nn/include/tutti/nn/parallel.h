@@ -26,10 +26,12 @@ enum class Shard {
   Full,       ///< Parameters and gradients too. Every forward pass is then a collective.
 };
 
+/// Options of `DistributedDataParallel`.
 struct DdpOptions {
   /// For `virtual_ranks`: none, even in an elastic job.
   static constexpr int kNoVirtualRanks = -1;
 
+  /// What the ranks split up among them.
   Shard shard = Shard::None;
   /// Gives the bits of a run on this many ranks. See `local_ranks`. 0: as many as there are, or the
   /// full size of an elastic job if the model allows it.
@@ -73,7 +75,9 @@ class TUTTI_API DistributedDataParallel : public Module {
                           const DdpOptions& options = {}, CallSite site = {});
   ~DistributedDataParallel() override;
 
+  /// The model that it wraps.
   Module& module() const;
+  /// For accumulating gradients: keep the result during all passes of a step but the last.
   NoSync no_sync();
   /// As `loss.backward()`, for a loss that is a mean over `weight` samples or tokens. This model's
   /// gradient for the step is then the mean over those of all ranks and passes. All passes of a

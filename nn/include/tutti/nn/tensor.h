@@ -1,3 +1,4 @@
+// Tensors, and the functions that make them.
 #pragma once
 
 #include <cstdint>
@@ -33,8 +34,11 @@ class TUTTI_API Tensor {
   /// Whether both are handles on one tensor.
   bool is(const Tensor& other) const { return state_ == other.state_; }
   const Shape& shape() const;
+  /// The number of dimensions.
   int dim() const;
+  /// The length of one dimension.
   std::int64_t size(int dim) const;
+  /// The number of elements.
   std::int64_t numel() const;
   DType dtype() const;
   Device device() const;
@@ -69,6 +73,8 @@ class TUTTI_API Tensor {
   /// A cast between float types passes gradients.
   Tensor to(DType dtype) const;
   Tensor contiguous() const;
+
+  /// A copy with elements of its own.
   Tensor clone() const;
 
   // These share their elements with this tensor; `reshape` copies a strided one.
@@ -92,6 +98,7 @@ class TUTTI_API Tensor {
   /// `source` may have any type and device, and is broadcast.
   const Tensor& copy_(const Tensor& source) const;
   const Tensor& fill_(double value) const;
+  /// Adds `factor` times `other`.
   const Tensor& add_(const Tensor& other, float factor = 1) const;
   const Tensor& mul_(float factor) const;
 
@@ -123,6 +130,7 @@ class TUTTI_API Tensor {
   std::shared_ptr<detail::TensorState> state_;
 };
 
+/// A tensor whose elements are not set.
 TUTTI_API Tensor empty(Shape shape, DType dtype = DType::Float32, Device device = {});
 TUTTI_API Tensor zeros(Shape shape, DType dtype = DType::Float32, Device device = {});
 TUTTI_API Tensor ones(Shape shape, DType dtype = DType::Float32, Device device = {});
@@ -148,9 +156,12 @@ Tensor borrow(const BatchField& field) {
 /// so it must not draw from `shared_generator()`: give it a copy, or a generator of its own.
 TUTTI_API Tensor deferred(Shape shape, std::function<void(std::span<float>)> fill,
                           Device device = {});
-// Drawn from `shared_generator()` now, and so alike on all ranks, but `deferred`.
+
+// These draw from `shared_generator()` at once, so they are alike on all ranks. Like a `deferred`
+// tensor, the result takes no memory until its first use.
 TUTTI_API Tensor uniform(Shape shape, float low = 0, float high = 1, Device device = {});
 TUTTI_API Tensor normal(Shape shape, float mean = 0, float deviation = 1, Device device = {});
+
 // For noise, which differs between ranks even with no seed. Each takes one draw of `rank_random()`.
 TUTTI_API Tensor rank_uniform(Shape shape, float low = 0, float high = 1, Device device = {});
 TUTTI_API Tensor rank_normal(Shape shape, float mean = 0, float deviation = 1, Device device = {});
