@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that are missing, as root or through sudo.
 #
-#   tools/setup.sh [build|test|ci|cross]     what for; the default is test
+#   tools/setup.sh [build|test|ci|cross|docs]     what for; the default is test
 #
 # CUDA is never installed: the build uses it where it finds it.
 set -euo pipefail
@@ -20,12 +20,13 @@ case $level in
   test) required+=(iproute2) ;;
   ci)
     required+=(iproute2 git ccache clang-19 clang-format-19 clang-tidy-22 libclang-rt-19-dev llvm-19
-      python3 python3-dev python3-venv shellcheck spin)
+      python3 python3-dev python3-venv shellcheck spin doxygen)
     optional+=(clang-14 mpich)
     ;;
   cross) required+=(g++-aarch64-linux-gnu qemu-user) ;;
+  docs) required=(doxygen python3) optional=() ;;
   *)
-    echo "usage: tools/setup.sh [build|test|ci|cross]" >&2
+    echo "usage: tools/setup.sh [build|test|ci|cross|docs]" >&2
     exit 2
     ;;
 esac
