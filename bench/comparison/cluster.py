@@ -1,11 +1,12 @@
 """Collectives between hosts of several ranks: their bytes, and their speed beside MPI and Gloo."""
 
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
-from .collectives import open_mpi, sizes_for
+from .collectives import open_mpi, pytorch_rows, sizes_for
 from .common import (
     Command,
     Missing,
@@ -14,6 +15,7 @@ from .common import (
     Setup,
     figure,
     output_of,
+    ratio_cell,
     rows_in,
     size_label,
     table,
@@ -37,7 +39,6 @@ def bytes_between_hosts(setup: Setup) -> Section:
         title="Bytes between hosts",
         text="What one of 2 hosts of 4 ranks sends, as a multiple of the call's 8 MiB.\n\n"
         + table(["", "Default", "`TUTTI_REPRODUCIBLE=1`"], lines),
-        goals=[],
         data={"free": free, "reproducible": fixed},
     )
 
@@ -61,7 +62,6 @@ def share_of_link(setup: Setup) -> Section:
         title="Use of a slow link",
         text=f"{size_label(size)} on {count} hosts of 2 ranks, with links of {megabits} Mbit/s.\n\n"
         + table(["", "Time", "Share of the link's limit"], lines),
-        goals=[],
         data={"rows": rows},
     )
 
@@ -94,26 +94,21 @@ def race(setup: Setup, delay_ms: int) -> dict[str, list[list[Row]]]:
     """For each contender, the rows of its runs. Whole runs alternate."""
     sizes = sizes_for(setup, SIZES)
     flags = bench_flags(sizes, setup.rounds(5))
-    script = Path(__file__).with_name("torch_collectives.py")
-    gloo: Command = [
-        "env",
-        "GLOO_SOCKET_IFNAME=eth0",
-        "MASTER_PORT=29501",
-        setup.python,
-        script,
-        *sizes,
-    ]
     with hosts(4, delay_ms) as names:
 
-        def job(program: Command) -> list[Row]:
-            return rows_in(run_job(setup, [inside(name) for name in names], 2, program))
+        def job(*program: str | int | Path) -> str:
+            return run_job(setup, [inside(name) for name in names], 2, program)
 
         contenders: dict[str, Callable[[], list[Row]]] = {
-            "Tutti": lambda: job([setup.program("tutti-bench"), *flags]),
+            "Tutti": lambda: rows_in(job(setup.program("tutti-bench"), *flags)),
             "Open MPI": lambda: run_open_mpi(setup, names, flags),
         }
-        if setup.can_import("torch"):
-            contenders["Gloo"] = lambda: job(gloo)
+        try:
+            gloo: Command = ["env", "GLOO_SOCKET_IFNAME=eth0", "MASTER_PORT=29501", setup.python()]
+            gloo = [*gloo, setup.peer("torch_collectives.py"), *sizes, "--slow"]
+            contenders["Gloo"] = lambda: pytorch_rows(job(*gloo, "--collectives", *CALLS))
+        except Missing as reason:
+            print(f"cluster: without Gloo: {reason}", file=sys.stderr)
         runs: dict[str, list[list[Row]]] = {name: [] for name in contenders}
         for _ in range(setup.rounds(3)):
             for name, run in contenders.items():
@@ -137,9 +132,7 @@ def race_table(setup: Setup, runs: dict[str, list[list[Row]]]) -> str:
             cells = []
             for ours, theirs in zip(own, times(peer, call), strict=True):
                 ratios = [their / our for our, their in zip(ours, theirs, strict=True)]
-                cells.append(
-                    f"**{figure(median(ratios))}×** ({figure(min(ratios))}–{figure(max(ratios))})"
-                )
+                cells.append(ratio_cell(ratios))
             lines.append([f"against {peer}", *cells])
     return table(["", *map(size_label, sizes_for(setup, SIZES))], lines)
 
@@ -152,6 +145,5 @@ def against_peers(setup: Setup) -> Section:
         title="4 hosts of 2 ranks, against Open MPI over TCP and Gloo",
         text="Tutti's microseconds, and how many times as fast that is, with the range over the runs."
         f"\n\n{race_table(setup, near)}\n\nWith 2 ms of delay each way:\n\n{race_table(setup, far)}",
-        goals=[],
         data={"near": near, "far": far},
     )

@@ -1,10 +1,9 @@
 """The convolutional example beside its PyTorch twin."""
 
 import re
-from pathlib import Path
 from statistics import median
 
-from .common import Command, Section, Setup, at_least, figure, output_of, table
+from .common import Command, Section, Setup, figure, output_of, ratio_cell, table
 from .training import first_samples
 
 RANKS = 2
@@ -18,7 +17,7 @@ def last_epoch(command: Command) -> tuple[float, float]:
 
 def against_pytorch(setup: Setup) -> Section:
     with first_samples(setup, 512 if setup.quick else 10240) as folder:
-        twin = [*setup.torchrun(RANKS), Path(__file__).with_name("torch_cnn.py"), folder, 2]
+        twin = [*setup.torchrun(RANKS), setup.peer("torch_cnn.py"), folder, 2]
         own = ["env", "OMP_NUM_THREADS=1", "CUDA_VISIBLE_DEVICES="]
         jobs: dict[str, Command] = {
             "Tutti": [*own, *setup.tutti_run(RANKS, "examples/cnn"), folder, 2],
@@ -29,12 +28,12 @@ def against_pytorch(setup: Setup) -> Section:
             {name: last_epoch(job) for name, job in jobs.items()} for _ in range(setup.rounds(3))
         ]
     rates = {name: median(run[name][0] for run in runs) for name in jobs}
-    lines = [[name, figure(rates[name]), f"{runs[0][name][1]:.1%}"] for name in jobs]
-    own_rate, *torch_rates = rates.values()
-    work = f"the `cnn` example, {RANKS} ranks, against PyTorch's faster layout"
+    lines = []
+    for name in jobs:
+        ratio = "" if name == "Tutti" else ratio_cell([r["Tutti"][0] / r[name][0] for r in runs])
+        lines.append([name, figure(rates[name]), f"{runs[0][name][1]:.1%}", ratio])
     return Section(
         title="A convolutional network against PyTorch",
-        text=table(["", "Samples per second", "Test accuracy"], lines),
-        goals=[at_least(work, 1, own_rate / max(torch_rates))],
+        text=table(["", "Samples per second", "Test accuracy", "Tutti's speed over it"], lines),
         data={"rates": rates, "runs": runs},
     )

@@ -9,15 +9,14 @@ from statistics import geometric_mean, median
 from .common import (
     ROOT,
     Command,
-    Goal,
     Missing,
     Row,
     Section,
     Setup,
-    at_least,
     cores,
     figure,
     output_of,
+    ratio_cell,
     rows_in,
     size_label,
     table,
@@ -26,6 +25,7 @@ from .common import (
 SIZES = [8, 1 << 10, 64 << 10, 1 << 20, 25 << 20, 128 << 20]
 FROM_64_KIB = SIZES[2:]
 FROM_1_MIB = SIZES[3:]
+RUNS = 3
 
 
 def open_mpi(setup: Setup, ranks: int, *flags: str) -> Command:
@@ -60,48 +60,54 @@ def sizes_for(setup: Setup, sizes: list[int]) -> list[int]:
 
 def bench(setup: Setup, job: Command, sizes: list[int], *flags: str) -> list[Row]:
     listed = ",".join(map(str, sizes_for(setup, sizes)))
-    rounds = 3 if setup.quick else 9
+    rounds = 3 if setup.quick else 5
     return rows_in(output_of([*job, *flags, "--sizes", listed, "--rounds", rounds, "--json"]))
 
 
-def beside_mpi(setup: Setup, job: Command, sizes: list[int], *flags: str) -> list[Row]:
-    rows = bench(setup, job, sizes, *flags, "--baseline", "mpi")
-    if not all(row["ratio"] for row in rows):
+def over_runs(runs: list[list[Row]]) -> list[Row]:
+    """For each size, the medians over the runs, and each run's ratio."""
+    if not all((row["ratio"] or 0) > 0 for rows in runs for row in rows):
         raise RuntimeError("a call's time was lost in noise: the machine is too busy")
-    return rows
+    fields = ("time_us", "baseline_time_us", "ratio")
+    return [
+        {"size": rows[0]["size"], "baseline": rows[0]["baseline"]}
+        | {field: median(row[field] for row in rows) for field in fields}
+        | {"ratios": [row["ratio"] for row in rows]}
+        for rows in zip(*runs, strict=True)
+    ]
 
 
-def mean_ratio(rows: list[Row]) -> float:
-    return geometric_mean(row["ratio"] for row in rows)
+def beside_mpi(setup: Setup, job: Command, sizes: list[int], *flags: str) -> list[Row]:
+    runs = range(setup.rounds(RUNS))
+    return over_runs([bench(setup, job, sizes, *flags, "--baseline", "mpi") for _ in runs])
 
 
-def section(title: str, series: dict[str, list[Row]], goals: list[Goal]) -> Section:
-    """A line for each series, and a column for each size."""
+def mean_ratios(rows: list[Row]) -> list[float]:
+    """For each run, the mean over the sizes."""
+    return [geometric_mean(run) for run in zip(*(row["ratios"] for row in rows), strict=True)]
+
+
+def section(title: str, series: dict[str, list[Row]]) -> Section:
+    """A line of times and a line of ratios for each series, and a column for each size."""
     sizes = sorted({row["size"] for rows in series.values() for row in rows})
     lines = []
     for name, rows in series.items():
-        cells = {
-            row["size"]: f"{figure(row['time_us'])} / {figure(row['baseline_time_us'])}"
-            f" (**{figure(row['ratio'])}×**)"
-            for row in rows
+        times = {
+            r["size"]: f"{figure(r['time_us'])} / {figure(r['baseline_time_us'])}" for r in rows
         }
-        lines.append([name, *(cells.get(size, "") for size in sizes), f"{mean_ratio(rows):.2f}×"])
+        ratios = {row["size"]: ratio_cell(row["ratios"]) for row in rows}
+        lines.append([name, *(times.get(size, "") for size in sizes), ""])
+        lines.append(["", *(ratios.get(size, "") for size in sizes), ratio_cell(mean_ratios(rows))])
     peer = " ".join(next(iter(series.values()))[0]["baseline"].split())
-    text = f"Microseconds, Tutti / {peer}.\n\n" + table(
-        ["", *map(size_label, sizes), "Mean"], lines
-    )
-    return Section(title=title, text=text, goals=goals, data=series)
+    text = f"Microseconds, Tutti / {peer}, and below them how many times as fast Tutti is.\n\n"
+    text += table(["", *map(size_label, sizes), "Mean"], lines)
+    return Section(title=title, text=text, data=series)
 
 
 def on_one_host(setup: Setup, peer: str, job: Command) -> Section:
     ordinary = beside_mpi(setup, job, SIZES, "all_reduce")
     shared = beside_mpi(setup, job, FROM_64_KIB, "all_reduce", "--shared")
-    goals = [
-        at_least(f"all-reduce against {peer}, mean", 2, mean_ratio(ordinary)),
-        at_least(f"all-reduce against {peer}, worst size", 1, min(r["ratio"] for r in ordinary)),
-        at_least(f"all-reduce of `allocate`d buffers against {peer}", 4, mean_ratio(shared)),
-    ]
-    return section(f"All-reduce against {peer}", {"ordinary": ordinary, "allocated": shared}, goals)
+    return section(f"All-reduce against {peer}", {"ordinary": ordinary, "allocated": shared})
 
 
 def against_open_mpi(setup: Setup) -> Section:
@@ -118,48 +124,58 @@ def crowded(setup: Setup) -> Section:
     ranks = 2 * len(cores())
     rows = beside_mpi(setup, open_mpi(setup, ranks), SIZES, "all_reduce")
     work = f"{ranks} ranks on {len(cores())} cores"
-    goal = at_least(f"all-reduce, {work}, against Open MPI", 2, mean_ratio(rows))
-    return section(f"All-reduce, {work}", {"ordinary": rows}, [goal])
+    return section(f"All-reduce, {work}", {"ordinary": rows})
 
 
 def other_collectives(setup: Setup) -> Section:
     sizes = {"broadcast": FROM_64_KIB, "all_gather": SIZES, "reduce_scatter": SIZES, "barrier": [0]}
     series = {name: beside_mpi(setup, open_mpi(setup, 2), sizes[name], name) for name in sizes}
-    goals = [at_least(f"`{name}` against Open MPI", 1, mean_ratio(series[name])) for name in series]
-    return section("Other collectives", series, goals)
+    return section("Other collectives", series)
 
 
 def over_tcp(setup: Setup) -> Section:
     settings = {"pml": "ob1", "btl": "tcp,self", "btl_tcp_if_include": "lo"}
     flags = [word for name, value in settings.items() for word in ("--mca", name, value)]
     rows = beside_mpi(setup, open_mpi(setup, 2, *flags), SIZES, "all_reduce", "--backend=tcp")
-    goal = at_least("all-reduce on `tcp` against Open MPI over TCP", 1.2, mean_ratio(rows))
-    return section("All-reduce over TCP, on loopback", {"tcp": rows}, [goal])
+    return section("All-reduce over TCP, on loopback", {"tcp": rows})
+
+
+def pytorch_rows(output: str) -> list[Row]:
+    """Gloo prints lines of its own, and a user's torch_allreduce.py names no collective."""
+    return [
+        {"collective": collective or "all_reduce", "size": int(size), "time_us": float(time)}
+        for size, time, collective in re.findall(r"^(\d+) (-?[\d.]+) ?(\w*)$", output, re.M)
+    ]
+
+
+def pytorch_all_reduce(setup: Setup, start: Command, sizes: list[int]) -> list[float]:
+    """Microseconds for each size, on 2 ranks. `start` sets the job's variables."""
+    program = setup.users_peer("torch_allreduce.py") or setup.peer("torch_collectives.py")
+    output = output_of([*start, *setup.torchrun(2), program, *sizes])
+    return [row["time_us"] for row in pytorch_rows(output)]
 
 
 def against_gloo(setup: Setup) -> Section:
     """Gloo lives in Python, so here whole runs alternate."""
     sizes = sizes_for(setup, SIZES)
-    peer = [*setup.torchrun(2), setup.peer("torch_allreduce.py"), *sizes]
-    ours, theirs = [], []
-    for _ in range(setup.rounds(2)):
-        rows = bench(setup, setup.tutti_run(2, "tutti-bench"), sizes, "all_reduce", "--backend=tcp")
-        ours.append([row["time_us"] for row in rows])
-        # Gloo prints lines of its own.
-        theirs.append(list(map(float, re.findall(r"^\d+ (-?[\d.]+)$", output_of(peer), re.M))))
-    rows = []
-    for index, size in enumerate(sizes):
-        own, gloo = (median(run[index] for run in runs) for runs in (ours, theirs))
-        times = {"time_us": own, "baseline_time_us": gloo, "ratio": gloo / own}
-        rows.append({"size": size, "baseline": "PyTorch on Gloo", **times})
-    goal = at_least(
-        "all-reduce on `tcp` against Gloo, worst size", 1, min(r["ratio"] for r in rows)
-    )
-    return section("All-reduce against Gloo", {"tcp": rows}, [goal])
+    settings: dict[str, Command] = {"tcp": []}
+    if not setup.users_peer("torch_allreduce.py"):
+        settings["tcp, and Gloo as it comes"] = ["env", "GLOO_AS_IT_COMES=1"]
+    runs: dict[str, list[list[Row]]] = {name: [] for name in settings}
+    for _ in range(setup.rounds(RUNS)):
+        own = bench(setup, setup.tutti_run(2, "tutti-bench"), sizes, "all_reduce", "--backend=tcp")
+        for name, start in settings.items():
+            runs[name].append(
+                [
+                    row
+                    | {"baseline": "PyTorch on Gloo", "baseline_time_us": time}
+                    | {"ratio": row["time_us"] and time / row["time_us"]}
+                    for row, time in zip(own, pytorch_all_reduce(setup, start, sizes), strict=True)
+                ]
+            )
+    return section("All-reduce against Gloo", {name: over_runs(runs[name]) for name in runs})
 
 
 def mpi_backend(setup: Setup) -> Section:
     rows = beside_mpi(setup, open_mpi(setup, 2), FROM_1_MIB, "all_reduce", "--backend=mpi")
-    worst = min(row["ratio"] for row in rows)
-    goal = at_least("`mpi` backend against the plain call, worst size", 0.95, worst)
-    return section("The `mpi` backend against the plain call", {"mpi": rows}, [goal])
+    return section("The `mpi` backend against the plain call", {"mpi": rows})

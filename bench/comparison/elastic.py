@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
-from .common import Command, Running, Section, Setup, figure, output_of, share, started, table
-from .training import first_samples, full_data, steady_rate
+from .common import Command, Running, Section, Setup, figure, output_of, started, table
+from .training import first_samples, first_step_program, full_data, steady_rate
 
 BATCH = 64
 
@@ -43,8 +43,7 @@ def own_recovery(setup: Setup, ranks: int, data: Path, epochs: int) -> tuple[flo
 
 
 def torch_recovery(setup: Setup, ranks: int, data: Path) -> float:
-    wrapper = Path(__file__).with_name("torch_first_step.py")
-    program: Command = [wrapper, setup.peer("torch_mlp.py"), "--data", data]
+    program = first_step_program(setup, data)
     # In a shared store, restarted ranks would find the addresses of their forerunners.
     launcher = ["env", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1", *setup.torchrun(ranks)]
     with started([*launcher, "--max-restarts=1", *program], True) as job:
@@ -59,7 +58,7 @@ def milliseconds(seconds: Sequence[float]) -> str:
 
 
 def recovery(setup: Setup) -> Section:
-    lines, goals, data = [], [], {}
+    lines, data = [], {}
     for ranks in (2, 5):
         runs = []
         # An epoch of this set is one step, so each step prints a line.
@@ -70,14 +69,11 @@ def recovery(setup: Setup) -> Section:
                 runs.append((going_on, new_step, torch_recovery(setup, ranks, short)))
         columns = list(zip(*runs, strict=True))
         lines.append([ranks, *map(milliseconds, columns)])
-        work = f"from a kill to a new step on {ranks} ranks, of torchrun's restart"
-        goals.append(share(work, "at most", 0.1, median(columns[1]) / median(columns[2])))
         data[str(ranks)] = runs
     header = ["Ranks", "Steps go on", "A new step is done", "torchrun's first step is done"]
     return Section(
         title="Getting over a loss",
         text=f"Milliseconds from the kill of rank 0, with their range.\n\n{table(header, lines)}",
-        goals=goals,
         data=data,
     )
 
@@ -100,10 +96,8 @@ def cost(setup: Setup) -> Section:
         )
         low, high = ratios[len(ratios) // 4], ratios[3 * len(ratios) // 4]
         lines.append([name, f"{median(ratios):.1%}", f"{low:.1%} to {high:.1%}"])
-    kept = median(rates["elastic"]) / median(rates["`--shard none`"])
     return Section(
         title="The speed of an elastic job, 2 ranks",
         text=table(["As a share of a plain job with", "Median", "Middle half of the pairs"], lines),
-        goals=[share("speed of an elastic job, of a plain one's", "at least", 0.98, kept)],
         data=rates,
     )

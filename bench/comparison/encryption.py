@@ -55,6 +55,5 @@ def cost(setup: Setup) -> Section:
         title="Encryption",
         text="Microseconds for an all-reduce on two hosts of one rank, encrypted / plain.\n\n"
         + table(["Link", *map(size_label, sizes)], lines),
-        goals=[],
         data=series,
     )

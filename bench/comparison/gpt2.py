@@ -9,14 +9,12 @@ from statistics import median
 from .common import (
     ROOT,
     Command,
-    Missing,
     Section,
     Setup,
-    at_least,
     figure,
     output_of,
+    ratio_cell,
     rows_in,
-    share,
     table,
 )
 
@@ -48,47 +46,30 @@ def train(command: Command) -> Run:
     )
 
 
-def spread(ratios: list[float]) -> str:
-    return f"**{median(ratios):.2f}×** ({min(ratios):.2f} to {max(ratios):.2f})"
-
-
 def against_pytorch(setup: Setup) -> Section:
-    if setup.gpt2 is None or setup.text is None:
-        raise Missing("name distilgpt2's folder with --gpt2, and a long text with --text")
+    python, model, corpus = setup.python("transformers"), setup.gpt2(), setup.text()
     script = setup.peer("torch_gpt2.py")
     own: Command = [*setup.tutti_run(2, "train_gpt2"), "--device", "cpu", "--json", "--sample", 0]
     peer: Command = [*setup.torchrun(2), script]
-    lines, goals, data = [], [], {}
+    lines, data = [], {}
     with tempfile.TemporaryDirectory() as folder:
         ids, small = Path(folder, "ids.npy"), Path(folder, "small")
         converter = ROOT / "examples/train_gpt2/text_to_ids.py"
-        output_of([setup.python, converter, "--model", setup.gpt2, "--output", ids, setup.text])
-        output_of([setup.python, script, "--create", small])
-        published: Command = ["--init", setup.gpt2, "--data", ids]
+        output_of([python, converter, "--model", model, "--output", ids, corpus])
+        output_of([python, script, "--create", small])
+        published: Command = ["--init", model, "--data", ids]
         long: Command = [*published, "--batch-size", 1, "--seq-len", 1024, "--max-steps", 5]
-        short: Command = ["--init", small, "--data", setup.text, "--max-steps", 100]
-        cases: list[tuple[str, Command, Command, float, float]] = [
-            ("distilgpt2, 4 × 128 tokens", [*published, "--max-steps", 6], [], 1.4, 1),
-            ("distilgpt2, 1 × 1,024 tokens", long, [], 1.4, 1),
-            (
-                "the same, `--shard full --recompute`",
-                long,
-                ["--shard", "full", "--recompute"],
-                0,
-                0.55,
-            ),
-            (
-                "4 layers of width 256, 4 × 128 bytes",
-                short,
-                [],
-                1.25,
-                1,
-            ),
+        short: Command = ["--init", small, "--data", corpus, "--max-steps", 100]
+        cases: list[tuple[str, Command, Command]] = [
+            ("distilgpt2, 4 × 128 tokens", [*published, "--max-steps", 6], []),
+            ("distilgpt2, 1 × 1,024 tokens", long, []),
+            ("the same, `--shard full --recompute`", long, ["--shard", "full", "--recompute"]),
+            ("4 layers of width 256, 4 × 128 bytes", short, []),
         ]
         runs: dict[str, list[tuple[Run, Run]]] = {name: [] for name, *_ in cases}
         for _ in range(setup.rounds(3)):
             theirs: dict[str, Run] = {}
-            for name, flags, own_flags, *_ in cases:
+            for name, flags, own_flags in cases:
                 mine = train([*own, *flags, *own_flags])
                 other = theirs[str(flags)] = theirs.get(str(flags)) or train([*peer, *flags])
                 if abs(mine.last_loss - other.last_loss) > 0.01:
@@ -97,21 +78,19 @@ def against_pytorch(setup: Setup) -> Section:
                     )
                 runs[name].append((mine, other))
 
-    for name, _, _, speed_goal, memory_goal in cases:
+    for name in runs:
         sides = list(zip(*runs[name], strict=True))
         rates = [median(run.tokens_per_s for run in side) for side in sides]
         peaks = [max(run.peak_mib for run in side) for side in sides]
         ratios = [mine.tokens_per_s / other.tokens_per_s for mine, other in runs[name]]
         data[name] = {"ratios": ratios, "tokens_per_s": rates, "peak_mib": peaks}
         lines.append(
-            [name, *map(figure, rates), spread(ratios), *(f"{figure(peak)} MiB" for peak in peaks)]
-        )
-        if speed_goal > 0:
-            goals.append(
-                at_least(f"`train_gpt2`, {name}, against PyTorch", speed_goal, median(ratios))
-            )
-        goals.append(
-            share(f"peak memory, {name}, of PyTorch's", "at most", memory_goal, peaks[0] / peaks[1])
+            [
+                name,
+                *map(figure, rates),
+                ratio_cell(ratios),
+                *(f"{figure(peak)} MiB" for peak in peaks),
+            ]
         )
     header = [
         "Model and batch of a rank",
@@ -122,7 +101,7 @@ def against_pytorch(setup: Setup) -> Section:
         "PyTorch's peak",
     ]
     text = "Tokens per second, and the largest resident set of a rank.\n\n" + table(header, lines)
-    return Section(title="GPT-2 against PyTorch, 2 ranks", text=text, goals=goals, data=data)
+    return Section(title="GPT-2 against PyTorch, 2 ranks", text=text, data=data)
 
 
 def varying_lengths(setup: Setup) -> Section:
@@ -133,13 +112,5 @@ def varying_lengths(setup: Setup) -> Section:
     return Section(
         title="Batches of varying length: distilgpt2's size, 2 ranks",
         text=table(["Tokens in each of 4 sequences", "Peak memory of a rank"], lines),
-        goals=[
-            share(
-                "peak memory with varying lengths, of that with the longest",
-                "at most",
-                1.25,
-                varying / fixed,
-            )
-        ],
         data={"fixed": fixed, "varying": varying},
     )

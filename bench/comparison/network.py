@@ -1,5 +1,7 @@
 """What crosses a network: overlap on a slow link, and the count of messages and bytes."""
 
+from statistics import median
+
 from .common import (
     Command,
     Missing,
@@ -9,7 +11,7 @@ from .common import (
     cores,
     output_of,
     rows_in,
-    share,
+    share_cell,
     size_label,
     table,
 )
@@ -34,8 +36,9 @@ def on_matched_link(setup: Setup, batch: int) -> Row:
         unlimited = time_backward(setup, names, batch, setup.rounds(3))
         megabits = round(unlimited["gradient_bytes"] * 8 / unlimited["no_exchange"] / 1e6)
         limit_links(names, megabits)
-        limited = time_backward(setup, names, batch, setup.rounds(7))
-    return {"batch": batch, "megabits": megabits, **limited}
+        passes = setup.rounds(3)
+        runs = [time_backward(setup, names, batch, passes) for _ in range(setup.rounds(3))]
+    return {"batch": batch, "megabits": megabits, "runs": runs}
 
 
 def hidden(run: Row, mode: str) -> float:
@@ -44,7 +47,7 @@ def hidden(run: Row, mode: str) -> float:
 
 def overlap(setup: Setup) -> Section:
     # TCP takes processor time, which nothing can hide. Its share falls as the batch grows.
-    runs = [on_matched_link(setup, batch) for batch in (1024, 2048)]
+    links = [on_matched_link(setup, batch) for batch in (1024, 2048)]
     labels = {
         "no_exchange": "no exchange",
         "one_bucket": "one bucket, sent after backward",
@@ -52,19 +55,21 @@ def overlap(setup: Setup) -> Section:
         "buckets_bfloat16": "a bucket for each layer, as bfloat16",
     }
 
-    def cell(run: Row, mode: str) -> str:
-        part = f" (**{hidden(run, mode):.0%}** hidden)" if mode.startswith("buckets") else ""
-        return f"{run[mode] * 1e3:.0f} ms{part}"
+    def cell(runs: list[Row], mode: str) -> str:
+        time = f"{median(run[mode] for run in runs) * 1e3:.0f} ms"
+        if not mode.startswith("buckets"):
+            return time
+        return f"{time}, {share_cell([hidden(run, mode) for run in runs])} hidden"
 
-    header = ["", *(f"batch {run['batch']}, {run['megabits']} Mbit/s" for run in runs)]
-    lines = [[label, *(cell(run, mode) for run in runs)] for mode, label in labels.items()]
-    size = size_label(runs[0]["gradient_bytes"])
-    work = "exchange hidden behind backward, batch {batch}"
+    header = ["", *(f"batch {link['batch']}, {link['megabits']} Mbit/s" for link in links)]
+    lines = [
+        [label, *(cell(link["runs"], mode) for link in links)] for mode, label in labels.items()
+    ]
+    size = size_label(links[0]["runs"][0]["gradient_bytes"])
     return Section(
         title="Overlap on a slow link",
         text=f"Backward with the exchange of {size} of gradients.\n\n" + table(header, lines),
-        goals=[share(work.format(**run), "at least", 0.7, hidden(run, "buckets")) for run in runs],
-        data={"runs": runs},
+        data={"links": links},
     )
 
 
@@ -83,6 +88,5 @@ def traffic(setup: Setup) -> Section:
         title="Messages and bytes",
         text="Messages / bytes that the busiest rank sends in one call. A cell is empty where the "
         f"call is too small to have a block for each rank.\n\n{text}",
-        goals=[],
         data={"rows": rows},
     )

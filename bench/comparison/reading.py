@@ -58,6 +58,5 @@ def growth(setup: Setup) -> Section:
     return Section(
         title=f"Reading rows of {FEATURES} features",
         text=table(["Format", "Rows", "File", "Time", "Peak memory"], lines),
-        goals=[],
         data=data,
     )

@@ -171,6 +171,5 @@ def large_jobs(setup: Setup) -> Section:
         f"{figure(killed['start_seconds'])} s. All name a killed rank within "
         f"{figure(killed['seconds'])} s. All name a rank of a host that has gone silent within "
         f"{figure(silent['seconds'])} s, of which 30 s are the heartbeat timeout.",
-        goals=[],
         data={"jobs": jobs, "faults": faults},
     )

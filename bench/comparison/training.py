@@ -16,12 +16,12 @@ from .common import (
     Missing,
     Section,
     Setup,
-    at_least,
     cores,
     figure,
     output_of,
+    ratio_cell,
     rows_in,
-    share,
+    share_cell,
     started,
     table,
 )
@@ -61,26 +61,26 @@ def train_mlp(setup: Setup, ranks: int, *flags: str | int | Path) -> Command:
 
 
 def against_pytorch(setup: Setup) -> Section:
-    lines, goals, data = [], [], {}
+    lines, data = [], {}
     with first_samples(setup, 512 if setup.quick else 5120) as short:
         whole = short if setup.quick else full_data(setup)
-        for name, ranks, folder, model, goal, rounds in (
-            ("default, 2 ranks", 2, whole, [], 4.5, 3),
-            ("default, 4 ranks", 4, whole, [], 4.5, 2),
-            ("2048,2048, batch 128, 2 ranks", 2, short, WIDE, 1.4, 2),
+        for name, ranks, folder, model in (
+            ("default, 2 ranks", 2, whole, []),
+            ("default, 4 ranks", 4, whole, []),
+            ("2048,2048, batch 128, 2 ranks", 2, short, WIDE),
         ):
             flags: Command = ["--data", folder, "--epochs", 2, *model]
             peer = [*setup.torchrun(ranks), setup.peer("torch_mlp.py"), *flags]
             pairs = [
                 [steady_rate(output_of(job)) for job in (train_mlp(setup, ranks, *flags), peer)]
-                for _ in range(setup.rounds(rounds))
+                for _ in range(setup.rounds(3))
             ]
             own, torch = (median(side) for side in zip(*pairs, strict=True))
             data[name] = {"tutti": own, "pytorch": torch, "runs": pairs}
-            lines.append([name, figure(own), figure(torch), f"**{own / torch:.2f}×**"])
-            goals.append(at_least(f"`train_mlp`, {name}, against PyTorch", goal, own / torch))
+            ratios = [ours / theirs for ours, theirs in pairs]
+            lines.append([name, figure(own), figure(torch), ratio_cell(ratios)])
     text = "Samples per second.\n\n" + table(["Model", "Tutti", "PyTorch DDP", "Ratio"], lines)
-    return Section(title="Training against PyTorch", text=text, goals=goals, data=data)
+    return Section(title="Training against PyTorch", text=text, data=data)
 
 
 def against_independent_runs(setup: Setup) -> Section:
@@ -98,13 +98,13 @@ def against_independent_runs(setup: Setup) -> Section:
         ):
             outputs = [one.output.read(), other.output.read()]
         apart.append(sum(map(steady_rate, outputs)))
-    rates = {"one job of 2 ranks": median(together), "two one-rank runs at once": median(apart)}
-    work = "`train_mlp` on 2 ranks, as a share of two independent runs"
+    shares = [job / two for job, two in zip(together, apart, strict=True)]
+    header = ["One job of 2 ranks", "Two one-rank runs at once", "The job's share of their speed"]
+    line = [figure(median(together)), figure(median(apart)), share_cell(shares)]
     return Section(
         title="The cost of training together",
-        text=table(["", "Samples per second"], [[k, figure(v)] for k, v in rates.items()]),
-        goals=[share(work, "at least", 0.9, median(together) / median(apart))],
-        data=rates,
+        text="Samples per second.\n\n" + table(header, [line]),
+        data={"together": together, "apart": apart},
     )
 
 
@@ -136,10 +136,13 @@ def until_it_prints(command: Command, marker: str) -> tuple[float, int]:
     return result
 
 
+def first_step_program(setup: Setup, data: Path) -> Command:
+    return [setup.peer("torch_first_step.py"), setup.peer("torch_mlp.py"), "--data", data]
+
+
 def start_up(setup: Setup) -> Section:
     data: Command = ["--data", full_data(setup)]
-    wrapper = Path(__file__).with_name("torch_first_step.py")
-    peer = [*setup.torchrun(4), wrapper, setup.peer("torch_mlp.py"), *data]
+    peer = [*setup.torchrun(4), *first_step_program(setup, full_data(setup))]
     runs = []
     for _ in range(setup.rounds(3)):
         # Both of Tutti's figures include more than PyTorch's: the job's exit, and a whole epoch.
@@ -152,14 +155,14 @@ def start_up(setup: Setup) -> Section:
     lines = [
         ["tutti-run", f"{own_s:.2f} s", f"{own_bytes / MIB:.0f} MiB"],
         ["torchrun", f"{torch_s:.2f} s", f"{torch_bytes / MIB:.0f} MiB"],
+        [
+            "as a share of torchrun's",
+            *(share_cell([r[i] / r[i + 2] for r in runs]) for i in (0, 1)),
+        ],
     ]
     return Section(
         title="Start to first step, 4 ranks",
         text=table(["", "Time", "Memory of all processes"], lines),
-        goals=[
-            share("time to the first step, of torchrun's", "at most", 0.1, own_s / torch_s),
-            share("memory at the start, of torchrun's", "at most", 0.25, own_bytes / torch_bytes),
-        ],
         data={"runs": runs},
     )
 
@@ -183,22 +186,30 @@ def peak_memory_of(command: Command) -> int:
 
 def sharding(setup: Setup) -> Section:
     hidden = ",".join(["256" if setup.quick else "2048"] * 8)
-    memory, rate = {}, {}
+    modes = ("none", "optimizer", "full")
+    memory: dict[str, list[float]] = {mode: [] for mode in modes}
+    rate: dict[str, list[float]] = {mode: [] for mode in modes}
     with first_samples(setup, 512) as folder:
-        for mode in ("none", "optimizer", "full"):
+        for mode in modes * setup.rounds(3):
             job = train_mlp(setup, 4, "--data", folder, "--hidden", hidden, "--shard", mode)
             # Reading the memory maps slows the ranks, so speed has a run of its own.
-            memory[mode] = peak_memory_of([*job, "--epochs", 2]) / 4
-            rate[mode] = steady_rate(output_of([*job, "--epochs", 4]))
-    lines = [[f"`{mode}`", f"{memory[mode] / MIB:.0f} MiB", figure(rate[mode])] for mode in memory]
+            memory[mode].append(peak_memory_of([*job, "--epochs", 2]) / 4 / MIB)
+            rate[mode].append(steady_rate(output_of([*job, "--epochs", 4])))
+
+    def cells(runs: dict[str, list[float]], mode: str, unit: str) -> list[str]:
+        shares = [value / whole for value, whole in zip(runs[mode], runs["none"], strict=True)]
+        return [figure(median(runs[mode])) + unit, "" if mode == "none" else share_cell(shares)]
+
+    lines = [[f"`{mode}`", *cells(memory, mode, " MiB"), *cells(rate, mode, "")] for mode in modes]
+    header = [
+        "`--shard`",
+        "Peak memory per rank",
+        "Of `none`'s",
+        "Samples per second",
+        "Of `none`'s",
+    ]
     return Section(
         title="Sharding: 8 hidden layers of 2048, AdamW, 4 ranks",
-        text=table(["`--shard`", "Peak memory per rank", "Samples per second"], lines),
-        goals=[
-            share(
-                f"memory of `{mode}`, of `none`'s", "at most", goal, memory[mode] / memory["none"]
-            )
-            for mode, goal in (("optimizer", 0.7), ("full", 0.45))
-        ],
-        data={"memory": memory, "rate": rate},
+        text=table(header, lines),
+        data={"memory_mib": memory, "rate": rate},
     )

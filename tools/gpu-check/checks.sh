@@ -76,7 +76,7 @@ mlp_beside_pytorch() {
     return
   local own
   own=$(values samples_per_s "$log" | tail -1)
-  run_peer "${own%.*} samples/s" tools/gpu_peer.py --data "$data" || return
+  run_peer "${own%.*} samples/s" bench/peers/torch_mlp.py --device cuda --data "$data" || return
   awk -v own="$own" -v peer="$(values samples_per_s "$scratch/peer" | tail -1)" 'BEGIN {
     printf "%.0f against %.0f samples/s: %.2f times", own, peer, own / peer }'
 }
@@ -113,7 +113,7 @@ gpt2_beside_pytorch() {
   ((status == 0)) || return $status
   cat "$scratch/own" >>"$log"
   own=$(median_speed "$scratch/own")
-  run_peer "${own%.*} tokens/s" tools/gpu_peer_gpt2.py "${run[@]}" --device $device || return
+  run_peer "${own%.*} tokens/s" bench/peers/torch_gpt2.py "${run[@]}" --device $device || return
   awk -v own="$own" -v peer="$(median_speed "$scratch/peer")" -v tolerance="$2" \
     -v loss="$(values loss "$scratch/own" | sed -n 3p)" \
     -v peers_loss="$(values loss "$scratch/peer" | sed -n 3p)" 'BEGIN {

@@ -63,8 +63,8 @@ make_pack() {
   gather_programs "$scratch/programs"
   tar -C "$scratch/programs" -cf - . | gzip -3 >"$scratch/$archive"
   mkdir -p "$to" || refuse "cannot make $to. Give --pack a folder that you may write to."
-  rm -rf "$to"/{tools,tests,LICENSE}
-  cp -r --parents tools/{common.sh,gpu-check.sh,gpu-check,gpu_peer.py,gpu_peer_gpt2.py} \
+  rm -rf "$to"/{tools,tests,bench/peers,LICENSE}
+  cp -r --parents tools/{common.sh,gpu-check.sh,gpu-check} bench/peers/*.py \
     tests/data/reference LICENSE "$to"
   mv "$scratch/$archive" "$to"
   # shellcheck disable=SC2016

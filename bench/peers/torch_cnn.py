@@ -4,24 +4,14 @@ Batches are cut from one tensor, with no DataLoader, and the optimizer is the fu
 """
 
 import argparse
-import gzip
 import time
 from pathlib import Path
 
+import support
 import torch
-import torch.distributed as dist
 from torch import nn
 
 BATCH_SIZE = 64
-
-
-def read(folder: Path, split: str) -> tuple[torch.Tensor, torch.Tensor]:
-    def elements(name: str, header_size: int) -> torch.Tensor:
-        data = gzip.decompress((folder / f"{split}-{name}-ubyte.gz").read_bytes())
-        return torch.frombuffer(bytearray(data), dtype=torch.uint8, offset=header_size)
-
-    images = elements("images-idx3", 16).view(-1, 1, 28, 28) / 255
-    return images, elements("labels-idx1", 8).long()
 
 
 def make_model() -> nn.Module:
@@ -40,37 +30,36 @@ def accuracy(module: nn.Module, images: torch.Tensor, labels: torch.Tensor) -> f
     return float((guesses == labels).float().mean())
 
 
+def train(args: argparse.Namespace) -> None:
+    torch.manual_seed(0)
+    images, labels = support.read_fashion_mnist(args.data, "train")
+    test = support.read_fashion_mnist(args.data, "t10k")
+    module = make_model()
+    if args.channels_last:
+        module.to(memory_format=torch.channels_last)
+    model = support.data_parallel(module)
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    for epoch in range(args.epochs):
+        start = time.perf_counter()
+        for batch in support.shuffled(len(images), epoch).split(BATCH_SIZE):
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(images[batch]), labels[batch]).backward()
+            optimizer.step()
+        rate = len(images) / (time.perf_counter() - start)
+        if support.rank() == 0:
+            tested = accuracy(module, *test)
+            print(f"epoch {epoch + 1}: {rate:.0f} samples/s, test accuracy {tested:g}", flush=True)
+        support.barrier()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("epochs", type=int)
     parser.add_argument("--channels-last", action="store_true")
     args = parser.parse_args()
-
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    dist.init_process_group("gloo")
-    (images, labels), test = read(args.data, "train"), read(args.data, "t10k")
-    module = make_model()
-    if args.channels_last:
-        module.to(memory_format=torch.channels_last)
-    model = nn.parallel.DistributedDataParallel(module, gradient_as_bucket_view=True)
-    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
-    sampler = torch.utils.data.DistributedSampler(range(len(images)))
-
-    for epoch in range(args.epochs):
-        sampler.set_epoch(epoch)
-        start = time.perf_counter()
-        for batch in torch.tensor(list(sampler)).split(BATCH_SIZE):
-            optimizer.zero_grad()
-            nn.functional.cross_entropy(model(images[batch]), labels[batch]).backward()
-            optimizer.step()
-        rate = len(images) / (time.perf_counter() - start)
-        if dist.get_rank() == 0:
-            tested = accuracy(module, *test)
-            print(f"epoch {epoch + 1}: {rate:.0f} samples/s, test accuracy {tested:g}", flush=True)
-        dist.barrier()
-    dist.destroy_process_group()
+    with support.job():
+        train(args)
 
 
 if __name__ == "__main__":
