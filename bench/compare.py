@@ -9,6 +9,7 @@ Use a quiet machine. docs/performance.md describes the method.
 import argparse
 import json
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -131,6 +132,8 @@ def draw_plots(setup: Setup, saved: Path) -> int:
 
 
 def main() -> int:
+    # Unwinds as after Ctrl-C, so that no job or network namespace is left behind.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     args = parse_arguments()
     setup = Setup(
         args.build.resolve(), args.data, args.quick, args.peers, args.python, args.gpt2, args.text
