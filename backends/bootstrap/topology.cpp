@@ -266,6 +266,9 @@ Topology discover_topology(const Launch& launch, const Settings& settings,
   }
   topology.network = plan_network(launch, settings, peers, topology.info);
   topology.core_share = share_of_cores(peers[launch.rank], peers);
+  const std::vector<int>& hosts = topology.network.hosts;
+  const auto first_on_host = std::ranges::find(hosts, hosts[launch.rank]) - hosts.begin();
+  topology.is_host_crowded = share_of_cores(peers[first_on_host], peers) == 0;
   // One value for all, since it also sets how often each rank sends heartbeats.
   for (const PeerInfo& peer : peers)
     topology.heartbeat_timeout =

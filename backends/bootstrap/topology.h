@@ -47,6 +47,8 @@ struct Topology {
   Seconds heartbeat_timeout{};
   /// This rank's cores, divided among the ranks that run on them; 0 if there are too few.
   int core_share = 0;
+  /// Whether the host's first rank has too few. So it is the same on all ranks of the host.
+  bool is_host_crowded = false;
 };
 
 /// As in `PeerInfo`.

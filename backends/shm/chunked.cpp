@@ -1,12 +1,32 @@
 // The path of ordinary buffers: they stream through the slots of the double buffer.
 #include <algorithm>
+#include <cstring>
 
 #include "backends/shm/shm_transport.h"
+#include "core/base/cpu.h"
+#include "core/base/prefetch.h"
 
 namespace tutti::detail {
 namespace {
 
 constexpr std::size_t kSmallestChunk = 16 << 10;
+
+/// Copies `place` to `out` and refills it from `in`. Doing both line by line keeps reads from
+/// memory and from the other core in flight together.
+void empty_and_refill(std::byte* place, std::span<std::byte> out, std::span<const std::byte> in) {
+  const std::size_t both = std::min(out.size(), in.size()) / kCacheLine * kCacheLine;
+  vectorised([place, both, to = out.data(), from = in.data()] {
+    for (std::size_t at = 0; at < both; at += kCacheLine) {
+      const std::size_t ahead = std::min(at + kPrefetchDistance, both - kCacheLine);
+      prefetch_to_write(place + ahead, kCacheLine);
+      prefetch(from + ahead, kCacheLine);
+      std::memcpy(to + at, place + at, kCacheLine);
+      std::memcpy(place + at, from + at, kCacheLine);
+    }
+  });
+  copy_bytes(out.data() + both, place + both, out.size() - both);
+  copy_bytes(place + both, in.data() + both, in.size() - both);
+}
 
 }  // namespace
 
@@ -20,6 +40,7 @@ constexpr std::size_t kSmallestChunk = 16 << 10;
 ///                         once with part i + 2
 ///
 /// A round does all three, for three different parts, and ends with a step of the `DoubleBuffer`.
+/// With `has_posted`, round 0 went with the call headers.
 ///
 /// So a place changes hands at every step: it belongs to the slot's rank while that slot is `next`,
 /// and to the owner while it is `posted`. The owner's write is ordered before the fetch because the
@@ -29,49 +50,46 @@ constexpr std::size_t kSmallestChunk = 16 << 10;
 /// crosses between cores once each way.
 ///
 /// The caller's output may be its input, since each part is read before its result is written.
-Task ShmTransport::reduce_in_chunks(const Call& call) {
-  const int rank = rank_map().rank;
-  const int size = rank_map().size();
-  const Slices slices(call, size);
-  const std::size_t parts = slices.parts(part_bytes_);
-  const auto part_of = [&](int owner, std::size_t index) {
-    return slices[owner].part(index, part_bytes_);
-  };
-  const auto place_in = [&](DoubleBuffer::Slot& slot, int owner) {
-    return slot.data() + owner * part_bytes_;
-  };
-  const std::byte* input = call.input_bytes().data();
-  std::byte* output = call.output_bytes().data();
-
-  for (std::size_t index = 0; index < parts + 2; ++index) {
-    // Fetch and post. Past the last part, the extents are empty.
-    for (int peer = 0; peer < size; ++peer) {
-      if (peer == rank) continue;
-      std::byte* place = place_in(slots_.next(), peer);
-      const Extent done =
-          index >= 2 && call.gives_all_to(rank) ? part_of(peer, index - 2) : Extent{};
-      const Extent next = part_of(peer, index);
-      copy_bytes(output + done.offset, place, done.size);
-      copy_bytes(place, input + next.offset, next.size);
-    }
-    // The last round only reads this rank's own slot, which needs no further step.
-    if (index > parts) break;
-    if (index > 0) {  // Combine.
-      const Extent mine = part_of(rank, index - 1);
-      targets_.clear();
-      if (std::byte* own = result_of(call, rank, mine)) targets_.push_back(own);
-      for (int peer = 0; peer < size; ++peer) {
-        std::byte* place = place_in(slots_.posted(peer), rank);
-        sources_[peer] = peer == rank ? input + mine.offset : place;
-        if (peer != rank && call.gives_all_to(peer)) targets_.push_back(place);
-      }
-      reduce(call.reduction(), sources_, targets_, mine.size / size_of(call.dtype));
-    }
+Task ShmTransport::reduce_in_chunks(const Call& call, bool has_posted) {
+  const std::size_t parts = Slices(call, rank_map().size()).parts(part_bytes_);
+  for (std::size_t round = has_posted ? 1 : 0; round <= parts; ++round) {
+    fetch_and_post(call, round);
+    if (round > 0) combine(call, round);
     // A reduce-scatter has nothing to fetch, and so needs no last step: it has only read the peers'
     // slots, which stay as they are until this rank posts again.
-    if (index == parts && call.kind == CollectiveKind::ReduceScatter) break;
+    if (round == parts && call.kind == CollectiveKind::ReduceScatter) co_return;
     co_await step();
   }
+  fetch_and_post(call, parts + 1);  // It only reads this rank's own slot, which needs no step.
+}
+
+void ShmTransport::fetch_and_post(const Call& call, std::size_t round) {
+  const int rank = rank_map().rank;
+  const Slices slices(call, rank_map().size());
+  const bool fetches = round >= 2 && call.gives_all_to(rank);
+  for (int owner = 0; owner < rank_map().size(); ++owner) {
+    if (owner == rank) continue;
+    // Past the last part, the extents are empty.
+    const Extent done = fetches ? slices[owner].part(round - 2, part_bytes_) : Extent{};
+    const Extent next = slices[owner].part(round, part_bytes_);
+    empty_and_refill(slots_.next().data() + owner * part_bytes_, done.of(call.output_bytes()),
+                     next.of(call.input_bytes()));
+  }
+}
+
+void ShmTransport::combine(const Call& call, std::size_t round) {
+  const int rank = rank_map().rank;
+  const Extent mine = Slices(call, rank_map().size())[rank].part(round - 1, part_bytes_);
+  targets_.clear();
+  if (std::byte* own = result_of(call, rank, mine)) targets_.push_back(own);
+  sources_[rank] = call.input_bytes().data() + mine.offset;
+  for (int peer = 0; peer < rank_map().size(); ++peer) {
+    if (peer == rank) continue;
+    std::byte* place = slots_.posted(peer).data() + rank * part_bytes_;
+    sources_[peer] = place;
+    if (call.gives_all_to(peer)) targets_.push_back(place);
+  }
+  reduce(call.reduction(), sources_, targets_, mine.size / size_of(call.dtype));
 }
 
 /// Broadcast and all-gather, one chunk in each step: a rank posts its block once, however many read

@@ -13,13 +13,18 @@ namespace tutti::detail {
 
 /// Two slots of shared memory for each rank, through which the ranks of a host move in lockstep. In
 /// each *step* a rank fills `next()`, calls `post()`, waits until `have_all_posted()`, and may then
-/// use every rank's `posted(rank)`, until it posts again.
+/// use each peer's `posted(peer)`, until it fills `next()` again. It leaves its own posted slot
+/// alone: reading that would pull its cache lines back from the peers.
 ///
 /// Invariant: no rank is more than one step ahead of another, since it posts step s + 1 only after
 /// it has seen all post step s.
 ///
 /// Steps alternate between the two slots, so step s + 1 overwrites step s - 1. That is safe: a rank
 /// that fills it has seen all peers post step s, and each of them was done with step s - 1 by then.
+///
+/// A pair of ranks needs only two slots in all, which they trade: a rank's `next()` is what its
+/// peer has just posted. Nobody else uses that slot, and its lines are in this rank's cache
+/// already, so each line crosses between the cores once in a step instead of twice.
 ///
 /// A slot's `step` is the only synchronisation. Storing it publishes all that its rank has written
 /// before, in any slot. It is sequentially consistent, because the `Doorbell` needs that.
@@ -68,7 +73,10 @@ class DoubleBuffer {
   static constexpr std::size_t kHeadBytes = 2 * kCacheLine;
 
   Slot& slot(int rank, std::uint64_t step) const {
-    return *reinterpret_cast<Slot*>(segment_.part(rank) + offset_ + step % 2 * stride_);
+    const int turn = static_cast<int>(step % 2);
+    std::byte* start =
+        size_ == 2 ? segment_.part(rank ^ turn) : segment_.part(rank) + turn * stride_;
+    return *reinterpret_cast<Slot*>(start + offset_);
   }
 
   const Segment& segment_;

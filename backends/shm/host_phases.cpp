@@ -43,7 +43,7 @@ Task ShmTransport::open(ConstView buffer) {
   call.input = buffer;
   const std::span<const std::byte> place = announce(call);
   const CallHeader header{{}, static_cast<std::uint32_t>(place.size())};
-  co_await exchange(header, place);
+  co_await exchange(header, place, false);
   if (!find_peers(kInput)) exposed_ = {};
 }
 

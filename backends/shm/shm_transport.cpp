@@ -4,6 +4,7 @@
 
 #include "core/base/fail.h"
 #include "core/base/log.h"
+#include "core/base/prefetch.h"
 
 namespace tutti::detail {
 namespace {
@@ -11,17 +12,29 @@ namespace {
 /// Both of a rank's slots, and the data that passes through them, fit the second-level cache.
 constexpr std::size_t kSlotBytes = 256 << 10;
 
+/// A payload's first lines are asked for as soon as its header is in. The processor finds the rest.
+constexpr std::size_t kPrefetchedPayload = 1024;
+
+/// How much data, of all ranks together, rides with the headers. That saves a step, but each rank
+/// must read all of it. For a pair that is no more than any other way moves, and where ranks share
+/// cores a step costs a switch to each of them.
+std::size_t small_bytes(int size, bool is_crowded) {
+  if (size == 2) return 128 << 10;
+  return is_crowded ? 64 << 10 : 16 << 10;
+}
+
 }  // namespace
 
-std::unique_ptr<ShmTransport> ShmTransport::create(const SetUp& set_up, std::size_t chunk_limit) {
+std::unique_ptr<ShmTransport> ShmTransport::create(const SetUp& set_up, std::size_t chunk_limit,
+                                                   bool is_crowded) {
   SegmentSource source(set_up);
   const int size = source.neighbours().size();
   // The work is all copying and adding, which a thread could only take away from computing.
   // Any number of ranks exchange their headers in one step, so there is never a vote.
-  const TransportTuning tuning =
-      TransportTuning{
-          .small_bytes = 16 << 10, .driving = Driving::ByAnyCaller, .largest_small_group = size}
-          .limited_to(chunk_limit);
+  const TransportTuning tuning = TransportTuning{.small_bytes = small_bytes(size, is_crowded),
+                                                 .driving = Driving::ByAnyCaller,
+                                                 .largest_small_group = size}
+                                     .limited_to(chunk_limit);
   const std::size_t part_bytes =
       std::min(chunk_limit, round_up(divide_up(kSlotBytes, size), kCacheLine));
   const std::size_t slot_bytes =
@@ -44,6 +57,7 @@ ShmTransport::ShmTransport(SegmentSource source, const std::shared_ptr<Segment>&
       slots_(*segment, Rings::bytes_per_rank(rank_map().size()), slot_bytes, rank_map().rank,
              rank_map().size(), static_cast<Rings&>(backend()).doorbell()),
       part_bytes_(part_bytes),
+      own_header_(sizeof(CallHeader) + payload_limit(tuning, rank_map().size())),
       sources_(rank_map().size()) {}
 
 std::shared_ptr<void> ShmTransport::allocate(std::size_t bytes) {
@@ -73,17 +87,28 @@ void ShmTransport::abort() noexcept {
   }
 }
 
-Task ShmTransport::exchange(CallHeader header, std::span<const std::byte> payload) {
-  CallHeader& outgoing = slots_.next().header;
-  copy_bytes(reinterpret_cast<std::byte*>(&outgoing + 1), payload.data(), payload.size());
-  outgoing = header;
-  co_await step();
-  for (int rank = 0; rank < rank_map().size(); ++rank) headers_[rank] = &slots_.posted(rank).header;
+Task ShmTransport::exchange(CallHeader header, std::span<const std::byte> payload, bool is_input) {
+  const auto write = [&](void* place, std::size_t payload_bytes) {
+    copy_bytes(static_cast<std::byte*>(place) + sizeof header, payload.data(), payload_bytes);
+    return new (place) CallHeader(header);
+  };
+  write(&slots_.next().header, payload.size());
+  slots_.post();
+  headers_[rank_map().rank] = write(own_header_.data(), is_input ? 0 : payload.size());
+  co_await until([this] { return slots_.have_all_posted(); });
+  for (int peer = 0; peer < rank_map().size(); ++peer) {
+    if (peer == rank_map().rank) continue;
+    headers_[peer] = &slots_.posted(peer).header;
+    const std::span<const std::byte> theirs = headers_[peer]->payload();
+    prefetch(theirs.data(), std::min(theirs.size(), kPrefetchedPayload));
+  }
 }
 
 std::span<const std::byte> ShmTransport::announce(const Call& call) {
   expose(kInput, call.input);
   expose(kWeights, call.update != nullptr ? call.update->weights : View());
+  // With this input, the call must take the chunked path. Its first round can share the step.
+  if (call.reduces() && !exposed_[kInput].segment) fetch_and_post(call, 0);
   return std::as_bytes(std::span(places_)).first((call.update != nullptr ? 2 : 1) * sizeof(Place));
 }
 
@@ -91,7 +116,7 @@ Task ShmTransport::transfer(const Call& call) {
   using enum CollectiveKind;
   if (!call.is_uneven() && find_peers(kInput)) return work_in_place(call);
   exposed_ = {};
-  if (call.reduces()) return reduce_in_chunks(call);
+  if (call.reduces()) return reduce_in_chunks(call, !is_any_exposed());
   if (call.kind == Broadcast || call.kind == AllGather || call.kind == AllGatherUneven)
     return share_in_chunks(call);
   return Transport::transfer(call);  // Each byte has one reader, so the rings copy no more.

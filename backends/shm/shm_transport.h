@@ -20,8 +20,10 @@ namespace tutti::detail {
 /// they lie.
 class ShmTransport : public Transport {
  public:
-  /// Collective over the whole group; the result serves the group's ranks on this host.
-  static std::unique_ptr<ShmTransport> create(const SetUp& set_up, std::size_t chunk_limit);
+  /// Collective over the whole group; the result serves the group's ranks on this host. They all
+  /// pass the same `is_crowded`.
+  static std::unique_ptr<ShmTransport> create(const SetUp& set_up, std::size_t chunk_limit,
+                                              bool is_crowded);
 
   std::shared_ptr<void> allocate(std::size_t bytes) override;
   std::uint64_t moves() const override { return Transport::moves() + slots_.moves(); }
@@ -68,7 +70,7 @@ class ShmTransport : public Transport {
   ShmTransport(SegmentSource source, const std::shared_ptr<Segment>& segment,
                const TransportTuning& tuning, std::size_t part_bytes, std::size_t slot_bytes);
 
-  Task exchange(CallHeader header, std::span<const std::byte> payload) override;
+  Task exchange(CallHeader header, std::span<const std::byte> payload, bool is_input) override;
   std::span<const std::byte> announce(const Call& call) override;
   Task transfer(const Call& call) override;
 
@@ -80,19 +82,25 @@ class ShmTransport : public Transport {
 
   // In zero_copy.cpp.
   void expose(Role role, ConstView view);
+  Place place_of(int rank, Role role) const;
+  bool is_any_exposed() const;
   bool find_peers(Role role);
   Task work_in_place(const Call& call);
   void reduce_in_place(const Call& call);
   void update_in_place(const Call& call);
 
   // In chunked.cpp.
-  Task reduce_in_chunks(const Call& call);
+  void fetch_and_post(const Call& call, std::size_t round);
+  void combine(const Call& call, std::size_t round);
+  Task reduce_in_chunks(const Call& call, bool has_posted);
   Task share_in_chunks(const Call& call);
 
   SegmentSource source_;
   DoubleBuffer slots_;
   /// A slot holds one part for each rank.
   std::size_t part_bytes_;
+  /// This rank's header, and behind it its payload.
+  std::vector<std::byte> own_header_;
 
   std::vector<Allocation> allocations_;
   std::uint64_t allocations_made_ = 0;

@@ -39,13 +39,25 @@ void ShmTransport::expose(Role role, ConstView view) {
   }
 }
 
+ShmTransport::Place ShmTransport::place_of(int rank, Role role) const {
+  Place place;
+  std::memcpy(&place, headers_[rank]->payload().data() + role * sizeof place, sizeof place);
+  return place;
+}
+
+bool ShmTransport::is_any_exposed() const {
+  for (int rank = 0; rank < rank_map().size(); ++rank) {
+    if (place_of(rank, kInput).allocation != 0) return true;
+  }
+  return false;
+}
+
 /// True, on all ranks alike, if all their views lie in the same allocation.
 bool ShmTransport::find_peers(Role role) {
   if (!exposed_[role].segment) return false;
   peer_views_[role].clear();
   for (int rank = 0; rank < rank_map().size(); ++rank) {
-    Place place;
-    std::memcpy(&place, headers_[rank]->payload().data() + role * sizeof place, sizeof place);
+    const Place place = place_of(rank, role);
     if (place.allocation != places_[role].allocation) return false;
     peer_views_[role].push_back(exposed_[role].segment->part(rank) + place.offset);
   }

@@ -53,6 +53,7 @@ Connector::Connector(const Launch& launch, const InitOptions& options, Settings 
                      const Topology& topology, GpuPlan gpus, std::shared_ptr<MpiWorld> mpi)
     : settings_(std::move(settings)),
       network_(topology.network),
+      is_host_crowded_(topology.is_host_crowded),
       gpus_(std::move(gpus)),
       mpi_(std::move(mpi)) {
   const std::string& name = settings_.backend;
@@ -84,7 +85,7 @@ Connection Connector::connect_host_memory(const SetUp& set_up) {
   }
   // The whole job connects first, so this never runs on only some of its ranks.
   if (uses_mpi_ && !mpi_) mpi_ = open_mpi_world(set_up.rank_map.rank, set_up.rank_map.size());
-  if (name == "shm") return in_shared_memory(ShmTransport::create(set_up, settings_.chunk_limit));
+  if (name == "shm") return in_shared_memory(make_shm(set_up));
   return names_network ? connect_network(set_up) : connect_automatically(set_up);
 }
 
@@ -93,7 +94,7 @@ Connection Connector::connect_automatically(const SetUp& set_up) {
   if (hosts == set_up.rank_map.size()) return connect_network(set_up);
   std::unique_ptr<ShmTransport> local;
   try {
-    local = ShmTransport::create(set_up, settings_.chunk_limit);
+    local = make_shm(set_up);
   } catch (const NoSharedMemory& error) {
     if (set_up.rank_map.rank == 0) {
       log(LogLevel::Warning,
@@ -115,6 +116,10 @@ TransportTuning Connector::network_tuning() const {
       .chunk_bytes = std::size_t{network_.is_loopback ? 256U : 1024U} << 10,
       .driving = network_driving()};
   return tuning.limited_to(settings_.chunk_limit);
+}
+
+std::unique_ptr<ShmTransport> Connector::make_shm(const SetUp& set_up) const {
+  return ShmTransport::create(set_up, settings_.chunk_limit, is_host_crowded_);
 }
 
 std::unique_ptr<Backend> Connector::make_mpi_backend(const SetUp& set_up) const {

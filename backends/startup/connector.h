@@ -28,12 +28,14 @@ class Connector {
   Connection connect_outside_backend(const SetUp& set_up);
   Connection connect_over(const SetUp& set_up, std::unique_ptr<Backend> backend,
                           const TransportTuning& tuning) const;
+  std::unique_ptr<ShmTransport> make_shm(const SetUp& set_up) const;
   std::unique_ptr<Backend> make_mpi_backend(const SetUp& set_up) const;
   Driving network_driving() const;
   TransportTuning network_tuning() const;
 
   Settings settings_;
   Network network_;
+  bool is_host_crowded_;
   GpuPlan gpus_;
   BackendFactory factory_;
   bool uses_mpi_ = false;

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 
+#include "core/base/prefetch.h"
 #include "core/reduce/float_mode.h"
 #include "core/reduce/kernels.h"
 
@@ -109,8 +110,14 @@ void fold_tiles(const Reduction& reduction, std::span<const Input> inputs, std::
 
 void reduce(const Reduction& reduction, std::span<const std::byte* const> inputs,
             std::span<std::byte* const> outputs, std::size_t count) {
+  const std::size_t bytes = count * size_of(reduction.dtype);
   for_each_tile(reduction, count, [&](const Tile& tile) {
     std::byte* result = outputs[0] + tile.offset;
+    // With several outputs, all but one are in the caches of other cores.
+    const std::size_t ahead = tile.offset + kPrefetchDistance;
+    if (outputs.size() > 1 && ahead + tile.bytes <= bytes) {
+      for (const std::byte* output : outputs) prefetch_to_write(output + ahead, tile.bytes);
+    }
     tile.reduce(inputs, reduction.divisor, result);
     for (std::byte* output : outputs.subspan(1)) {
       std::memcpy(output + tile.offset, result, tile.bytes);

@@ -133,7 +133,7 @@ Task Transport::perform_collective(const Call& call) {
   }
   const CallHeader header{Signature(call), static_cast<std::uint32_t>(payload.size()),
                           call.is_blocking, call.news};
-  co_await exchange(header, payload);
+  co_await exchange(header, payload, is_small);
   if (call.heard != nullptr) {
     for (const CallHeader* theirs : headers_) *call.heard |= theirs->news;
   }
@@ -142,6 +142,7 @@ Task Transport::perform_collective(const Call& call) {
     co_await report_mismatch(call);
   } else if (is_small) {
     for (int rank = 0; rank < size; ++rank) inputs_[rank] = headers_[rank]->payload().data();
+    inputs_[rank_map_.rank] = payload.data();
     collect(call, rank_map_.rank, inputs_);
   } else if (call.strings != nullptr) {
     co_await gather_strings(call);
@@ -150,7 +151,7 @@ Task Transport::perform_collective(const Call& call) {
   }
 }
 
-Task Transport::exchange(CallHeader header, std::span<const std::byte> payload) {
+Task Transport::exchange(CallHeader header, std::span<const std::byte> payload, bool /*is_input*/) {
   return header_exchange_.run(header, payload, headers_);
 }
 
@@ -196,7 +197,7 @@ Task Transport::report_mismatch(const Call& call) {
   const std::string mine = account_for(call);
   const CallHeader header{{}, static_cast<std::uint32_t>(mine.size())};
   const std::span<const std::byte> payload = std::as_bytes(std::span(mine));
-  co_await exchange(header, payload);
+  co_await exchange(header, payload, false);
   std::vector<std::string> calls;
   calls.reserve(headers_.size());
   for (const CallHeader* theirs : headers_) calls.emplace_back(theirs->text());

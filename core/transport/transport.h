@@ -90,8 +90,8 @@ class Transport {
 
  protected:
   /// Gives this rank's header to all, and fills `headers_`, which stay valid until the next
-  /// exchange or transfer.
-  virtual Task exchange(CallHeader header, std::span<const std::byte> payload);
+  /// exchange or transfer. If the payload `is_input`, this rank's own entry may lack it.
+  virtual Task exchange(CallHeader header, std::span<const std::byte> payload, bool is_input);
   /// The payload of a call that is too large to ride with its header.
   virtual std::span<const std::byte> announce(const Call& call);
   /// Moves the data of a call on which all ranks agree.

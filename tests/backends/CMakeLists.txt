@@ -6,7 +6,8 @@ target_link_libraries(tutti_test_bare_job PUBLIC tutti_test_support)
 
 tutti_add_test(backends_test
   SOURCES hosts_test.cpp launchers_test.cpp lost_rank_test.cpp mismatch_test.cpp process_test.cpp
-          property_test.cpp rings_test.cpp start_up_test.cpp two_levels_test.cpp
+          property_test.cpp rings_test.cpp shm_paths_test.cpp start_up_test.cpp
+          two_levels_test.cpp
   LIBRARIES tutti_test_bare_job tutti_test_trial rapidcheck
   INTERNALS comm)
 tutti_add_test(hazards_test
