@@ -26,6 +26,7 @@ from comparison import (
     network,
     page,
     pytorch_backend,
+    race,
     reading,
     scale,
     supplies,
@@ -37,6 +38,8 @@ from comparison.processor import describe_processor
 SECTIONS: dict[str, Callable[[Setup], Section]] = {
     "openmpi": collectives.against_open_mpi,
     "mpich": collectives.against_mpich,
+    "race": race.two_ranks,
+    "race-many": race.many_ranks,
     "crowded": collectives.crowded,
     "others": collectives.other_collectives,
     "tcp": collectives.over_tcp,
@@ -102,6 +105,7 @@ def prepare(setup: Setup) -> int:
         return 1
     steps: dict[str, Callable[[], object]] = {
         "the build for MPICH": lambda: collectives.build_for_mpich(setup),
+        "the newest MPI libraries": lambda: race.prepare(setup),
         "distilgpt2": setup.gpt2,
         "the text": setup.text,
         "Tutti's Python package": setup.with_tutti_package,

@@ -2,12 +2,10 @@
 
 import re
 import shutil
-import subprocess
 from pathlib import Path
 from statistics import geometric_mean, median
 
 from .common import (
-    ROOT,
     Command,
     Missing,
     Row,
@@ -21,6 +19,7 @@ from .common import (
     size_label,
     table,
 )
+from .mpis import build_beside
 
 SIZES = [8, 1 << 10, 64 << 10, 1 << 20, 25 << 20, 128 << 20]
 FROM_64_KIB = SIZES[2:]
@@ -37,21 +36,10 @@ def open_mpi(setup: Setup, ranks: int, *flags: str) -> Command:
 
 
 def build_for_mpich(setup: Setup) -> Path:
-    """MPI libraries are not binary compatible, so MPICH needs a tutti-bench of its own."""
     if shutil.which("mpicc.mpich") is None:
         raise Missing("MPICH is not installed (Debian: mpich and libmpich-dev)")
-    folder = setup.build.with_name(f"{setup.build.name}-mpich")
-    options = ["MPI_EXECUTABLE_SUFFIX=.mpich", "TUTTI_WITH_MPI=ON", "TUTTI_WITH_CUDA=OFF"]
-    options += ["BUILD_TESTING=OFF"]
-    # Otherwise like the main build, whose objects a compiler cache can then supply.
-    kept = "CMAKE_(?:BUILD_TYPE|GENERATOR|CXX_COMPILER_LAUNCHER|CXX_FLAGS)|TUTTI_WERROR"
-    options += re.findall(f"^(?:{kept}):.*", (setup.build / "CMakeCache.txt").read_text(), re.M)
-    quiet = subprocess.DEVNULL
-    configure = ["cmake", "-S", str(ROOT), "-B", str(folder), *(f"-D{item}" for item in options)]
-    build = ["cmake", "--build", str(folder), "--target", "tutti-bench", f"-j{len(cores())}"]
-    if subprocess.call(configure, stdout=quiet) or subprocess.call(build, stdout=quiet):
-        raise RuntimeError(f"the build in {folder} failed")
-    return folder / "tutti-bench"
+    options = ["MPI_EXECUTABLE_SUFFIX=.mpich"]
+    return build_beside(setup, "mpich", "tutti-bench", options) / "tutti-bench"
 
 
 def sizes_for(setup: Setup, sizes: list[int]) -> list[int]:

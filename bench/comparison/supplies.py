@@ -1,6 +1,7 @@
 """Installs what the sections need. It all goes beside the build, or into Tutti's cache."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -21,6 +22,26 @@ def builds(*command: str | Path) -> bool:
     """With the compiler cache and the number of jobs that the other scripts use."""
     script = 'source tools/common.sh && choose_build_tools && "$@"'
     return succeeds("bash", "-c", script, "bash", *command)
+
+
+def cached(packages: list[str], *install: str) -> Path | None:
+    """Runs `install` once, with a prefix in Tutti's cache, and gives that prefix."""
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    cache = Path(os.environ.get("TUTTI_CACHE_DIR") or caches / "tutti").resolve()
+    prefix = cache / re.sub("=+", "-", "-".join(packages))
+    if not (prefix / "complete").exists():
+        if not succeeds(*install, "--quiet", "--prefix", prefix, *packages):
+            return None
+        (prefix / "complete").touch()
+    return prefix
+
+
+def from_conda_forge(packages: list[str]) -> Path | None:
+    return cached(packages, "micromamba", "create", "--yes", "--channel", "conda-forge")
+
+
+def from_pypi(packages: list[str]) -> Path | None:
+    return cached(packages, sys.executable, "-m", "pip", "install", "--ignore-installed")
 
 
 def from_pytorch_script(wanted: str, **given: str) -> str | None:

@@ -16,6 +16,7 @@
 
 #include "bench/race/rivals.h"
 #include "core/base/arithmetic.h"
+#include "core/base/cpu.h"
 
 namespace tutti::bench {
 namespace {
@@ -25,8 +26,9 @@ using Flag = std::atomic<std::uint64_t>;
 
 class PhysicalLimit final : public Baseline {
  public:
-  explicit PhysicalLimit(const Communicator& world)
-      : rank_(world.rank()),
+  PhysicalLimit(const Communicator& world, Copying copying)
+      : copying_(copying),
+        rank_(world.rank()),
         is_crowded_(world.size() > static_cast<int>(std::thread::hardware_concurrency())),
         flags_(world.size()) {}
 
@@ -67,6 +69,19 @@ class PhysicalLimit final : public Baseline {
     return reinterpret_cast<std::byte*>(flags_[buffer]) + data_offset_;
   }
 
+  void copy(std::byte* to, const std::byte* from, std::size_t bytes) const {
+    const std::size_t in_lines = copying_ == Copying::ByLines ? bytes / kCacheLine * kCacheLine : 0;
+    if (in_lines > 0) {
+      detail::vectorised([=] {
+        for (std::size_t at = 0; at < in_lines; at += kCacheLine) {
+          std::memcpy(to + at, from + at, kCacheLine);
+          asm volatile("");  // Or the compiler would call memcpy after all.
+        }
+      });
+    }
+    std::memcpy(to + in_lines, from + in_lines, bytes - in_lines);
+  }
+
   void run(View output) {
     flags_[held_]->store(++calls_, std::memory_order_release);
     for (const Flag* flag : flags_) {
@@ -75,10 +90,11 @@ class PhysicalLimit final : public Baseline {
       }
     }
     if (++held_ == flags_.size()) held_ = 0;
-    std::memcpy(output.data(), data_of(held_), output.size_bytes());
+    copy(static_cast<std::byte*>(output.data()), data_of(held_), output.size_bytes());
     input_ = {data_of(held_), input_.count(), input_.dtype()};
   }
 
+  Copying copying_;
   int rank_;
   bool is_crowded_;
   MPI_Win window_ = MPI_WIN_NULL;
@@ -91,8 +107,8 @@ class PhysicalLimit final : public Baseline {
 
 }  // namespace
 
-std::unique_ptr<Baseline> physical_limit(const Communicator& world) {
-  return std::make_unique<PhysicalLimit>(world);
+std::unique_ptr<Baseline> physical_limit(const Communicator& world, Copying copying) {
+  return std::make_unique<PhysicalLimit>(world, copying);
 }
 
 }  // namespace tutti::bench

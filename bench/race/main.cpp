@@ -2,6 +2,7 @@
 // method. Prints a line of JSON for each size.
 //
 //   mpirun -np 2 bench_race mpi|oneccl ROUNDS BYTES...
+#include <algorithm>
 #include <iostream>
 #include <string>
 #include <vector>
@@ -28,8 +29,10 @@ void race(const std::vector<std::string>& words) {
   start_mpi();
   const Communicator world = init({.backend = "shm"});
   const std::unique_ptr<Baseline> peer = peer_named(words[0], world);
-  const std::unique_ptr<Baseline> limit = physical_limit(world);
-  const Method method{.rounds = std::stoi(words[1]), .baselines = {peer.get(), limit.get()}};
+  const std::unique_ptr<Baseline> by_memcpy = physical_limit(world, Copying::ByMemcpy);
+  const std::unique_ptr<Baseline> by_lines = physical_limit(world, Copying::ByLines);
+  const Method method{.rounds = std::stoi(words[1]),
+                      .baselines = {peer.get(), by_memcpy.get(), by_lines.get()}};
 
   for (const std::string& word : std::span(words).subspan(2)) {
     const std::size_t bytes = std::stoull(word);
@@ -39,16 +42,17 @@ void race(const std::vector<std::string>& words) {
     if (result.tutti.wrong != 0U || result.baselines[0].wrong != 0U) {
       detail::fail(ErrorKind::BadData, "a sum of {} bytes is wrong.", bytes);
     }
+    const double limit = std::min(result.baselines[1].time, result.baselines[2].time);
     const nlohmann::ordered_json row = {{"size", bytes},
                                         {"world_size", world.size()},
                                         {"baseline", peer->name()},
                                         {"time_us", result.tutti.time * 1e6},
                                         {"baseline_time_us", result.baselines[0].time * 1e6},
-                                        {"limit_time_us", result.baselines[1].time * 1e6}};
+                                        {"ratio", result.baselines[0].time / result.tutti.time},
+                                        {"limit_time_us", limit * 1e6}};
     if (world.is_main()) std::cout << row << '\n' << std::flush;
   }
-  limit->finish();
-  peer->finish();
+  for (Baseline* baseline : method.baselines) baseline->finish();
   world.close();
   finish_mpi();
 }

@@ -157,6 +157,10 @@ TEST(BenchOnGpus, TimesCollectivesBesideThePlainNcclCall) {
     EXPECT_EQ(row["wrong"], 0) << row;
     EXPECT_EQ(row["baseline_wrong"], 0) << row;
   }
+  const Finished pasted = bench({"all_reduce_perf", "-g", "1", "-z", "0", "-m", "2"});
+  ASSERT_EQ(pasted.status, 0) << pasted.err;
+  EXPECT_EQ(nlohmann::json::parse(pasted.out)["device"], "cuda:0");
+  EXPECT_EQ(nlohmann::json::parse(pasted.out)["wrong"], 0);
   expect_refusal(bench({"all_reduce"}), {"needs --device cuda"});
   expect_refusal(bench({"gather", "--device", "cuda"}), {"no gather"});
   expect_refusal(bench({"all_reduce", "--device", "cuda", "--backend", "shm"}), {"--backend nccl"});

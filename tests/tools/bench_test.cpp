@@ -1,14 +1,20 @@
 #include <set>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <nlohmann/json.hpp>
 
+#include <tutti/tutti.h>
+
+#include "bench/collectives/baseline.h"
+#include "bench/collectives/measure.h"
 #include "bench/collectives/values.h"
 #include "core/base/memory_limit.h"
 #include "tests/support/launch.h"
+#include "tests/support/ranks.h"
 
 namespace tutti::test {
 namespace {
@@ -91,6 +97,87 @@ TEST(Bench, TakesNcclTestsFlagsAndGivesItsBandwidths) {
   EXPECT_THAT(bench(tutti_run(2), {"barrier"}).out, HasSubstr("#wrong"));
 }
 
+TEST(Bench, TakesALineThatWasWrittenForNcclTests) {
+  const Words line = {"broadcast_perf",
+                      "-b",
+                      "8",
+                      "-e",
+                      "8",
+                      "-g",
+                      "1",
+                      "-t",
+                      "1",
+                      "-r",
+                      "all",
+                      "-N",
+                      "2",
+                      "-m",
+                      "3",
+                      "-z",
+                      "0",
+                      "-c",
+                      "5",
+                      "-G",
+                      "0",
+                      "-T",
+                      "60",
+                      "--json"};
+  for (const char* whose_times : {"-a0", "-a1", "-a2", "--average=3"}) {
+    Words arguments = line;
+    arguments.emplace_back(whose_times);
+    std::vector<int> roots;
+    for (const json& row : rows_of(bench(tutti_run(3), arguments))) {
+      EXPECT_EQ(row["wrong"], 0) << row;
+      roots.push_back(row["root"]);
+    }
+    EXPECT_THAT(roots, ElementsAre(0, 1, 2, 0, 1, 2));
+  }
+  EXPECT_EQ(rows_of(bench(tutti_run(2), {"all_reduce", "-e8", "-r", "all", "--json"})).size(), 1U);
+}
+
+/// Counts its calls. Each takes at least a millisecond, and none at all on rank 1.
+struct SlowBaseline : tutti::bench::Baseline {
+  std::string name() const override { return "slow"; }
+  tutti::bench::BoundCall bind(const tutti::bench::Case&, View, View) override {
+    return {[this] {
+      ++calls;
+      if (rank != 1) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }};
+  }
+  int rank = 0;
+  int calls = 0;
+};
+
+TEST(Bench, RepeatsCallsAndChoosesAmongTheRanksTimes) {
+  using namespace tutti::bench;
+  on_ranks(2, [](Communicator& world) {
+    const auto single_call = [&](Across across) {
+      SlowBaseline slow;
+      slow.rank = world.rank();
+      const Method method{.iterations = 6,
+                          .calls_in_a_row = 5,
+                          .across = across,
+                          .warm_ups = 0,
+                          .rounds = 3,
+                          .check = false,
+                          .baselines = {&slow}};
+      const auto call = make_case(Kind::Barrier, 0, DType::Float32, Op::Sum, 0, world.rank(), 2);
+      const double seconds = measure(world, call, method).baselines.at(0).median;
+      EXPECT_EQ(slow.calls, 3 * (6 * 5 + 3));  // Half as many again are timed one by one.
+      return seconds;
+    };
+    EXPECT_GE(single_call(Across::FirstRank), 1e-3);
+    EXPECT_GE(single_call(Across::Mean), 0.5e-3);
+    EXPECT_LT(single_call(Across::Fastest), single_call(Across::Slowest));
+  });
+}
+
+TEST(Bench, PrintsItsVersionOnce) {
+  const Finished job = bench(tutti_run(2), {"--version"});
+  EXPECT_EQ(job.status, 0);
+  EXPECT_EQ(job.out, std::string("tutti-bench ") + tutti_version() + "\n");
+}
+
 TEST(Bench, SaysOnceWhatIsWrongWithTheCommandLine) {
   const auto expect_refusal = [](const Words& arguments, const char* words) {
     const Finished job = bench(tutti_run(2), arguments);
@@ -101,6 +188,11 @@ TEST(Bench, SaysOnceWhatIsWrongWithTheCommandLine) {
   expect_refusal({"gather", "-b", "12Q"}, "-b is \"12Q\"");
   expect_refusal({"gather", "-b", "2M", "-e", "1M"}, "larger than");
   expect_refusal({"gather", "-r", "2"}, "-r 2");
+  expect_refusal({"gather", "-r", "some"}, "--root");
+  expect_refusal({"gather", "-a", "4"}, "--average");
+  expect_refusal({"gather", "-g", "8"}, "-g 8 does not apply: a process is one rank");
+  expect_refusal({"gather", "--nthreads=2"}, "-t 2 does not apply");
+  expect_refusal({"gather", "-G", "100"}, "captures no graphs");
   expect_refusal({"reduce", "-d", "int32", "-o", "mean"}, "no mean of int32");
 }
 
@@ -145,6 +237,18 @@ TEST(Bench, ThePlainMpiCallsGiveTheSameResults) {
     EXPECT_EQ(row["baseline_wrong"], 0) << row;
   }
 }
+
+#ifdef TUTTI_HAS_RACE
+TEST(Bench, TheRaceTimesAPeerAndTheLimit) {
+  const auto rows = rows_of(run_under(
+      {TUTTI_MPIEXEC, "-n", "3"}, {program_path("bench/bench_race"), "mpi", "1", "12", "70000"}));
+  ASSERT_EQ(rows.size(), 2U);
+  EXPECT_EQ(rows[1]["size"], 70000);
+  EXPECT_EQ(rows[1]["world_size"], 3);
+  EXPECT_THAT(rows[1]["baseline"].get<std::string>(), HasSubstr("MPI"));
+  EXPECT_GE(rows[1]["limit_time_us"].get<double>(), 0);
+}
+#endif
 #else
 TEST(Bench, TheBaselineSaysThatTheBuildLacksMpi) {
   EXPECT_THAT(bench({}, {"barrier", "--baseline", "mpi"}).err, HasSubstr("TUTTI_WITH_MPI"));

@@ -1,0 +1,76 @@
+"""The newest MPI libraries: installing each, building Tutti for it, and starting its jobs."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from . import supplies
+from .common import Command, Missing, Setup, cores
+
+
+def build_beside(setup: Setup, name: str, target: str, options: list[str]) -> Path:
+    """MPI libraries are not binary compatible, so each needs a build folder of its own."""
+    folder = setup.build.with_name(f"{setup.build.name}-{name}")
+    options = [*options, "TUTTI_WITH_MPI=ON", "TUTTI_WITH_CUDA=OFF", "BUILD_TESTING=OFF"]
+    # Otherwise like the main build, whose objects a compiler cache can then supply.
+    kept = "CMAKE_(?:BUILD_TYPE|GENERATOR|CXX_FLAGS)|TUTTI_WERROR"
+    options += re.findall(f"^(?:{kept}):.*", (setup.build / "CMakeCache.txt").read_text(), re.M)
+    configure = ["cmake", "-B", str(folder), "--log-level=WARNING", *(f"-D{o}" for o in options)]
+    if not (
+        supplies.builds(*configure) and supplies.builds("cmake", "--build", folder, "-t", target)
+    ):
+        raise RuntimeError(f"the build in {folder} failed")
+    return folder
+
+
+@dataclass
+class Mpi:
+    name: str
+    packages: list[str]
+    #: For any job, and also for one with more ranks than cores.
+    variables: list[str]
+    when_crowded: list[str] = field(default_factory=list)
+    #: Intel publishes its headers and oneCCL only there.
+    is_on_pypi: bool = False
+
+    def prefix(self) -> Path:
+        install = supplies.from_pypi if self.is_on_pypi else supplies.from_conda_forge
+        if prefix := install(self.packages):
+            return prefix
+        tool = "pip" if self.is_on_pypi else "micromamba"
+        raise Missing(f"{tool} could not install {' '.join(self.packages)}")
+
+    def build(self, setup: Setup) -> Path:
+        prefix = self.prefix()
+        # Their compiler wrappers would ask for compilers that they do not bring.
+        options = ["MPI_SKIP_COMPILER_WRAPPER=ON", "MPI_SKIP_GUESSING=ON", "MPI_C_LIB_NAMES=mpi"]
+        options += [f"MPI_mpi_LIBRARY={prefix}/lib/libmpi.so", f"MPI_C_HEADER_DIR={prefix}/include"]
+        if (prefix / "lib/libccl.so").exists():
+            options += [f"TUTTI_ONECCL_PREFIX={prefix}"]
+        return build_beside(setup, self.name, "bench_race", options) / "bench/bench_race"
+
+    def mpirun(self, ranks: int) -> Command:
+        variables = self.variables + (self.when_crowded if ranks > len(cores()) else [])
+        variables = [variable.format(prefix=self.prefix()) for variable in variables]
+        return ["env", *variables, self.prefix() / "bin/mpiexec", "-n", ranks]
+
+
+OPEN_MPI = Mpi(
+    "openmpi5",
+    ["openmpi=5.0.11", "ucc=1.8"],
+    [],
+    ["PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe", "OMPI_MCA_mpi_yield_when_idle=1"],
+)
+MPICH = Mpi("mpich5", ["mpich=5.0.2"], ["HYDRA_BINDING=core"])
+INTEL_MPI = Mpi(
+    "intel",
+    ["impi-devel==2021.18.1", "oneccl-devel==2022.1.2"],
+    [
+        "I_MPI_ROOT={prefix}",
+        "CCL_ROOT={prefix}",
+        "LD_LIBRARY_PATH={prefix}/lib",
+        "I_MPI_FABRICS=shm",
+    ],
+    ["I_MPI_THREAD_YIELD=1", "I_MPI_SPIN_COUNT=1"],
+    is_on_pypi=True,
+)
