@@ -42,9 +42,7 @@ class Mpi:
 
     def build(self, setup: Setup) -> Path:
         prefix = self.prefix()
-        # Their compiler wrappers would ask for compilers that they do not bring.
-        options = ["MPI_SKIP_COMPILER_WRAPPER=ON", "MPI_SKIP_GUESSING=ON", "MPI_C_LIB_NAMES=mpi"]
-        options += [f"MPI_mpi_LIBRARY={prefix}/lib/libmpi.so", f"MPI_C_HEADER_DIR={prefix}/include"]
+        options = [f"MPI_C_COMPILER={prefix}/bin/mpicc"]
         if (prefix / "lib/libccl.so").exists():
             options += [f"TUTTI_ONECCL_PREFIX={prefix}"]
         return build_beside(setup, self.name, "bench_race", options) / "bench/bench_race"
