@@ -125,7 +125,7 @@ Flags parse_flags(int argc, char** argv) {
   Flags flags;
   CLI::App app("Trains or fine-tunes GPT-2, on all ranks of a job.", "train_gpt2");
   app.footer("Example: tutti-run -n 2 train_gpt2 --data book.txt --max-steps 1000 --output model");
-  set_style(app);
+  begin_flags(app);
 
   app.option_defaults()->group("Data");
   add_text(app, "--data", flags.data, "FILE",

@@ -107,7 +107,7 @@ Flags parse_flags(int argc, char** argv) {
   std::string separator = "auto";
   CLI::App app("Trains a multilayer perceptron to classify, on all ranks of a job.", "train_mlp");
   app.footer("Example: tutti-run -n 4 train_mlp --data iris.csv --standardize --epochs 50");
-  set_style(app);
+  begin_flags(app);
 
   app.option_defaults()->group("Data");
   CLI::Option* data =

@@ -32,10 +32,10 @@ struct CommonFlags {
   bool json = false;
 };
 
-/// The program's last words. Thrown for a bad flag, and with status 0 for --help.
+/// The program's last words. Thrown for a bad flag, and with status 0 for --help and --version.
 struct Usage {
   std::string text;
-  int status;
+  int status = 0;
 };
 
 bool same_file(const std::string& first, const std::string& second);

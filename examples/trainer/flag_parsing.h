@@ -10,6 +10,8 @@
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
 
+#include <tutti/tutti.h>
+
 #include "examples/trainer/common_flags.h"
 
 inline constexpr std::int64_t kBillion = 1'000'000'000;
@@ -73,8 +75,9 @@ class ShortHelp : public CLI::Formatter {
   }
 };
 
-/// Call it before adding flags.
-inline void set_style(CLI::App& app) {
+/// Sets the style and adds --version. Call it before adding other flags.
+inline void begin_flags(CLI::App& app) {
+  app.set_version_flag("--version", fmt::format("{} {}", app.get_name(), tutti_version()));
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   app.formatter(std::make_shared<ShortHelp>());
 }
@@ -119,6 +122,8 @@ inline void parse_or_throw_usage(CLI::App& app, int argc, char** argv, CommonFla
     check();
   } catch (const CLI::CallForHelp&) {
     throw Usage{app.help(), 0};
+  } catch (const CLI::CallForVersion& version) {
+    throw Usage{fmt::format("{}\n", version.what()), 0};
   } catch (const CLI::ParseError& error) {
     throw Usage{fmt::format("{}: {}. See --help.\n", app.get_name(), error.what()), 2};
   }

@@ -12,6 +12,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <tutti/tutti.h>
+
 #include "tests/support/launch.h"
 
 namespace tutti::test {
@@ -103,6 +105,12 @@ TEST(Run, PassesTheProgramsArgumentsAndInputOn) {
             "[0] -n|--help|a b|--||\n");
   const Finished job = run({"sh", "-c", "echo typed | \"$0\" -n 2 --prefix -- cat", launch({})[0]});
   EXPECT_EQ(job.out, "[0] typed\n");
+}
+
+TEST(Run, PrintsItsNameAndVersionInsteadOfStartingAJob) {
+  const Finished finished = run(launch({"-n", "2", "--version", "echo", "started"}));
+  EXPECT_EQ(finished.status, 0);
+  EXPECT_EQ(finished.out, "tutti-run " + std::string(tutti_version()) + '\n');
 }
 
 TEST(Run, KeepsLinesWhole) {

@@ -3,6 +3,8 @@
 #include <cstdlib>
 #include <iostream>
 
+#include <tutti/tutti.h>
+
 #include "tests/train_gpt2/fixture.h"
 
 namespace tutti::test {
@@ -64,6 +66,14 @@ TEST_F(Gpt2WithPython, TextBecomesIdsWithNoSeamBetweenItsPieces) {
   ASSERT_EQ(finished.status, 0) << finished.err;
   EXPECT_TRUE(read_file(scratch.path("ids.npy")).ends_with('\n' + ids + std::string(2, '\0')));
   EXPECT_EQ(count_of(train(1, "--init @tiny --max-steps 1").out, "100002 tokens"), 1U);
+}
+
+// A script may be copied out of the tree, so it has the number in its text.
+TEST_F(Gpt2WithPython, TheScriptsHaveTheLibrarysVersion) {
+  const std::string version = std::string(tutti_version()) + '\n';
+  EXPECT_EQ(python("examples/train_gpt2/text_to_ids.py", {"--version"}).out,
+            "text_to_ids.py " + version);
+  EXPECT_EQ(python("examples/trainer/plot_loss.py", {"--version"}).out, "plot_loss.py " + version);
 }
 
 TEST_F(Gpt2WithPython, TheLossesOfEitherTrainerArePlotted) {

@@ -7,6 +7,7 @@
 #include <gmock/gmock.h>
 
 #include <tutti/safetensors.h>
+#include <tutti/tutti.h>
 
 #include "tests/train_gpt2/fixture.h"
 
@@ -308,6 +309,15 @@ TEST_F(TrainGpt2, TheCpuSaysThatItKeepsToFp32) {
   const Finished finished = train(2, flags + " --precision bf16");
   EXPECT_EQ(count_of(finished.err, "The CPU computes in fp32"), 1U) << finished.err;
   EXPECT_EQ(column(finished, "loss"), column(train(2, flags), "loss"));
+}
+
+TEST_F(TrainGpt2, PrintsItsVersionOnceAndNeedsNoDataForThat) {
+  for (Words line : {Words(), tutti_run(3)}) {
+    line.insert(line.end(), {program_path("train_gpt2"), "--version"});
+    const Finished finished = run(line);
+    EXPECT_EQ(finished.status, 0) << finished.err;
+    EXPECT_EQ(finished.out, "train_gpt2 " + std::string(tutti_version()) + '\n');
+  }
 }
 
 TEST_F(TrainGpt2, BadFlagsAreRefusedOnce) {

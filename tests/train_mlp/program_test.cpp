@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <tutti/safetensors.h>
+#include <tutti/tutti.h>
 
 #include "tests/support/paths.h"
 #include "tests/train_mlp/fixture.h"
@@ -119,6 +120,14 @@ TEST_F(TrainMlp, AMistakeGivesOneMessage) {
   EXPECT_EQ(help.status, 0);
   EXPECT_EQ(count_of(help.out, "Usage:"), 1U);
   EXPECT_EQ(count_of(run(command(mpirun(3), "--lr x")).err, "--lr: \"x\""), 1U);
+}
+
+TEST_F(TrainMlp, PrintsItsVersionOnce) {
+  for (const Words& launcher : {Words(), tutti_run(3), mpirun(2)}) {
+    const Finished finished = run(command(launcher, "--version"));
+    EXPECT_EQ(finished.status, 0) << finished.err;
+    EXPECT_EQ(finished.out, fmt::format("train_mlp {}\n", tutti_version()));
+  }
 }
 
 TEST_F(TrainMlp, FlagsStateTheHeaderAndTheSeparator) {
