@@ -255,7 +255,10 @@ class Pass {
     const Tensor buffer = gradient_buffer(leaf);
     before_gradient_write(buffer);
     const float weight = state.sink != nullptr ? state.sink->pass_weight() : 1;
-    if (state.has_grad) {
+    if (weight == 0) {
+      // A mean over no samples often has NaN as its gradient, which a product would keep.
+      if (!state.has_grad) fill_into(buffer, 0);
+    } else if (state.has_grad) {
       map_into(buffer, MapOp::AddScaled, buffer, gradient, weight);
     } else if (weight != 1) {
       map_into(buffer, MapOp::MultiplyScalar, gradient, gradient, weight);

@@ -39,7 +39,7 @@ DistributedDataParallel::NoSync DistributedDataParallel::no_sync() { return NoSy
 
 void DistributedDataParallel::backward(const Tensor& loss, double weight) {
   if (weight < 0 || !std::isfinite(static_cast<float>(weight)))
-    refuse("the weight of a pass is a number of 0 or more, not {}", weight);
+    refuse("the weight of a pass is a number from 0 to 3.4e38, not {}", weight);
   PassWeights& weights = replica_->pass_weights();
   weights.offer(weight);
   try {

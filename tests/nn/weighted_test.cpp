@@ -69,6 +69,24 @@ TEST(WeightedPasses, GiveTheMeanOverAllSamples) {
   });
 }
 
+TEST(WeightedPasses, AWeightOfZeroCountsForNothingEvenIfTheGradientIsNan) {
+  on_ranks(2, [](Communicator& world) {
+    for (const Shard shard : {Shard::None, Shard::Optimizer, Shard::Full}) {
+      Scaler scaler(world, {.shard = shard});
+      // A mean over the samples that a mask keeps.
+      const auto masked_pass = [&](float kept) {
+        scaler.model.backward(scaler.loss({4}) * kept / kept, kept);
+      };
+      masked_pass(world.is_main() ? 1 : 0);
+      EXPECT_EQ(scaler.take_gradient(), 4);
+
+      scaler.local_pass({6});
+      masked_pass(0);
+      EXPECT_EQ(scaler.take_gradient(), 6);
+    }
+  });
+}
+
 TEST(WeightedPasses, ReachNeitherHooksNorOtherTensorsNorCompression) {
   on_ranks(2, [](Communicator& world) {
     for (const Shard shard : {Shard::None, Shard::Optimizer, Shard::Full}) {
