@@ -3,6 +3,7 @@
 //   tutti-run -n 2 cnn [DATA [EPOCHS]]
 
 #include <chrono>
+#include <cstdlib>
 #include <iostream>
 #include <memory>
 #include <stdexcept>
@@ -58,7 +59,7 @@ double accuracy(nn::DistributedDataParallel& model, const tutti::Dataset& data,
   return metrics.compute().at("accuracy");
 }
 
-void train(const tutti::Communicator& world, const std::string& path, int epochs) {
+void train(const tutti::Communicator& world, const std::string& path, long epochs) {
   const tutti::DataSplits data = tutti::read_data(world, path);
   if (data.train.features() != kSide * kSide || !data.test) {
     throw std::runtime_error(path + " must hold training and test images of 28 x 28 pixels");
@@ -72,7 +73,7 @@ void train(const tutti::Communicator& world, const std::string& path, int epochs
   nn::DistributedDataParallel model(module, world);
   nn::AdamW optimizer(model.parameters());
 
-  for (int epoch = 1; epoch <= epochs; ++epoch) {
+  for (long epoch = 1; epoch <= epochs; ++epoch) {
     const auto start = std::chrono::steady_clock::now();
     for (const tutti::Batch& batch : loader.batches()) {
       optimizer.zero_grad();
@@ -91,8 +92,13 @@ void train(const tutti::Communicator& world, const std::string& path, int epochs
 }  // namespace
 
 int main(int argc, char** argv) try {
+  const long epochs = argc > 2 ? std::strtol(argv[2], nullptr, 10) : 3;
+  if (epochs < 1) {
+    std::cerr << "EPOCHS is \"" << argv[2] << "\". Give a number above 0.\n";
+    return 2;
+  }
   const tutti::Communicator world = tutti::init();
-  train(world, argc > 1 ? argv[1] : kFashionMnist, argc > 2 ? std::stoi(argv[2]) : 3);
+  train(world, argc > 1 ? argv[1] : kFashionMnist, epochs);
   world.close();
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

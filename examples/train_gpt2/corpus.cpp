@@ -35,8 +35,9 @@ void check_enough(const Corpus& corpus, const Flags& flags, int ranks) {
   if (static_cast<double>(train.size()) < needed) {
     throw std::runtime_error(fmt::format(
         "{} has too few tokens: {} to train on, but one step of {:.0f} samples takes {:.0f}. Give "
-        "more data, or lower --seq-len, --batch-size, --accumulate or the number of ranks.",
-        train.file->path(), train.tokens, needed, needed * train.length + 1));
+        "more data, or lower {}--seq-len, --batch-size, --accumulate or the number of ranks.",
+        train.file->path(), train.tokens, needed, needed * train.length + 1,
+        flags.validation > 0 ? "--validation, " : ""));
   }
   if (corpus.validation && corpus.validation->size() == 0) {
     throw std::runtime_error(

@@ -9,6 +9,7 @@
 
 #include <fmt/core.h>
 
+#include "core/base/file.h"
 #include "samplers/formats/npy.h"
 
 namespace {
@@ -96,6 +97,13 @@ void refuse_if_packed(const MappedFile& file) {
   }
 }
 
+/// Read as ids of 16 bits, any ASCII text would fit GPT-2's vocabulary.
+void refuse_if_stand_in(const MappedFile& file) {
+  if (const auto stand_in = tutti::detail::describe_stand_in(file.bytes().substr(0, 1024))) {
+    refuse_file(file, fmt::format("holds no ids: {}", *stand_in));
+  }
+}
+
 /// Whether, read as ids of 16 bits, the start has only zeros in every second place, but not in all.
 bool has_wide_ids(std::string_view bytes) {
   constexpr std::size_t kFewest = 16;
@@ -110,9 +118,11 @@ bool has_wide_ids(std::string_view bytes) {
 Layout layout_of(const MappedFile& file) {
   const std::string_view bytes = file.bytes();
   const bool is_bin = file.path().ends_with(".bin");
+  const bool is_npy = file.path().ends_with(".npy");
+  if (is_bin || is_npy) refuse_if_stand_in(file);
   // In nanoGPT's format a magic number could be ids, since it has no header.
   if (!is_bin) refuse_if_packed(file);
-  if (bytes.starts_with("\x93NUMPY") || file.path().ends_with(".npy")) return npy_layout(file);
+  if (is_npy || bytes.starts_with("\x93NUMPY")) return npy_layout(file);
   if (const std::optional<Layout> layout = llmc_layout(file)) return *layout;
   if (!is_bin) return {.count = bytes.size()};
   if (bytes.size() % 2 != 0) {

@@ -64,6 +64,12 @@ TEST(Examples, TheCnnTellsDarkImagesFromStripedOnes) {
   EXPECT_THAT(output, ::testing::EndsWith("test accuracy 1\n"));
 }
 
+TEST(Examples, TheCnnNamesABadNumberOfEpochs) {
+  const Finished finished = run({program_path("examples/cnn"), "data", "many"});
+  EXPECT_EQ(finished.status, 2);
+  EXPECT_EQ(finished.err, "EPOCHS is \"many\". Give a number above 0.\n");
+}
+
 TEST(Examples, TheEigenTrainerMatchesOneRankAndResumes) {
   const Scratch folder;
   const std::string whole = output_of(tutti_run(3), "eigen_trainer", {folder.path("whole"), "4"});

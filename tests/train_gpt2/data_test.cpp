@@ -89,6 +89,8 @@ TEST_F(TrainGpt2, BadDataIsRefusedByItsCause) {
       {"a.zst", "\x28\xB5\x2F\xFD" + packed(ids, 1), "Unpack it first"},
       {"a.bz2", "BZh91AY&SY" + packed(ids, 1), "Unpack it first"},
       {"a.parquet", "PAR1" + packed(ids, 1) + "PAR1", "is a Parquet table"},
+      {"a.bin", "<!DOCTYPE html><html></html>", "holds no ids: it is a web page"},
+      {"a.npy", "version https://git-lfs.github.com/spec/v1\n", "it is a Git LFS pointer"},
       {"a.bin", packed(ids, 4), "every second id is 0. Save them as .npy"},
       {"a.bin", whole.substr(0, 1100), "describes 66 ids of 2 bytes, but 76 bytes follow"},
       {"a.bin", whole.substr(0, 100), "ends inside its header"},
@@ -101,6 +103,7 @@ TEST_F(TrainGpt2, BadDataIsRefusedByItsCause) {
   expect_refusal("--data @none", "No such file");
   expect_refusal("--data @tiny", "Name a regular file");
   expect_refusal("--init @tiny --validation 0.01", "2 to validate on, but one sample takes 9");
+  expect_refusal("--init @tiny --validation 0.9", "or lower --validation, --seq-len");
   scratch.write("a.npy", npy(with_last(123), "<u2"));
   expect_refusal("--init @tiny --validation-data @a.npy", "a.npy has the id 123");
   scratch.write("a.txt", packed(ids, 1));
