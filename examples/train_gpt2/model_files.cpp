@@ -79,7 +79,7 @@ std::string config_in_checkpoint(const std::string& path) {
 
 }  // namespace
 
-std::string read_config(const std::string& path) {
+StoredConfig read_config(const std::string& path) {
   if (!fs::exists(path)) {
     throw std::runtime_error(fmt::format("{} does not exist. Give a folder that holds {} and {}.",
                                          path, kConfigFile, kWeightsFile));
@@ -87,8 +87,7 @@ std::string read_config(const std::string& path) {
   const bool is_folder = fs::is_directory(path);
   const std::string file = is_folder ? (fs::path(path) / kConfigFile).string() : path;
   std::string text = is_folder ? read_text(file) : config_in_checkpoint(file);
-  parse_config(text, file);
-  return text;
+  return {parse_config(text, file), std::move(text)};
 }
 
 Fill stored_weights(const std::string& path, const Config& config) {

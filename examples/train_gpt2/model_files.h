@@ -13,10 +13,15 @@ inline constexpr const char* kConfigKey = "config";
 /// And that which holds the flags with which its run began.
 inline constexpr const char* kSettingsKey = "settings";
 
+struct StoredConfig {
+  Config config = {};
+  /// All of config.json, with the keys that only transformers reads.
+  std::string text = {};
+};
+
 // `path` is a folder or a checkpoint.
 
-/// The text of a config.json that `parse_config` accepts.
-std::string read_config(const std::string& path);
+StoredConfig read_config(const std::string& path);
 /// Checks the files now, and reads each tensor only when it is asked for.
 Fill stored_weights(const std::string& path, const Config& config);
 

@@ -39,13 +39,10 @@ std::string new_config(const Flags& flags, bool data_holds_bytes) {
 
 /// Throws if the flags ask for another model than the checkpoint's.
 std::string resumed_config(const Flags& flags) {
-  std::string text = read_config(flags.checkpoint);
-  const Config stored = parse_config(text, flags.checkpoint);
+  const auto [stored, text] = read_config(flags.checkpoint);
   const bool has_init = std::filesystem::exists(flags.init);
-  if (stored ==
-      (has_init ? parse_config(read_config(flags.init), flags.init) : with_sizes(stored, flags))) {
-    return text;
-  }
+  const Config asked = has_init ? read_config(flags.init).config : with_sizes(stored, flags);
+  if (stored == asked) return text;
   throw std::runtime_error(
       fmt::format("{} holds another model than the flags ask for: --layers {} --heads {} --width "
                   "{} --vocab {}. "
@@ -88,7 +85,7 @@ Start choose_start(const tutti::Communicator& world, const Flags& flags, bool da
     start.resumes = flags.resume && std::filesystem::exists(flags.checkpoint);
     start.config_text = start.resumes        ? resumed_config(flags)
                         : flags.init.empty() ? new_config(flags, data_holds_bytes)
-                                             : read_config(flags.init);
+                                             : read_config(flags.init).text;
     check_nothing_is_lost(flags, start.resumes, world.job().generation);
     start.notes = notes_on_files(flags);
   });
@@ -138,17 +135,17 @@ void check_run_fits(const tutti::Communicator& world, const Flags& flags, const 
       static_cast<double>(flags.batch_size) * flags.seq_len *
       (flags.recompute ? width * config.layers + kept : kept * config.layers);
 
+  const Footprint footprint(world);
   // The moments come into being only after the first backward pass.
   const double floats =
-      weights_and_gradients(world, shard, parameters, std::max(table, block), trains) +
+      footprint.weights_and_gradients(shard, parameters, std::max(table, block), trains) +
       (trains ? std::max(moments, activations) : 0);
   if (trains && activations > floats / 2) {
-    require_floats(
-        world, floats,
-        fmt::format("a pass over {} samples of {} tokens", flags.batch_size, flags.seq_len),
+    footprint.require(
+        floats, fmt::format("a pass over {} samples of {} tokens", flags.batch_size, flags.seq_len),
         "Lower --batch-size and raise --accumulate, or give --recompute.");
   } else {
-    require_floats(world, floats, fmt::format("a model of {:.0f} or more parameters", parameters),
-                   "Take a smaller one, or give --shard full and more hosts.");
+    footprint.require(floats, fmt::format("a model of {:.0f} or more parameters", parameters),
+                      "Take a smaller one, or give --shard full and more hosts.");
   }
 }

@@ -52,9 +52,10 @@ void check_run_fits(const tutti::Communicator& world, const Flags& flags, const 
                      *std::max_element(widths.begin() + 1, widths.end());
   const double activations = trains ? row * batch : 0;
 
+  const Footprint footprint(world);
   // The moments come into being only after the first backward pass.
   const double floats =
-      weights_and_gradients(world, shard, parameters, largest_layer(widths), trains) +
+      footprint.weights_and_gradients(shard, parameters, largest_layer(widths), trains) +
       (steps_twice ? moments + activations : std::max(moments, activations));
   const bool blames_batch = activations > floats / 2;
   const std::string what = blames_batch ? fmt::format("training on batches of {} samples", batch)
@@ -62,7 +63,7 @@ void check_run_fits(const tutti::Communicator& world, const Flags& flags, const 
                                                       trains ? "training" : "loading", parameters);
   const char* remedy = blames_batch ? "Lower --batch-size or --hidden."
                                     : "Lower --hidden, or give --shard full and more hosts.";
-  require_floats(world, floats, what, remedy);
+  footprint.require(floats, what, remedy);
 }
 
 void check_hidden_layers_fit(const tutti::Communicator& world, const Flags& flags, Shard shard) {

@@ -1,4 +1,3 @@
-// Whether a run can fit in the memory of its hosts. Sizes are in floats, on one rank.
 #pragma once
 
 #include <string_view>
@@ -6,11 +5,21 @@
 #include <tutti/comm.h>
 #include <tutti/nn/parallel.h>
 
-/// Collective. As far as they count towards the limit. `largest_unit` is what full sharding still
-/// holds whole.
-double weights_and_gradients(const tutti::Communicator& world, tutti::nn::Shard shard,
-                             double parameters, double largest_unit, bool trains);
+/// Whether a run can fit in the memory of its hosts. Sizes are in floats, on one rank.
+class Footprint {
+ public:
+  /// Collective.
+  explicit Footprint(const tutti::Communicator& world);
 
-/// Collective. Throws on all ranks if any has no room: "<what> needs 3.0 GiB ... <remedy>".
-void require_floats(const tutti::Communicator& world, double floats, std::string_view what,
-                    std::string_view remedy);
+  /// As far as they count towards the limit. `largest_unit` is what full sharding still holds
+  /// whole.
+  double weights_and_gradients(tutti::nn::Shard shard, double parameters, double largest_unit,
+                               bool trains) const;
+  /// Collective. Throws on all ranks if any has no room: "<what> needs 3.0 GiB ... <remedy>".
+  void require(double floats, std::string_view what, std::string_view remedy) const;
+
+ private:
+  tutti::Communicator world_;
+  /// The ranks that draw on the same memory as this one, itself included.
+  int sharers_;
+};

@@ -6,7 +6,6 @@
 #include <tutti/nn.h>
 #include <tutti/safetensors.h>
 
-#include "examples/train_gpt2/json.h"
 #include "examples/train_gpt2/model_files.h"
 
 namespace tutti::test {
@@ -60,7 +59,7 @@ std::vector<double> column(const Finished& finished, const std::string& name) {
 }
 
 float logit_error(const std::string& folder, const std::string& recorded) {
-  const Config config = parse_config(read_config(folder), folder);
+  const Config config = read_config(folder).config;
   Gpt2 model(config, stored_weights(folder, config));
   const SafetensorsFile file(recorded);
   const std::vector<std::int64_t> ids = file.read<std::int64_t>("ids");
