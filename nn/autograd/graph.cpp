@@ -62,7 +62,6 @@ void save(Node& node, const Tensor& value, bool is_rescued = false) {
 Tensor empty_in_order_of(const Tensor& model) {
   const TensorState& state = state_of(model);
   Tensor result = empty(state.shape, DType::Float32, model.device());
-  if (model.is_contiguous()) return result;
   std::vector<std::size_t> order(state.shape.size());
   std::iota(order.rbegin(), order.rend(), 0);
   std::ranges::stable_sort(order, {}, [&](std::size_t dim) { return state.strides[dim]; });

@@ -2,6 +2,7 @@
 
 #include "nn/modules/initial_values.h"
 #include "nn/modules/module_state.h"
+#include "nn/tensor/launch.h"
 
 namespace tutti::nn {
 
@@ -63,9 +64,7 @@ RMSNorm::RMSNorm(std::int64_t features, float eps)
 Tensor RMSNorm::forward(const Tensor& input) { return rms_norm(input, weight, eps_); }
 
 Dropout::Dropout(float probability) : probability_(probability) {
-  if (!(probability >= 0 && probability <= 1)) {
-    refuse("Dropout takes a probability from 0 to 1, not {}", probability);
-  }
+  check_probability("Dropout", probability);
 }
 
 Tensor Dropout::forward(const Tensor& input) {

@@ -125,6 +125,12 @@ HeadsGradient heads_gradient(const Edge& edge, bool is_written_once) {
   return {zero_heads(input.shape(), input.device()), true};
 }
 
+Shape scores_shape(const Tensor& query, const Tensor& key) {
+  Shape shape = query.shape();
+  shape.back() = key.size(-2);
+  return shape;
+}
+
 /// One call, on tensors of four dimensions.
 class Attention {
  public:
@@ -296,8 +302,7 @@ class Attention {
   /// With a scale, and any mask expanded.
   AttentionOptions options_;
   std::uint64_t dropout_key_;
-  Shape score_strides_ =
-      row_major_strides({query_.size(0), query_.size(1), query_.size(2), key_.size(2)});
+  Shape score_strides_ = row_major_strides(scores_shape(query_, key_));
 };
 
 void check_attention(const Tensor& query, const Tensor& key, const Tensor& value,
@@ -315,14 +320,16 @@ void check_attention(const Tensor& query, const Tensor& key, const Tensor& value
         "value [..., keys, outputs], not {}, {} and {}",
         shape_text(query.shape()), shape_text(key.shape()), shape_text(value.shape()));
   }
-  if (!(options.dropout >= 0 && options.dropout <= 1)) {
-    refuse("attention takes a dropout from 0 to 1, not {}", options.dropout);
-  }
+  check_probability("attention's dropout", options.dropout);
   if (!options.mask.defined()) return;
   check_same_device(query, options.mask);
   if (options.mask.dtype() != DType::Bool && options.mask.dtype() != DType::Float32) {
     refuse("attention takes a mask of bool or float32, not {}. Convert it with to(DType::Bool).",
            to_string(options.mask));
+  }
+  if (const Shape scores = scores_shape(query, key); !broadcasts_to(options.mask.shape(), scores)) {
+    refuse("attention takes a mask that broadcasts to [..., queries, keys], here {}, not {}",
+           shape_text(scores), shape_text(options.mask.shape()));
   }
   if (options.mask.requires_grad() && is_grad_enabled()) {
     refuse("attention passes no gradient to its mask. Use detach(), or softmax and matmul.");
@@ -366,9 +373,7 @@ Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
   check_attention(query, key, value, options);
   AttentionOptions settled = options;
   settled.scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(query.size(-1))));
-  Shape shape = query.shape();
-  shape.back() = key.size(-2);
-  if (options.mask.defined()) settled.mask = as_mask(options.mask, shape);
+  if (options.mask.defined()) settled.mask = as_mask(options.mask, scores_shape(query, key));
 
   const Tensor q = as_heads(query);
   const Tensor k = as_heads(key);
@@ -382,6 +387,7 @@ Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
   };
   const Tensor out =
       record(call.forward(), {q, k, v, settled.mask}, backward, {q, k, v, options.mask});
+  Shape shape = query.shape();
   shape.back() = value.size(-1);
   return query.dim() == 4 ? out : out.reshape(shape);
 }

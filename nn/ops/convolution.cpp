@@ -10,6 +10,7 @@
 
 #include "core/base/arithmetic.h"
 #include "nn/autograd/graph.h"
+#include "nn/ops/products.h"
 #include "nn/ops/window.h"
 #include "nn/tensor/launch.h"
 
@@ -101,9 +102,9 @@ class Convolution {
  private:
   /// Some whole images, or a band of one image's output rows.
   struct Piece {
-    std::int64_t first_image;
-    std::int64_t images;
-    std::int64_t first_row;
+    std::int64_t first_image = 0;
+    std::int64_t images = 0;
+    std::int64_t first_row = 0;
     /// With only the band's outputs.
     Window window;
   };
@@ -162,12 +163,7 @@ Window convolution_window(const Tensor& x, const Tensor& weight, const Tensor& b
     refuse("conv2d with weights {} takes images [batch, {}, height, width], not {}",
            shape_text(weight.shape()), weight.size(1), to_string(x));
   }
-  if (!bias.defined()) return window;
-  check_floats(x, bias);
-  if (bias.shape() != Shape{weight.size(0)}) {
-    refuse("a bias {} does not fit weights {}", shape_text(bias.shape()),
-           shape_text(weight.shape()));
-  }
+  check_bias(bias, weight);
   return window;
 }
 

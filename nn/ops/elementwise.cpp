@@ -176,9 +176,7 @@ Tensor pow(const Tensor& x, float exponent) {
 }
 
 Tensor dropout(const Tensor& x, float probability) {
-  if (!(probability >= 0 && probability <= 1)) {
-    refuse("dropout takes a probability from 0 to 1, not {}", probability);
-  }
+  check_probability("dropout", probability);
   const std::uint64_t key = rank_random();
   return record(mask(x, key, probability), {x}, [=](const Tensor& gradient) {
     return std::vector{mask(gradient, key, probability)};

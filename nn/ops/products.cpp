@@ -72,6 +72,15 @@ void detail::check_linear(const Tensor& x, const Tensor& weight) {
   }
 }
 
+void detail::check_bias(const Tensor& bias, const Tensor& weight) {
+  if (!bias.defined()) return;
+  if (bias.dim() != 1 || bias.size(0) != weight.size(0)) {
+    refuse("a bias {} does not fit weights {}", shape_text(bias.shape()),
+           shape_text(weight.shape()));
+  }
+  check_floats(weight, bias);
+}
+
 Tensor matmul(const Tensor& a, const Tensor& b) {
   if (a.dim() == 0 || b.dim() == 0 || a.size(-1) != b.size(b.dim() == 1 ? 0 : -2)) {
     refuse("cannot multiply {} by {}: the inner lengths must be equal", to_string(a), to_string(b));
@@ -89,10 +98,7 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   check_linear(x, weight);
-  if (bias.defined() && (bias.dim() != 1 || bias.size(0) != weight.size(0))) {
-    refuse("a bias {} does not fit weights {}", shape_text(bias.shape()),
-           shape_text(weight.shape()));
-  }
+  check_bias(bias, weight);
   if (x.dim() != 2) {
     return linear(as_rows(x), weight, bias)
         .reshape(with_last(without_last(x.shape(), 1), {weight.size(0)}));

@@ -18,10 +18,8 @@ std::int64_t stride_from_end(const TensorState& state, std::size_t from_end) {
 }
 
 void check_broadcasts(const Tensor& tensor, const Shape& shape) {
-  const Shape& own = tensor.shape();
-  const auto fits = [](std::int64_t from, std::int64_t to) { return from == to || from == 1; };
-  if (own.size() > shape.size() || !std::equal(own.rbegin(), own.rend(), shape.rbegin(), fits)) {
-    refuse("cannot broadcast {} to {}", shape_text(own), shape_text(shape));
+  if (!broadcasts_to(tensor.shape(), shape)) {
+    refuse("cannot broadcast {} to {}", shape_text(tensor.shape()), shape_text(shape));
   }
 }
 
@@ -85,6 +83,17 @@ void check_same_device(const Tensor& a, const Tensor& b) {
   if (a.device() != b.device()) {
     refuse("cannot combine {} with {}: move one with to(device)", to_string(a), to_string(b));
   }
+}
+
+void check_probability(const char* user, float probability) {
+  if (!(probability >= 0 && probability <= 1)) {
+    refuse("{} takes a probability from 0 to 1, not {}", user, probability);
+  }
+}
+
+bool broadcasts_to(const Shape& from, const Shape& to) {
+  const auto fits = [](std::int64_t own, std::int64_t wanted) { return own == wanted || own == 1; };
+  return from.size() <= to.size() && std::equal(from.rbegin(), from.rend(), to.rbegin(), fits);
 }
 
 Shape broadcast_shapes(const Shape& a, const Shape& b) {
@@ -189,7 +198,6 @@ Tensor sum_to(Tensor x, const Shape& shape) {
 
 void product_into(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& bias) {
   check_floats(a, b);
-  if (bias.defined()) check_floats(a, bias);
   if (out.numel() == 0) return;
   if (a.size(-1) == 0) return bias.defined() ? copy_into(out, bias) : fill_into(out, 0);
   Tensor left = a;

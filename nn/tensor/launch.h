@@ -12,7 +12,10 @@ namespace tutti::nn::detail {
 void check_floats(const Tensor& a);
 void check_floats(const Tensor& a, const Tensor& b);
 void check_same_device(const Tensor& a, const Tensor& b);
+/// Refuses what is not from 0 to 1. The message names `user`.
+void check_probability(const char* user, float probability);
 
+bool broadcasts_to(const Shape& from, const Shape& to);
 Shape broadcast_shapes(const Shape& a, const Shape& b);
 /// The strides with which `tensor` repeats to fill `shape`. Refuses if it cannot.
 Shape broadcast_strides(const Tensor& tensor, const Shape& shape);

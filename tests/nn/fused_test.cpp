@@ -299,7 +299,8 @@ TEST(Fused, BadOperandsAreRefused) {
   const Tensor x = ones({2, 3});
   expect_error(InvalidArgument, {"[2, 3]", "[2, 4]"}, [&] { attention(x, ones({2, 4}), x); });
   expect_error(InvalidArgument, {"[..., keys, outputs]"}, [&] { attention(x, x, ones({3, 3})); });
-  expect_error(InvalidArgument, {"broadcast"}, [&] { attention(x, x, x, {.mask = x}); });
+  expect_error(InvalidArgument, {"mask", "here [2, 2], not [2, 3]"},
+               [&] { attention(x, x, x, {.mask = x}); });
   expect_error(InvalidArgument, {"mask", "int64"},
                [&] { attention(x, x, x, {.mask = integers({1}, {})}); });
   expect_error(InvalidArgument, {"no gradient to its mask"},

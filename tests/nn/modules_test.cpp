@@ -61,6 +61,13 @@ TEST(Layers, StartWithPyTorchsValues) {
                               {7})));
 }
 
+TEST(Layers, LayerNormStillTakesParametersThatBroadcast) {
+  const Tensor x = values({2, 3}, 1);
+  const Tensor weight = values({3}, 2);
+  EXPECT_TRUE(is_close(through(LayerNorm(3), {x, weight.reshape({1, 3}), full({}, 2)}),
+                       layer_norm(x, weight, full({3}, 2))));
+}
+
 TEST(Layers, DropoutScalesWhatItKeepsAndRestsInEvaluation) {
   Dropout layer(0.25F);
   const Tensor x = full({40000}, 3);

@@ -22,9 +22,13 @@ TUTTI_HOST_DEVICE float identity(ReduceOp op) { return op == ReduceOp::Max ? -IN
 TUTTI_HOST_DEVICE float term(ReduceOp op, float x) {
   return op == ReduceOp::SumOfSquares ? x * x : x;
 }
+/// In the search for a maximum, where a NaN counts as the largest.
+TUTTI_HOST_DEVICE bool displaces(float value, float largest) {
+  return value > largest || std::isnan(value);
+}
 TUTTI_HOST_DEVICE float combine(ReduceOp op, float total, float x) {
   if (op != ReduceOp::Max) return total + x;
-  return x > total || std::isnan(x) ? x : total;
+  return displaces(x, total) ? x : total;
 }
 
 /// Reduces `term_at(i)` for i below `length` in 16 interleaved lanes: one order for every vector

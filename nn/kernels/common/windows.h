@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "core/base/host_device.h"
+#include "nn/kernels/common/dense.h"
 
 namespace tutti::nn::detail {
 
@@ -135,10 +136,6 @@ struct Fold {
     planes[i] = sum;
   }
 };
-
-TUTTI_HOST_DEVICE bool displaces(float value, float largest) {
-  return value > largest || std::isnan(value);
-}
 
 /// Each of the `count` outputs is the largest input under it. `sources` gets that input's position
 /// in its plane.

@@ -2,7 +2,6 @@
 // along the channels.
 #include <algorithm>
 
-#include "core/base/cpu.h"
 #include "nn/kernels/common/windows.h"
 #include "nn/kernels/cpu/loops.h"
 
@@ -12,15 +11,13 @@ namespace {
 /// Calls `use(kernel, sample, channels)` on intervals of channels that cover `lines` lines.
 template <class Kernel, class Use>
 void for_channel_intervals(const Kernel& kernel, std::int64_t lines, const Use& use) {
-  parallel_for(lines, grain_for(kernel.length), [&](std::int64_t begin, std::int64_t end) {
-    tutti::detail::vectorised([&, begin, end] {
-      const Kernel local = kernel;  // No store can change a local.
-      for (std::int64_t sample = begin / local.channels; sample * local.channels < end; ++sample) {
-        const std::int64_t first = sample * local.channels;
-        use(local, sample, Interval{begin - first, end - first}.below(local.channels));
-      }
-    });
-  });
+  const auto loop = [&](const Kernel& local, std::int64_t begin, std::int64_t end) {
+    for (std::int64_t sample = begin / local.channels; sample * local.channels < end; ++sample) {
+      const std::int64_t first = sample * local.channels;
+      use(local, sample, Interval{begin - first, end - first}.below(local.channels));
+    }
+  };
+  for_each_range(kernel, lines, grain_for(kernel.length), loop);
 }
 
 template <bool kIsWeighted>

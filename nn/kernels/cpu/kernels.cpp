@@ -13,13 +13,11 @@ using tutti::detail::vectorised;
 
 template <class Kernel>
 void run_vectorised(const Kernel& kernel) {
-  parallel_for(kernel.count, kGrain, [&](std::int64_t begin, std::int64_t end) {
-    vectorised([&kernel, begin, end] {
-      const Kernel local = kernel;  // No store can change a local, so its fields stay in registers.
+  const auto loop = [](const Kernel& local, std::int64_t begin, std::int64_t end) {
 #pragma omp simd
-      for (std::int64_t i = begin; i < end; ++i) local(i);
-    });
-  });
+    for (std::int64_t i = begin; i < end; ++i) local(i);
+  };
+  for_each_range(kernel, kernel.count, kGrain, loop);
 }
 
 /// The sums of `Reduce`, in its order, but for neighbouring results side by side.

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "core/base/cpu.h"
 #include "nn/kernels/common/table.h"
 #include "nn/kernels/cpu/pool.h"
 
@@ -23,6 +24,19 @@ void run_each(const Kernel& kernel, std::int64_t elements_per_item) {
                [&](std::int64_t begin, std::int64_t end) {
                  for (std::int64_t i = begin; i < end; ++i) kernel(i);
                });
+}
+
+/// Calls `loop(kernel, begin, end)`, compiled for the widest vectors, on ranges that cover `items`.
+/// It gets a local copy of the kernel: no store can change that, so its fields stay in registers.
+template <class Kernel, class Loop>
+void for_each_range(const Kernel& kernel, std::int64_t items, std::int64_t grain,
+                    const Loop& loop) {
+  parallel_for(items, grain, [&](std::int64_t begin, std::int64_t end) {
+    tutti::detail::vectorised([&, begin, end] {
+      const Kernel local = kernel;
+      loop(local, begin, end);
+    });
+  });
 }
 
 template <class Kernel>

@@ -1,5 +1,4 @@
 // Row kernels, compiled for the widest vectors and with Eigen's `exp`.
-#include "core/base/cpu.h"
 #include "nn/kernels/cpu/loops.h"
 #include "nn/kernels/cpu/vector_math.h"
 
@@ -8,14 +7,10 @@ namespace {
 
 template <class Kernel, class... Extra>
 void run_rows(const Kernel& kernel, std::int64_t elements_per_row, Extra... extra) {
-  parallel_for(kernel.count, grain_for(elements_per_row),
-               [&](std::int64_t begin, std::int64_t end) {
-                 tutti::detail::vectorised([&kernel, begin, end, extra...] {
-                   const Kernel local =
-                       kernel;  // No store can change a local, so its fields stay in registers.
-                   for (std::int64_t row = begin; row < end; ++row) local(row, extra...);
-                 });
-               });
+  const auto loop = [=](const Kernel& local, std::int64_t begin, std::int64_t end) {
+    for (std::int64_t row = begin; row < end; ++row) local(row, extra...);
+  };
+  for_each_range(kernel, kernel.count, grain_for(elements_per_row), loop);
 }
 
 }  // namespace

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/base/cpu.h"
 #include "nn/kernels/cpu/loops.h"
 
 namespace tutti::nn::detail {
@@ -13,12 +12,10 @@ namespace {
 template <class Kernel, class Use>
 void for_each_plane(const Kernel& kernel, std::int64_t items, const Use& use) {
   const std::int64_t work = kernel.window.taps() * kernel.window.outputs();
-  parallel_for(kernel.count / items, grain_for(work), [&](std::int64_t begin, std::int64_t end) {
-    tutti::detail::vectorised([&, begin, end] {
-      const Kernel local = kernel;  // No store can change a local.
-      for (std::int64_t plane = begin; plane < end; ++plane) use(local, plane);
-    });
-  });
+  const auto loop = [&](const Kernel& local, std::int64_t begin, std::int64_t end) {
+    for (std::int64_t plane = begin; plane < end; ++plane) use(local, plane);
+  };
+  for_each_range(kernel, kernel.count / items, grain_for(work), loop);
 }
 
 /// Calls `use(index, pixel)` for each output of a plane, in order.
