@@ -30,8 +30,8 @@ class NcclChannel : public std::enable_shared_from_this<NcclChannel> {
   struct Settings {
     RankMap group;
     Device device;
-    Seconds timeout;
-    bool reproducible;
+    Seconds timeout{0};
+    bool reproducible = false;
   };
 
   static constexpr std::chrono::milliseconds kBusyPoll{5};

@@ -17,9 +17,9 @@ namespace tutti::detail {
 class NcclComm {
  public:
   struct Member {
-    ncclUniqueId id;
-    int rank;
-    int size;
+    ncclUniqueId id = {};
+    int rank = 0;
+    int size = 0;
     Device device;
   };
   /// Is called between polls, and may throw to give up.

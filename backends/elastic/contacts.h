@@ -85,7 +85,7 @@ class Contacts {
   struct Line {
     ControlLink link;
     /// Null if the other end has called.
-    Callee* callee;
+    Callee* callee = nullptr;
     Stopwatch quiet;
     std::optional<Report> report = {};
   };

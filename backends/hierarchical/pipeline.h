@@ -15,8 +15,8 @@ struct TwoLevels {
   ShmTransport& local;
   /// To every rank of the group.
   Streams& streams;
-  std::size_t chunk_bytes;
-  bool reproducible;
+  std::size_t chunk_bytes = 0;
+  bool reproducible = false;
   std::vector<std::byte> scratch = {};
 };
 

@@ -32,11 +32,11 @@ class Summation {
 
  private:
   struct Subtree {
-    int host;
+    int host = 0;
     /// Among the ranks of that host.
     Extent ranks;
     /// Its start in the host's message, as a multiple of the input's length.
-    std::size_t position;
+    std::size_t position = 0;
   };
 
   void add_subtrees(const Hosts& hosts, int first, int count);

@@ -34,7 +34,7 @@ struct SetUp {
   AllGather all_gather;
   /// Throws if the job has failed meanwhile.
   std::function<void()> check;
-  Seconds timeout;
+  Seconds timeout{0};
   /// Null while its own links are being made.
   ControlPlane* control = nullptr;
 

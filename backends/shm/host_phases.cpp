@@ -19,9 +19,9 @@ std::size_t longest_share(const ShmTransport::Shares& shares) {
 
 /// What one step moves of one extent of a share.
 struct Piece {
-  std::size_t index;  ///< Of that extent.
+  std::size_t index = 0;  ///< Of that extent.
   Extent in_buffer;
-  std::size_t in_window;
+  std::size_t in_window = 0;
 };
 
 /// Lays a share's extents end to end, and visits their pieces that lie in `window`.

@@ -55,7 +55,7 @@ class ShmTransport : public Transport {
     std::uint64_t offset = 0;
   };
   struct Allocation {
-    std::uint64_t number;
+    std::uint64_t number = 0;
     std::span<std::byte> own_part;
     std::weak_ptr<Segment> segment;
   };

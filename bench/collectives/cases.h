@@ -35,18 +35,18 @@ double bus_factor(Kind kind, int ranks);
 
 /// A run of the output, and where in the inputs it comes from.
 struct Segment {
-  std::size_t count;
+  std::size_t count = 0;
   /// Empty: all ranks, combined.
   std::optional<int> source;
-  std::size_t source_offset;
+  std::size_t source_offset = 0;
 };
 
 /// One call, as one rank makes it.
 struct Case {
-  Kind kind;
-  DType dtype;
-  Op op;
-  int root;
+  Kind kind = {};
+  DType dtype = {};
+  Op op = {};
+  int root = 0;
   /// The elements that the size column counts: all ranks' blocks together.
   std::size_t count = 0;
   std::size_t input_count = 0;

@@ -22,7 +22,7 @@ struct tutti_communicator {
 
 struct tutti_checkpoint {
   tutti::Communicator group;
-  tutti_checkpoint_options options;
+  tutti_checkpoint_options options = {};
   tutti::Checkpoint contents{group};
 };
 

@@ -55,9 +55,9 @@ std::string read_header_text(const InputFile& file) {
 
 struct SafetensorsFile::State {
   struct Place {
-    std::size_t index;
-    std::uint64_t offset;
-    std::uint64_t bytes;
+    std::size_t index = 0;
+    std::uint64_t offset = 0;
+    std::uint64_t bytes = 0;
     /// Empty in other programs' files.
     std::string checksum;
   };

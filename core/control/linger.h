@@ -37,7 +37,7 @@ class Linger {
 
  private:
   struct DataLink {
-    int peer;
+    int peer = 0;
     std::shared_ptr<const Link> link;
 
     bool is_unused() const { return link.use_count() == 1; }

@@ -32,11 +32,11 @@ class LinkSource {
   struct Setback {
     Line line;
     /// Since the first attempt began.
-    Seconds waited;
+    Seconds waited{0};
     /// Whether something took the connection, and then said nothing.
-    bool has_connected;
+    bool has_connected = false;
     /// Whether each of the peer's addresses refused the job's key, which TLS had not proved before.
-    bool is_refused;
+    bool is_refused = false;
     /// Names both ranks, the addresses and the remedy.
     std::string complaint;
   };

@@ -37,7 +37,7 @@ namespace tutti::detail {
 class Overlay {
  public:
   struct Neighbour {
-    int rank;
+    int rank = 0;
     ControlLink link;
     /// Whether the link carries this rank's announcements: it has had the replay, and the peer has
     /// not handed over. Until the peer has spoken, the link's end means nothing.
@@ -49,7 +49,7 @@ class Overlay {
   };
 
   struct Message {
-    int origin;
+    int origin = 0;
     std::string_view bytes;
   };
 
@@ -102,14 +102,14 @@ class Overlay {
   static constexpr int kEverybody = -1;
 
   struct Announcement {
-    Seconds heard_at;
-    int origin;
-    std::uint64_t number;
+    Seconds heard_at{0};
+    int origin = 0;
+    std::uint64_t number = 0;
     std::string frame;
   };
   /// A rank that this one is calling.
   struct Sought {
-    Seconds since;
+    Seconds since{0};
     /// The latest attempt that has ended found nobody.
     bool is_absent = false;
     /// Its host takes calls, as that of a paused rank does.

@@ -11,12 +11,12 @@
 namespace tutti::detail {
 
 struct TraceEvent {
-  const char* name;
+  const char* name = nullptr;
   /// Since the job began.
-  Seconds start;
-  Seconds duration;
+  Seconds start{0};
+  Seconds duration{0};
   /// 0 for an async call, which belongs to no thread.
-  int thread;
+  int thread = 0;
   std::string detail;
 };
 

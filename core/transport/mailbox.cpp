@@ -21,6 +21,7 @@ bool is_for(const Call& receive, int peer) {
 }  // namespace
 
 Task Mailbox::send(const Call& call) {
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): only what is written is sent.
   struct {
     Header header;
     std::array<std::byte, kLargestPacked> data;

@@ -29,7 +29,7 @@ class MessageBatch {
  private:
   template <class Byte>
   struct Message {
-    int peer;
+    int peer = 0;
     std::span<Byte> rest;
   };
 

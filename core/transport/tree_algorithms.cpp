@@ -16,10 +16,10 @@ std::byte* at_least(std::vector<std::byte>& buffer, std::size_t bytes) {
 }  // namespace
 
 struct TreeAlgorithms::Node {
-  int first;
-  int end;
+  int first = 0;
+  int end = 0;
   Extent whole;
-  std::size_t slice_bytes;
+  std::size_t slice_bytes = 0;
 
   Extent slice_of(int rank) const { return whole.part(rank - first, slice_bytes); }
 

@@ -27,8 +27,8 @@ class LossMeter {
  private:
   struct Unsettled {
     tutti::nn::Tensor loss;
-    std::size_t samples;
-    std::int64_t step;
+    std::size_t samples = 0;
+    std::int64_t step = 0;
   };
 
   tutti::Communicator world_;

@@ -9,10 +9,10 @@ namespace tutti::nn::detail {
 
 /// How a window slides, whatever the images. Its methods name `operation` in their errors.
 struct WindowShape {
-  const char* operation;
-  Size2d size;
-  Size2d stride;
-  Size2d padding;
+  const char* operation = nullptr;
+  Size2d size = 1;
+  Size2d stride = 1;
+  Size2d padding = 0;
 
   /// Refuses lengths that no window can have.
   void check() const;

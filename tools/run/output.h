@@ -38,8 +38,8 @@ class Output {
  private:
   struct Stream {
     detail::Descriptor source;
-    int destination;
-    bool on_terminal;
+    int destination = 0;
+    bool on_terminal = false;
     std::string prefix;
     std::string unfinished;
   };

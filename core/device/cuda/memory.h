@@ -11,7 +11,7 @@ namespace tutti::detail::gpu {
 
 /// Memory that passes between streams, or between a stream and the host.
 struct TransitBlock {
-  void* data;
+  void* data = nullptr;
   /// Record it behind the GPU's last use: the block is not handed out again before that.
   Event last_use;
 };

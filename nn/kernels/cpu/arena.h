@@ -48,9 +48,9 @@ class Arena {
 };
 
 struct Arena::Block {
-  std::byte* data;
-  std::size_t size;
-  std::uint64_t segment;
+  std::byte* data = nullptr;
+  std::size_t size = 0;
+  std::uint64_t segment = 0;
   /// Its neighbours in the segment.
   Block* previous = nullptr;
   Block* next = nullptr;

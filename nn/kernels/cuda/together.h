@@ -38,7 +38,7 @@ struct Together {
       std::is_same_v<Kernel, SquareSums> ? kChunkFloats / SquareSums::kBlock : kChunkFloats;
 
   struct Part {
-    std::int64_t first_chunk;
+    std::int64_t first_chunk = 0;
     Kernel kernel;
   };
 
