@@ -94,9 +94,9 @@ std::vector<std::size_t> sizes_of(const SizeFlags& flags, bool max_is_given) {
 
 /// A flag of nccl-tests that has only its default value here.
 struct FixedFlag {
-  const char* names;
-  int value;
-  const char* reason;
+  const char* names = nullptr;
+  int value = 0;
+  const char* reason = nullptr;
 };
 
 constexpr const char* kOneRank =
@@ -188,7 +188,7 @@ Options parse_options(int argc, char** argv) {
   app.add_option("--baseline", options.baseline, "Interleave the plain call and print the ratio")
       ->check(CLI::IsMember({"mpi", "nccl"}));
   app.add_flag("--json", options.json, "Print one JSON object for each row");
-  app.set_version_flag("--version", fmt::format("tutti-bench {}", tutti_version()));
+  app.set_version_flag("--version", tutti_version());
   add_fixed_flags(app);
   try {
     app.parse(argc, argv);

@@ -1,6 +1,7 @@
 """The newest MPI libraries: installing each, building Tutti for it, and starting its jobs."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,14 +9,23 @@ from . import supplies
 from .common import Command, Missing, Setup, cores
 
 
-def build_beside(setup: Setup, name: str, target: str, options: list[str]) -> Path:
+def build_beside(
+    setup: Setup, name: str, target: str, options: list[str], start: Sequence[str] = ()
+) -> Path:
     """MPI libraries are not binary compatible, so each needs a build folder of its own."""
     folder = setup.build.with_name(f"{setup.build.name}-{name}")
     options = [*options, "TUTTI_WITH_MPI=ON", "TUTTI_WITH_CUDA=OFF", "BUILD_TESTING=OFF"]
     # Otherwise like the main build, whose objects a compiler cache can then supply.
     kept = "CMAKE_(?:BUILD_TYPE|GENERATOR|CXX_FLAGS)|TUTTI_WERROR"
     options += re.findall(f"^(?:{kept}):.*", (setup.build / "CMakeCache.txt").read_text(), re.M)
-    configure = ["cmake", "-B", str(folder), "--log-level=WARNING", *(f"-D{o}" for o in options)]
+    configure = [
+        *start,
+        "cmake",
+        "-B",
+        str(folder),
+        "--log-level=WARNING",
+        *(f"-D{o}" for o in options),
+    ]
     if not (
         supplies.builds(*configure) and supplies.builds("cmake", "--build", folder, "-t", target)
     ):
@@ -45,12 +55,15 @@ class Mpi:
         options = [f"MPI_C_COMPILER={prefix}/bin/mpicc"]
         if (prefix / "lib/libccl.so").exists():
             options += [f"TUTTI_ONECCL_PREFIX={prefix}"]
-        return build_beside(setup, self.name, "bench_race", options) / "bench/bench_race"
+        folder = build_beside(setup, self.name, "bench_race", options, self.env(self.variables))
+        return folder / "bench/bench_race"
 
     def mpirun(self, ranks: int) -> Command:
         variables = self.variables + (self.when_crowded if ranks > len(cores()) else [])
-        variables = [variable.format(prefix=self.prefix()) for variable in variables]
-        return ["env", *variables, self.prefix() / "bin/mpiexec", "-n", ranks]
+        return [*self.env(variables), self.prefix() / "bin/mpiexec", "-n", ranks]
+
+    def env(self, variables: list[str]) -> list[str]:
+        return ["env", *(variable.format(prefix=self.prefix()) for variable in variables)]
 
 
 OPEN_MPI = Mpi(

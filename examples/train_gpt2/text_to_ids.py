@@ -57,7 +57,7 @@ def convert(model: str, texts: list[Path], encoding: str, output: Path) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--version", action="version", version="%(prog)s 0.1.0")
+    parser.add_argument("--version", action="version", version="0.1.0")
     parser.add_argument("texts", type=Path, nargs="+", metavar="TEXT")
     parser.add_argument("--model", required=True, help="a model's folder, or its published name")
     parser.add_argument("--output", type=Path, required=True, help="the .npy file to write")

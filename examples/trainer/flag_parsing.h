@@ -77,7 +77,7 @@ class ShortHelp : public CLI::Formatter {
 
 /// Sets the style and adds --version. Call it before adding other flags.
 inline void begin_flags(CLI::App& app) {
-  app.set_version_flag("--version", fmt::format("{} {}", app.get_name(), tutti_version()));
+  app.set_version_flag("--version", tutti_version());
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   app.formatter(std::make_shared<ShortHelp>());
 }

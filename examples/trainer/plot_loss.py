@@ -54,7 +54,7 @@ def plot(paths: list[Path], output: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--version", action="version", version="%(prog)s 0.1.0")
+    parser.add_argument("--version", action="version", version="0.1.0")
     parser.add_argument("runs", type=Path, nargs="+", metavar="JSON", help="a file for each run")
     parser.add_argument("--output", type=Path, default="loss.png", help="default: loss.png")
     args = parser.parse_args()

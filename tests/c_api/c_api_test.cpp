@@ -301,8 +301,7 @@ TEST(CApi, StartsThroughTheProgramsOwnAllGather) {
 }
 
 TEST(CApi, HasTheLaunchersVersion) {
-  EXPECT_EQ(run({program_path("tutti-run"), "--version"}).out,
-            "tutti-run " + std::string(tutti_version()) + '\n');
+  EXPECT_EQ(run({program_path("tutti-run"), "--version"}).out, std::string(tutti_version()) + '\n');
 }
 
 TEST(CApi, EncryptWinsOverItsVariable) {

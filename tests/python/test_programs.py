@@ -22,7 +22,7 @@ def test_the_package_stands_alone_and_brings_its_programs():
     for binary in (tutti._core.__file__, SCRIPTS / "tutti-run", SCRIPTS / "tutti-bench"):
         needed = re.findall(r"NEEDED.*\[lib([a-z+_]+)", run_program("readelf", "-d", binary))
         assert "c" in needed and set(needed) <= {"c", "m", "gcc_s", "stdc++", "ssl", "crypto"}
-    assert run_program(SCRIPTS / "tutti-run", "--version") == f"tutti-run {tutti.__version__}\n"
+    assert run_program(SCRIPTS / "tutti-run", "--version") == f"{tutti.__version__}\n"
     bench = [SCRIPTS / "tutti-bench", "all_reduce", "--sizes", "1K", "--json"]
     assert '"wrong":0' in run_program(SCRIPTS / "tutti-run", "-n", 2, *bench).replace(" ", "")
 

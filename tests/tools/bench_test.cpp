@@ -175,7 +175,7 @@ TEST(Bench, RepeatsCallsAndChoosesAmongTheRanksTimes) {
 TEST(Bench, PrintsItsVersionOnce) {
   const Finished job = bench(tutti_run(2), {"--version"});
   EXPECT_EQ(job.status, 0);
-  EXPECT_EQ(job.out, std::string("tutti-bench ") + tutti_version() + "\n");
+  EXPECT_EQ(job.out, std::string(tutti_version()) + "\n");
 }
 
 TEST(Bench, SaysOnceWhatIsWrongWithTheCommandLine) {

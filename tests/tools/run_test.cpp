@@ -107,10 +107,10 @@ TEST(Run, PassesTheProgramsArgumentsAndInputOn) {
   EXPECT_EQ(job.out, "[0] typed\n");
 }
 
-TEST(Run, PrintsItsNameAndVersionInsteadOfStartingAJob) {
+TEST(Run, PrintsItsVersionInsteadOfStartingAJob) {
   const Finished finished = run(launch({"-n", "2", "--version", "echo", "started"}));
   EXPECT_EQ(finished.status, 0);
-  EXPECT_EQ(finished.out, "tutti-run " + std::string(tutti_version()) + '\n');
+  EXPECT_EQ(finished.out, std::string(tutti_version()) + '\n');
 }
 
 TEST(Run, KeepsLinesWhole) {

@@ -71,9 +71,8 @@ TEST_F(Gpt2WithPython, TextBecomesIdsWithNoSeamBetweenItsPieces) {
 // A script may be copied out of the tree, so it has the number in its text.
 TEST_F(Gpt2WithPython, TheScriptsHaveTheLibrarysVersion) {
   const std::string version = std::string(tutti_version()) + '\n';
-  EXPECT_EQ(python("examples/train_gpt2/text_to_ids.py", {"--version"}).out,
-            "text_to_ids.py " + version);
-  EXPECT_EQ(python("examples/trainer/plot_loss.py", {"--version"}).out, "plot_loss.py " + version);
+  EXPECT_EQ(python("examples/train_gpt2/text_to_ids.py", {"--version"}).out, version);
+  EXPECT_EQ(python("examples/trainer/plot_loss.py", {"--version"}).out, version);
 }
 
 TEST_F(Gpt2WithPython, TheLossesOfEitherTrainerArePlotted) {

@@ -316,7 +316,7 @@ TEST_F(TrainGpt2, PrintsItsVersionOnceAndNeedsNoDataForThat) {
     line.insert(line.end(), {program_path("train_gpt2"), "--version"});
     const Finished finished = run(line);
     EXPECT_EQ(finished.status, 0) << finished.err;
-    EXPECT_EQ(finished.out, "train_gpt2 " + std::string(tutti_version()) + '\n');
+    EXPECT_EQ(finished.out, std::string(tutti_version()) + '\n');
   }
 }
 

@@ -126,7 +126,7 @@ TEST_F(TrainMlp, PrintsItsVersionOnce) {
   for (const Words& launcher : {Words(), tutti_run(3), mpirun(2)}) {
     const Finished finished = run(command(launcher, "--version"));
     EXPECT_EQ(finished.status, 0) << finished.err;
-    EXPECT_EQ(finished.out, fmt::format("train_mlp {}\n", tutti_version()));
+    EXPECT_EQ(finished.out, fmt::format("{}\n", tutti_version()));
   }
 }
 

@@ -65,7 +65,7 @@ std::optional<Options> parse_options(int argc, char** argv) {
   double grace = options.grace.count();
 
   CLI::App app("Starts the ranks of a job: tutti-run -n N [OPTIONS] PROGRAM [ARG...]", "tutti-run");
-  app.set_version_flag("--version", "tutti-run " TUTTI_VERSION);
+  app.set_version_flag("--version", TUTTI_VERSION);
   app.add_option("-n,--nproc-per-node", options.ranks, "Ranks on this node; also -np")
       ->check(CLI::Range(1, kMaxRanks));
   app.add_option("--max-restarts", options.max_restarts, "Start all ranks again after a failure")
