@@ -49,8 +49,25 @@ struct Problem {
 
 void for_each_problem(const std::function<void(const Problem&)>& check) {
   const std::array<std::int64_t, 3> sizes[] = {
-      {1, 1, 1},     {5, 3, 7},     {7, 17, 9},     {64, 10, 33},   {50, 70, 300}, {131, 49, 20},
-      {70, 2100, 9}, {3, 21, 4200}, {2, 1100, 260}, {70, 2100, 75}, {7, 600, 520}};
+      {1, 1, 1},
+      {5, 3, 7},
+      {7, 17, 9},
+      {64, 10, 33},
+      {50, 70, 300},
+      {131, 49, 20},
+      {70, 2100, 9},
+      {3, 21, 4200},
+      {2, 1100, 260},
+      {70, 2100, 75},
+      {7, 600, 520},
+      // Around the fewest rows that fill panels as they multiply, and that are transposed in
+      // eights.
+      {5, 128, 40},
+      {6, 128, 40},
+      {9, 15, 33},
+      // Transposed rows that span too much memory to be read where they lie: deep, and shallow.
+      {131, 70, 600},
+      {2100, 20, 32}};
   for (const auto& [m, n, k] : sizes) {
     for (const int layout : {0, 1, 2, 3}) {
       SCOPED_TRACE(testing::Message() << m << " x " << n << " x " << k << ", layout " << layout);

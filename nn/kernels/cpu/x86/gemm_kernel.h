@@ -2,7 +2,8 @@
 //
 // A batch is short and the weights are large, so a general library spends much of its time laying
 // the weights out for its kernel, anew in every call. Here the left operand is read where it lies,
-// and a short product with transposed weights is turned round to make them the left operand.
+// the right one is laid out by the first rows that multiply it, and a short product with transposed
+// weights is turned round to make them the left operand.
 //
 // Files that include this are compiled for wider vectors than every processor has. They must call
 // no inline function from elsewhere, whose one copy in the program might then be theirs.
@@ -55,12 +56,16 @@ class GemmKernel {
   using Vector = typename Simd::Vector;
 
   static constexpr Index kLanes = Simd::kLanes;
+  /// The floats of a cache line.
+  static constexpr Index kLine = 16;
   /// The block of the result that stays in registers.
   static constexpr int kRows = 6;
   static constexpr Index kWidth = Simd::kMostVectors * kLanes;
   /// How many rows of a transposed left operand are laid out at once.
   static constexpr Index kStripRows = 48;
   static constexpr Index kMostDepth = 2048;
+  /// Up to this depth, writing the result takes longer than computing it.
+  static constexpr Index kShallowDepth = 32;
   /// Between the groups of a strip, beyond their floats: room for a store that runs over, and a
   /// shift to other sets of the cache.
   static constexpr Index kGroupGap = 16;
@@ -96,7 +101,7 @@ class GemmKernel {
     Result out;
     Operand a;
     /// [depth, kWidth]
-    const float* panel;
+    float* panel;
     Index depth;
     Index columns;
     /// Whether `out` holds the sums over earlier depths.
@@ -122,33 +127,50 @@ class GemmKernel {
         const Index columns = least(most_columns, n - column);
         const Index depth = least(most_depth, k - at);
         const bool adds_bias = out.bias != nullptr && at + depth == k;
-        fill_panels(b.from(at, column), depth, columns);
         sweep({{out.data + column, out.down, adds_bias ? out.bias + column : nullptr},
                a.from(0, at),
                panels_,
                depth,
                columns,
                at > 0 || accumulates},
-              m);
+              b.from(at, column), m);
       }
     }
   }
 
-  /// Multiplies all `m` rows by all panels.
-  void sweep(const Block& all, Index m) const {
-    for (Index first = 0; first < m; first += kStripRows) {
-      const Index rows = least(kStripRows, m - first);
+  /// Lays `b` out in panels, and multiplies all `m` rows by them.
+  void sweep(const Block& all, Operand b, Index m) const {
+    // The kernel fills whole panels during its first rows, where arithmetic hides the copying.
+    const Index deferred = b.across == 1 && m >= kRows ? all.columns / kWidth * kWidth : 0;
+    if (deferred < all.columns) {
+      fill_panels(all.panel + deferred * all.depth, b.from(0, deferred), all.depth,
+                  all.columns - deferred);
+    }
+    // Transposed rows need no strip if they span so little memory that the L2 cache keeps them.
+    const bool is_in_place = all.a.across == 1 || all.a.across * all.depth <= panel_size_ / 4;
+    // A shallow result is written along its rows, which the processor foresees.
+    const Index height = is_in_place && all.depth <= kShallowDepth ? kRows : kStripRows;
+    for (Index first = 0; first < m; first += height) {
+      const Index rows = least(height, m - first);
       const Operand strip = all.a.from(first, 0);
-      if (strip.across != 1) fill_strip(strip, rows, all.depth);
+      if (!is_in_place) fill_strip(strip, rows, all.depth);
       for (Index column = 0; column < all.columns; column += kWidth) {
         for (Index row = 0; row < rows; row += kRows) {
           const Result out{all.out.data + (first + row) * all.out.down + column, all.out.down,
                            all.out.bias != nullptr ? all.out.bias + column : nullptr};
           const Operand a =
-              strip.across == 1 ? strip.from(row, 0) : Operand{group_at(row, all.depth), 1, kRows};
-          dispatch<kRows, Simd::kMostVectors>({out, a, all.panel + column * all.depth, all.depth,
-                                               least(kWidth, all.columns - column), all.resumes},
-                                              rows - row);
+              is_in_place ? strip.from(row, 0) : Operand{group_at(row, all.depth), 1, kRows};
+          const Block block{out,
+                            a,
+                            all.panel + column * all.depth,
+                            all.depth,
+                            least(kWidth, all.columns - column),
+                            all.resumes};
+          if (first + row == 0 && column < deferred) {
+            kernel<kRows, Simd::kMostVectors, true>(block, b.data + column, b.down);
+          } else {
+            dispatch<kRows, Simd::kMostVectors>(block, rows - row);
+          }
         }
       }
     }
@@ -176,20 +198,20 @@ class GemmKernel {
     }
   }
 
-  void fill_panels(Operand b, Index depth, Index columns) const {
+  static void fill_panels(float* panels, Operand b, Index depth, Index columns) {
     if (b.across == 1) {
       for (Index at = 0; at < depth; ++at) {
         const float* row = b.data + at * b.down;
         prefetch(row + 4 * b.down, columns);
         for (Index column = 0; column < columns; column += kWidth) {
-          copy_padded(panels_ + column * depth + at * kWidth, row + column,
+          copy_padded(panels + column * depth + at * kWidth, row + column,
                       least(kWidth, columns - column));
         }
       }
       return;
     }
     for (Index column = 0; column < columns; column += kWidth) {
-      float* panel = panels_ + column * depth;
+      float* panel = panels + column * depth;
       const Index count = least(kWidth, columns - column);
       for (Index at = 0; count % kLanes != 0 && at < depth; ++at) {
         Simd::store(panel + at * kWidth + count / kLanes * kLanes, Simd::all(0));
@@ -200,7 +222,6 @@ class GemmKernel {
 
   /// The processor does not foresee runs that lie a row apart.
   static void prefetch(const float* run, Index count) {
-    constexpr Index kLine = 16;
     for (Index at = 0; at < count + kLine - 1; at += kLine) __builtin_prefetch(run + at);
   }
 
@@ -215,9 +236,11 @@ class GemmKernel {
   /// to[column][row] = from[row][column], plus bias[row] if there is one.
   static void transpose(float* to, Index to_down, const float* from, Index from_down, Index rows,
                         Index columns, const float* bias) {
-    const Index whole_rows = rows / 8 * 8;
+    const Index whole_rows = rows < 8 ? 0 : rows;
     const Index whole_columns = columns / 4 * 4;
-    for (Index row = 0; row < whole_rows; row += 8) {
+    for (Index first = 0; first < whole_rows; first += 8) {
+      // The last eight may overlap those before them.
+      const Index row = least(first, rows - 8);
       for (Index column = 0; column < whole_columns; column += 4) {
         transpose_8_by_4(to + column * to_down + row, to_down, from + row * from_down + column,
                          from_down, bias != nullptr ? bias + row : nullptr);
@@ -262,8 +285,10 @@ class GemmKernel {
     kernel<kHeight, kVectors>(block);
   }
 
-  template <int kHeight, int kVectors>
-  [[gnu::noinline]] static void kernel(const Block& block) {
+  /// With `kFills` it reads the right operand at `source`, and copies it to the panel as it goes.
+  template <int kHeight, int kVectors, bool kFills = false>
+  [[gnu::noinline]] static void kernel(const Block& block, const float* source = nullptr,
+                                       Index source_down = 0) {
     const Index last_lanes = block.columns - (kVectors - 1) * kLanes;
     const auto load = [&](const float* row, int v) {
       return v + 1 < kVectors ? Simd::load(row + v * kLanes)
@@ -281,15 +306,24 @@ class GemmKernel {
       }
     }
 
-    const float* a = block.a.data;
-    const float* b = block.panel;
-    for (Index left = block.depth; left > 0; --left, a += block.a.across, b += kWidth) {
+    // A copy, since the compiler must assume that a vector's store changes `block`.
+    Operand a = block.a;
+    float* b = block.panel;
+    for (Index left = block.depth; left > 0; --left, a.data += a.across, b += kWidth) {
       Vector right[kVectors];
 #pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) right[v] = Simd::load(b + v * kLanes);
+      for (int v = 0; v < kVectors; ++v) {
+        right[v] = Simd::load((kFills ? source : b) + v * kLanes);
+        if constexpr (kFills) {
+          Simd::store(b + v * kLanes, right[v]);
+          // The next panel's part of this row, into the L2 cache.
+          if (v * kLanes % kLine == 0) __builtin_prefetch(source + kWidth + v * kLanes, 0, 2);
+        }
+      }
+      if constexpr (kFills) source += source_down;
 #pragma GCC unroll 6
       for (int r = 0; r < kHeight; ++r) {
-        const Vector factor = Simd::all(a[r * block.a.down]);
+        const Vector factor = Simd::all(a.data[r * a.down]);
 #pragma GCC unroll 4
         for (int v = 0; v < kVectors; ++v) sums[r][v] = Simd::fma(factor, right[v], sums[r][v]);
       }
