@@ -118,4 +118,8 @@ std::optional<std::string> receive_text(const Link& link, std::size_t longest, D
   return size > longest ? std::nullopt : receive_exactly(link, size, deadline);
 }
 
+void set_low_water_mark(const Link& link, int bytes) {
+  set_option(link.socket().get(), SOL_SOCKET, SO_RCVLOWAT, bytes);
+}
+
 }  // namespace tutti::detail

@@ -29,4 +29,8 @@ std::optional<std::string> receive_exactly(const Link& link, std::size_t size, D
 /// What `pack(text)` made. It gives up on a text longer than `longest`.
 std::optional<std::string> receive_text(const Link& link, std::size_t longest, Deadline& deadline);
 
+/// From here on, `poll` shows the link as readable only once `bytes` have arrived, its buffer is
+/// nearly full or it has ended. `receive` still gives whatever is there.
+void set_low_water_mark(const Link& link, int bytes);
+
 }  // namespace tutti::detail

@@ -128,8 +128,11 @@ std::unique_ptr<Backend> Connector::make_mpi_backend(const SetUp& set_up) const 
 
 Connection Connector::connect_network(const SetUp& set_up) {
   if (!uses_mpi_) {
-    return {"tcp", std::make_unique<Transport>(set_up.rank_map, make_tcp_backend(set_up),
-                                               network_tuning())};
+    std::unique_ptr<InterruptibleBackend> tcp = make_tcp_backend(set_up);
+    Connection connection{.backend = "tcp", .transport = {}, .interruptible = tcp.get()};
+    connection.transport =
+        std::make_unique<Transport>(set_up.rank_map, std::move(tcp), network_tuning());
+    return connection;
   }
   const TransportTuning tuning{.small_bytes = 16 << 10, .driving = network_driving()};
   return connect_over(set_up, make_mpi_backend(set_up), tuning);

@@ -1,12 +1,14 @@
 #include "backends/tcp/tcp_backend.h"
 
 #include <poll.h>
+#include <sys/eventfd.h>
 
 #include <algorithm>
 #include <cstring>
 #include <optional>
 
 #include "backends/net/open_files.h"
+#include "backends/net/socket.h"
 #include "core/base/fail.h"
 #include "core/base/stopwatch.h"
 #include "core/control/control_plane.h"
@@ -17,12 +19,14 @@ namespace {
 
 /// Small reads go through a buffer of this size, so that a header and its data cost one call.
 constexpr std::size_t kReadAheadBytes = 8192;
+/// A sleeper is woken for this much of a long message, and not for each packet.
+constexpr std::size_t kMostBytesForWakeUp = std::size_t{1} << 20;
 /// When a rank dies or leaves, the control channel reports it, and with the better explanation.
 constexpr Seconds kTimeForControlChannel(3);
 /// A rank that leaves gives up on its last bytes, and then its kernel may still try once more.
 constexpr Seconds kTimeForLastBytes = Linger::kLimit + Seconds(2);
 
-class TcpBackend : public Backend {
+class TcpBackend : public InterruptibleBackend {
  public:
   /// Collective.
   TcpBackend(const SetUp& set_up, std::function<bool(int)> includes)
@@ -57,6 +61,8 @@ class TcpBackend : public Backend {
     Stream& stream = stream_to(peer, lane);
     if (!stream.link && !find_link(stream, POLLIN)) return 0;  // The sender opens it.
     if (stream.unread.empty()) {
+      // A collective receives into the very place of a message, so all of these bytes will come.
+      if (lane == Lane::Collective) stream.expected = bytes.size();
       if (bytes.size() >= kReadAheadBytes) return read(stream, bytes);
       stream.read_ahead.resize(kReadAheadBytes);
       stream.unread = std::span(stream.read_ahead).first(read(stream, stream.read_ahead));
@@ -76,18 +82,32 @@ class TcpBackend : public Backend {
       check_peer_is_there(stream);
       // Whoever still waits stalls again. A receive from any rank may have been served by another.
       const short awaited = std::exchange(stream.awaited, 0);
-      if (stream.link) watched_.push_back(stream.link->watch(awaited));
+      if (!stream.link) continue;
+      if ((awaited & POLLIN) != 0) wake_only_for_expected(stream);
+      watched_.push_back(stream.link->watch(awaited));
     }
+    if (interrupts_) watched_.push_back({interrupts_.get(), POLLIN, 0});
     const timespec timeout{limit.count() / 1'000'000'000, limit.count() % 1'000'000'000};
     ppoll(watched_.data(), watched_.size(), &timeout, nullptr);
+    eventfd_t ignored = 0;
+    if (interrupts_ && watched_.back().revents != 0) eventfd_read(interrupts_.get(), &ignored);
   }
+
+  bool allow_interrupts() override {
+    if (!interrupts_) interrupts_ = Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    return static_cast<bool>(interrupts_);
+  }
+
+  void interrupt() override { eventfd_write(interrupts_.get(), 1); }
 
  private:
   struct Stream {
     int peer = 0;                      ///< As a rank of the job.
     std::shared_ptr<const Link> link;  ///< In a large job, null until it is needed.
     bool is_requested = false;
-    short awaited = 0;  ///< The directions that have stalled, as events of `poll`.
+    short awaited = 0;         ///< The directions that have stalled, as events of `poll`.
+    std::size_t expected = 0;  ///< By the receive that has stalled, if that is known.
+    int low_water_mark = 1;
     std::optional<Stopwatch> broken_for;
     std::optional<Stopwatch> stalled_after_goodbye;
     std::vector<std::byte> read_ahead;
@@ -126,6 +146,15 @@ class TcpBackend : public Backend {
 
   std::size_t read(Stream& stream, std::span<std::byte> bytes) {
     return account(stream, POLLIN, stream.link->receive(bytes));
+  }
+
+  static void wake_only_for_expected(Stream& stream) {
+    // TLS may have taken most of a record from the socket already.
+    const std::size_t taken = stream.link->tls() != nullptr ? 2 * kTlsRecordBytes : 0;
+    const bool is_long = stream.expected >= kReadAheadBytes + taken;
+    const int mark =
+        is_long ? static_cast<int>(std::min(stream.expected - taken, kMostBytesForWakeUp)) : 1;
+    if (std::exchange(stream.low_water_mark, mark) != mark) set_low_water_mark(*stream.link, mark);
   }
 
   /// Notes the outcome of a send or a receive, and returns how many bytes it moved.
@@ -171,11 +200,13 @@ class TcpBackend : public Backend {
   std::optional<DataLinks::Bundle> lines_;
   std::vector<int> first_numbers_;
   std::vector<pollfd> watched_;
+  Descriptor interrupts_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> make_tcp_backend(const SetUp& set_up, std::function<bool(int)> includes) {
+std::unique_ptr<InterruptibleBackend> make_tcp_backend(const SetUp& set_up,
+                                                       std::function<bool(int)> includes) {
   return std::make_unique<TcpBackend>(set_up, std::move(includes));
 }
 

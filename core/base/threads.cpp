@@ -4,11 +4,14 @@
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <csignal>
+#include <cstdint>
 #include <filesystem>
 #include <fstream>
 #include <limits>
@@ -71,6 +74,21 @@ std::thread start_thread(const char* name, std::function<void()> function) try {
   const std::string thread = fmt::format("the thread {}", name);
   require_room_for_stack(thread);
   fail_to_start(thread, error.code().value());
+}
+
+void ask_for_short_time_slices() {
+  // The kernel's sched_attr, which glibc declares only from 2.41 on.
+  struct {
+    std::uint32_t size, policy;
+    std::uint64_t flags;
+    std::int32_t nice;
+    std::uint32_t priority;
+    std::uint64_t slice_ns, deadline, period;
+  } attributes{};
+  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0) return;
+  if (attributes.policy != SCHED_OTHER) return;
+  attributes.slice_ns = 300'000;
+  syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
 void fail_to_start(std::string_view what, int code) {

@@ -13,6 +13,10 @@ namespace tutti::detail {
 /// Starts a thread with signals blocked, so that they reach only the program's own threads.
 TUTTI_INTERNAL std::thread start_thread(const char* name, std::function<void()> function);
 
+/// For a thread that works in short bursts beside one that computes. From Linux 6.12 on, it then
+/// gets the core when it wakes, and not at the end of the other's slice. Its share stays the same.
+void ask_for_short_time_slices();
+
 /// For a `fork` or a new thread that has failed with the `errno` `code`. Throws "cannot start
 /// <what>: ...", with the limits that can cause it.
 [[noreturn]] TUTTI_INTERNAL void fail_to_start(std::string_view what, int code);

@@ -31,6 +31,15 @@ const Call* CallQueues::holdup_of_callback() const {
   return nullptr;
 }
 
+bool CallQueues::has_device_calls() const {
+  for (const Queue* queue : busy_) {
+    for (const Pending* pending = queue->first; pending != nullptr; pending = pending->next) {
+      if (pending->device_call) return true;
+    }
+  }
+  return false;
+}
+
 void CallQueues::push(Pending& pending) {
   const Call& call = pending.call;
   Queue& queue = queues_[call.selects() ? CallCounters::kSelecting : CallCounters::queue_of(call)];

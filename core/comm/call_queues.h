@@ -25,6 +25,7 @@ class CallQueues {
   Pending& any_last() const { return *busy_.front()->last; }
   /// A running call that holds up one with a callback, or is that one. Null if there is none.
   const Call* holdup_of_callback() const;
+  bool has_device_calls() const;
   void push(Pending& pending);
 
   /// Polls each running call, and starts those whose turn comes. True if any got further.

@@ -10,6 +10,7 @@
 
 #include "core/control/control_plane.h"
 #include "core/transport/device_path.h"
+#include "core/transport/interruptible_backend.h"
 #include "core/transport/rank_map.h"
 #include "core/transport/transport.h"
 
@@ -29,6 +30,8 @@ struct Connection {
   // As in `GroupTraits`, for CPU memory.
   bool sums_in_tree_order = true;
   bool prefers_fused_updates = false;
+  /// The backend of `transport`, if it is of this kind.
+  InterruptibleBackend* interruptible = nullptr;
 
   /// The job has failed: the backends must let go of the callers' memory.
   void abort() const noexcept {

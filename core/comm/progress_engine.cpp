@@ -9,15 +9,8 @@
 #include "core/comm/watchdog.h"
 
 namespace tutti::detail {
-namespace {
 
 using namespace std::chrono_literals;
-
-/// The progress thread's. Some backends cannot wake it, and a caller may be waiting to take over.
-constexpr std::chrono::microseconds kShortestNap = 50us;
-constexpr std::chrono::microseconds kLongestNap = 1ms;
-
-}  // namespace
 
 ProgressEngine::ProgressEngine(Job& job, const Connection& connection, CallCounters& counters)
     : job_(job),
@@ -35,6 +28,7 @@ void ProgressEngine::stop() {
       is_stopping_ = true;
     }
     work_arrived_.notify_one();
+    napper_.wake();
     thread_.join();
   }
   remove_live_engine(*this);
@@ -64,6 +58,7 @@ void ProgressEngine::submit(Pending& pending) {
     *std::exchange(submitted_end_, &pending.next) = &pending;
     has_submitted_ = true;
   }
+  napper_.wake();
   if (uses_thread(false)) return work_arrived_.notify_one();
   try_advance();  // A small call may be done at once, and then no thread need wake.
   if (pending.call.options.background) move_to_background();
@@ -112,6 +107,7 @@ ProgressEngine::Lock ProgressEngine::take_over() {
   Lock lock(driver_, std::try_to_lock);
   if (lock) return lock;
   ++callers_waiting_;
+  napper_.wake();
   lock.lock();
   --callers_waiting_;
   ++hand_overs_;
@@ -141,6 +137,10 @@ bool ProgressEngine::uses_thread(bool in_background) const {
 }
 
 void ProgressEngine::run_thread() {
+  ask_for_short_time_slices();
+  const auto may_drive = [&] {
+    return has_thread_work() && callers_waiting_ == 0 && !is_stopping_;
+  };
   std::optional<Stall> stall;
   while (true) {
     {
@@ -157,17 +157,17 @@ void ProgressEngine::run_thread() {
     }
     const std::lock_guard lock(driver_);
     thread_drives_ = true;
-    // It shares a core with the computation that it is meant to overlap, so it never spins.
-    std::chrono::microseconds nap = kShortestNap;
-    while (has_thread_work() && callers_waiting_ == 0 && !is_stopping_) {
+    napper_.reset();
+    while (may_drive()) {
       if (advance()) {
-        nap = kShortestNap;
+        napper_.reset();
         continue;
       }
       queues_.watch_peers();
       if (const Call* holdup = queues_.holdup_of_callback())
         enforce_deadline(job_, counters_, *holdup, stall, queues_.moves(), false);
-      if (!queues_.is_empty()) queues_.sleep(std::exchange(nap, std::min(2 * nap, kLongestNap)));
+      if (!queues_.is_empty())
+        napper_.sleep(queues_, [&] { return has_submitted_ || !may_drive(); });
     }
     end_stall(job_, stall);
     thread_drives_ = false;
@@ -177,7 +177,8 @@ void ProgressEngine::run_thread() {
 /// The thread is parked and not joined: it may be queued behind another thread's long wait.
 void ProgressEngine::halt() {
   is_halted_ = true;
-  while (thread_drives_) std::this_thread::sleep_for(kShortestNap);
+  napper_.wake();
+  while (thread_drives_) std::this_thread::sleep_for(Napper::kShortestNap);
   if (connection_.device_path) connection_.device_path->flush();
 }
 

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "core/comm/call_queues.h"
+#include "core/comm/napper.h"
 
 namespace tutti::detail {
 
@@ -97,6 +98,7 @@ class ProgressEngine {
 
   std::mutex driver_;
   CallQueues queues_;
+  Napper napper_{connection_.interruptible};
   /// Whether the queues may hold async calls. It rises before `has_submitted_` falls, so no call
   /// is ever out of sight of both.
   std::atomic<bool> has_queued_ = false;

@@ -12,7 +12,7 @@ tutti_add_test(backends_test
   INTERNALS comm)
 tutti_add_test(hazards_test
   SOURCES aftermath_test.cpp descriptors_test.cpp leaving_test.cpp selecting_test.cpp
-          shortage_test.cpp threads_test.cpp waiting_test.cpp
+          shortage_test.cpp sleeping_test.cpp threads_test.cpp waiting_test.cpp
   LIBRARIES tutti_test_bare_job
   INTERNALS comm)
 
