@@ -22,6 +22,7 @@ from comparison import (
     collectives,
     elastic,
     encryption,
+    gemm,
     gpt2,
     network,
     page,
@@ -59,6 +60,7 @@ SECTIONS: dict[str, Callable[[Setup], Section]] = {
     "encryption": encryption.cost,
     "recovery": elastic.recovery,
     "elastic": elastic.cost,
+    "gemm": gemm.against_libraries,
     "gpt2": gpt2.against_pytorch,
     "lengths": gpt2.varying_lengths,
     "cnn": cnn.against_pytorch,
@@ -106,6 +108,7 @@ def prepare(setup: Setup) -> int:
     steps: dict[str, Callable[[], object]] = {
         "the build for MPICH": lambda: collectives.build_for_mpich(setup),
         "the newest MPI libraries": lambda: race.prepare(setup),
+        "oneDNN and OpenBLAS": gemm.install_peers,
         "distilgpt2": setup.gpt2,
         "the text": setup.text,
         "Tutti's Python package": setup.with_tutti_package,

@@ -20,6 +20,7 @@ from .common import (
     table,
 )
 from .mpis import build_beside
+from .supplies import succeeds
 
 SIZES = [8, 1 << 10, 64 << 10, 1 << 20, 25 << 20, 128 << 20]
 FROM_64_KIB = SIZES[2:]
@@ -36,7 +37,7 @@ def open_mpi(setup: Setup, ranks: int, *flags: str) -> Command:
 
 
 def build_for_mpich(setup: Setup) -> Path:
-    if shutil.which("mpicc.mpich") is None:
+    if shutil.which("mpicc.mpich") is None or not succeeds("pkg-config", "--exists", "mpich"):
         raise Missing("MPICH is not installed (Debian: mpich and libmpich-dev)")
     options = ["MPI_EXECUTABLE_SUFFIX=.mpich"]
     return build_beside(setup, "mpich", "tutti-bench", options) / "tutti-bench"

@@ -1,7 +1,6 @@
 """The matrix products of both trainers, beside oneDNN and OpenBLAS."""
 
 import itertools
-import os
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -65,16 +64,9 @@ MODELS = [
 
 def install_peers() -> Path:
     """Gives the folder of the two libraries."""
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    cache = Path(os.environ.get("TUTTI_CACHE_DIR") or caches / "tutti").resolve()
-    prefix = cache / f"onednn-{ONEDNN}-openblas-{OPENBLAS}"
-    if not (prefix / "complete").exists():
-        create = ["micromamba", "create", "--quiet", "--yes", "--channel", "conda-forge"]
-        packages = [f"onednn={ONEDNN}", f"libopenblas={OPENBLAS}"]
-        if not supplies.succeeds(*create, "--prefix", prefix, *packages):
-            raise Missing("it needs micromamba, to install oneDNN and OpenBLAS from conda-forge")
-        (prefix / "complete").touch()
-    return prefix / "lib"
+    if prefix := supplies.from_conda_forge([f"onednn={ONEDNN}", f"libopenblas={OPENBLAS}"]):
+        return prefix / "lib"
+    raise Missing("it needs micromamba, to install oneDNN and OpenBLAS from conda-forge")
 
 
 def time_products(setup: Setup, libraries: Path, vectors: str, model: Model) -> list[Row]:

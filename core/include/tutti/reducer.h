@@ -25,7 +25,7 @@ struct GradientInfo {
 /// Gradients that travel together, with zeros between them.
 struct GradientBucket {
   const Communicator& group;
-  std::size_t index;
+  std::size_t index = 0;
   /// Its count divides by the number of ranks.
   View data;
   /// To be passed to the bucket's collectives.
