@@ -191,7 +191,7 @@ Task Pipeline::run() {
     copy_bytes(slices_[rank_].of(call_.output_bytes()).data(), call_.input_bytes().data(),
                slices_[rank_].size);
   const ConstView buffer = spreads ? ConstView(call_.output) : call_.input;
-  co_await levels_.local.open(buffer);
+  co_await levels_.local.begin_phases(buffer);
 
   const std::size_t rounds = divide_up(longest_slice(), part_bytes_) + kLocalOut;
   MessageBatch batch(levels_.streams);
@@ -205,7 +205,7 @@ Task Pipeline::run() {
     });
     if (call_.reduces()) finish_own_part();
   }
-  co_await levels_.local.close();
+  co_await levels_.local.end_phases();
 }
 
 Task Pipeline::local_phases() {

@@ -38,7 +38,7 @@ void for_each_piece(const std::vector<Extent>& share, Extent window, Visit visit
 
 }  // namespace
 
-Task ShmTransport::open(ConstView buffer) {
+Task ShmTransport::begin_phases(ConstView buffer) {
   Call call;
   call.input = buffer;
   const std::span<const std::byte> place = announce(call);
@@ -110,7 +110,7 @@ Task ShmTransport::spread_shares(std::span<std::byte> buffer, const Shares& shar
   }
 }
 
-Task ShmTransport::close() {
+Task ShmTransport::end_phases() {
   if (exposed_[kInput].segment) co_await step();
   exposed_ = {};
 }

@@ -88,6 +88,12 @@ void ShmTransport::abort() noexcept {
 }
 
 Task ShmTransport::exchange(CallHeader header, std::span<const std::byte> payload, bool is_input) {
+  post_header(header, payload, is_input);
+  co_await until([this] { return have_all_headers(); });
+}
+
+void ShmTransport::post_header(const CallHeader& header, std::span<const std::byte> payload,
+                               bool is_input) {
   const auto write = [&](void* place, std::size_t payload_bytes) {
     copy_bytes(static_cast<std::byte*>(place) + sizeof header, payload.data(), payload_bytes);
     return new (place) CallHeader(header);
@@ -95,13 +101,22 @@ Task ShmTransport::exchange(CallHeader header, std::span<const std::byte> payloa
   write(&slots_.next().header, payload.size());
   slots_.post();
   headers_[rank_map().rank] = write(own_header_.data(), is_input ? 0 : payload.size());
-  co_await until([this] { return slots_.have_all_posted(); });
+}
+
+bool ShmTransport::post_input(const CallHeader& header, std::span<const std::byte> input) {
+  post_header(header, input, true);
+  return true;
+}
+
+bool ShmTransport::have_all_headers() {
+  if (!slots_.have_all_posted()) return false;
   for (int peer = 0; peer < rank_map().size(); ++peer) {
     if (peer == rank_map().rank) continue;
     headers_[peer] = &slots_.posted(peer).header;
-    const std::span<const std::byte> theirs = headers_[peer]->payload();
-    prefetch(theirs.data(), std::min(theirs.size(), kPrefetchedPayload));
+    const std::span<const std::byte> payload = headers_[peer]->payload();
+    prefetch(payload.data(), std::min(payload.size(), kPrefetchedPayload));
   }
+  return true;
 }
 
 std::span<const std::byte> ShmTransport::announce(const Call& call) {

@@ -40,13 +40,13 @@ class ShmTransport : public Transport {
                                      std::span<const std::byte* const> inputs)>;
 
   /// Precedes the phases on `buffer`.
-  Task open(ConstView buffer);
+  Task begin_phases(ConstView buffer);
   /// Shows each rank its share of all ranks' buffers.
   Task combine_shares(std::span<const std::byte> buffer, const Shares& shares, Combine combine);
   /// Copies each rank's share of its buffer to all others.
   Task spread_shares(std::span<std::byte> buffer, const Shares& shares);
   /// Waits until no peer reads the buffer any more.
-  Task close();
+  Task end_phases();
 
  private:
   /// Where a view lies. Allocations count from 1; 0 stands for any other memory.
@@ -71,6 +71,9 @@ class ShmTransport : public Transport {
                const TransportTuning& tuning, std::size_t part_bytes, std::size_t slot_bytes);
 
   Task exchange(CallHeader header, std::span<const std::byte> payload, bool is_input) override;
+  void post_header(const CallHeader& header, std::span<const std::byte> payload, bool is_input);
+  bool post_input(const CallHeader& header, std::span<const std::byte> input) override;
+  bool have_all_headers() final;
   std::span<const std::byte> announce(const Call& call) override;
   Task transfer(const Call& call) override;
 

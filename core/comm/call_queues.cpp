@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "core/comm/pacer.h"
 #include "core/comm/tracing.h"
 
 namespace tutti::detail {
@@ -38,6 +39,18 @@ bool CallQueues::has_device_calls() const {
     }
   }
   return false;
+}
+
+bool CallQueues::run_at_once(Pending& pending) {
+  Transport& transport = *connection_.transport;
+  const bool is_plain = !pending.device_call && job_.tracer() == nullptr;
+  if (!is_empty() || failure_ || !is_plain || !transport.open(pending.call)) return false;
+  for (Pacer pacer(job_.settings().is_crowded); !transport.try_to_finish(pending.call);) {
+    if (!pacer.spin()) return false;
+  }
+  count_completion(pending.call);
+  pending.state.store(Pending::State::Done, std::memory_order_release);
+  return true;
 }
 
 void CallQueues::push(Pending& pending) {
@@ -93,16 +106,20 @@ bool CallQueues::poll(Pending& pending) try {
   }
   if (!pending.task.poll()) return false;
   if (Tracer* tracer = job_.tracer()) trace_end(*tracer, pending);
-  ++calls_completed_;
-  std::atomic<std::uint64_t>& completed =
-      counters_.completed[call.sender != nullptr ? CallCounters::receives_from(*call.sender)
-                                                 : CallCounters::queue_of(call)];
-  completed.store(completed.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  count_completion(call);
   return true;
 } catch (...) {
   job_.report_current_exception(pending.call);
   fail_calls();
   return false;
+}
+
+void CallQueues::count_completion(const Call& call) {
+  ++calls_completed_;
+  std::atomic<std::uint64_t>& completed =
+      counters_.completed[call.sender != nullptr ? CallCounters::receives_from(*call.sender)
+                                                 : CallCounters::queue_of(call)];
+  completed.store(completed.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
 }
 
 void CallQueues::finish(Pending& pending, Pending::State state) {

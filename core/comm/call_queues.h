@@ -26,6 +26,9 @@ class CallQueues {
   /// A running call that holds up one with a callback, or is that one. Null if there is none.
   const Call* holdup_of_callback() const;
   bool has_device_calls() const;
+  /// Completes a small blocking collective without a queue, if its peers come while it spins. If
+  /// not, the call must be pushed next. It is for the caller itself, and so may throw.
+  bool run_at_once(Pending& pending);
   void push(Pending& pending);
 
   /// Polls each running call, and starts those whose turn comes. True if any got further.
@@ -55,6 +58,7 @@ class CallQueues {
   bool is_selecting(const Queue& queue) const;
   void advance(Queue& queue);
   bool poll(Pending& pending);
+  void count_completion(const Call& call);
   void finish(Pending& pending, Pending::State state);
   /// Gives how many of the other ranks have left with nothing more to deliver.
   int close_drained_peers();

@@ -40,6 +40,10 @@ void ProgressEngine::stop() {
 void ProgressEngine::run(Pending& pending) {
   Lock lock = take_over();
   take_submitted();
+  if (queues_.run_at_once(pending)) {
+    help_other_engines(*this);
+    return;
+  }
   queues_.push(pending);
   drive_until_done(lock, pending);
 }

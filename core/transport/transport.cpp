@@ -34,6 +34,10 @@ std::size_t input_size(const Call& call, int ranks) {
   return call.kind == Scatter ? call.output.size_bytes() * ranks : call.input.size_bytes();
 }
 
+CallHeader header_of(const Call& call, std::span<const std::byte> payload) {
+  return {Signature(call), static_cast<std::uint32_t>(payload.size()), call.is_blocking, call.news};
+}
+
 }  // namespace
 
 std::shared_ptr<void> allocate_private(std::size_t bytes) {
@@ -118,32 +122,62 @@ Task Transport::perform_after_vote(const Call& call) {
   }
 }
 
+std::span<const std::byte> Transport::small_payload(const Call& call) const {
+  if (call.fans_out() && rank_map_.rank != call.root) return {};
+  return call.input_bytes();
+}
+
+void Transport::gather_news(const Call& call) const {
+  if (call.heard == nullptr) return;
+  for (const CallHeader* theirs : headers_) *call.heard |= theirs->news;
+}
+
+void Transport::collect_payloads(const Call& call) {
+  for (int rank = 0; rank < rank_map_.size(); ++rank)
+    inputs_[rank] = headers_[rank]->payload().data();
+  inputs_[rank_map_.rank] = call.input_bytes().data();
+  collect(call, rank_map_.rank, inputs_);
+}
+
+bool Transport::open(const Call& call) {
+  if (call.is_message() || !rides_with_header(call)) return false;
+  const std::span<const std::byte> payload = small_payload(call);
+  is_open_ = post_input(header_of(call, payload), payload);
+  return is_open_;
+}
+
+bool Transport::try_to_finish(const Call& call) {
+  if (!have_all_headers() || !do_headers_agree(call, headers_, rank_map_)) return false;
+  is_open_ = false;
+  gather_news(call);
+  collect_payloads(call);
+  return true;
+}
+
 Task Transport::perform_collective(const Call& call) {
-  const int size = rank_map_.size();
   const bool is_small = rides_with_header(call);
   std::vector<std::size_t> counts;
   std::span<const std::byte> payload;
   if (call.is_uneven()) {
     counts = counts_to_compare(call);
     payload = std::as_bytes(std::span(counts));
-  } else if (!is_small) {
-    if (!call.agrees_only) payload = announce(call);
-  } else if (!call.fans_out() || rank_map_.rank == call.root) {
-    payload = call.input_bytes();
+  } else if (is_small) {
+    payload = small_payload(call);
+  } else if (!call.agrees_only) {
+    payload = announce(call);
   }
-  const CallHeader header{Signature(call), static_cast<std::uint32_t>(payload.size()),
-                          call.is_blocking, call.news};
-  co_await exchange(header, payload, is_small);
-  if (call.heard != nullptr) {
-    for (const CallHeader* theirs : headers_) *call.heard |= theirs->news;
+  if (std::exchange(is_open_, false)) {
+    co_await until([this] { return have_all_headers(); });
+  } else {
+    const CallHeader header = header_of(call, payload);
+    co_await exchange(header, payload, is_small);
   }
+  gather_news(call);
 
   if (!do_headers_agree(call, headers_, rank_map_)) {
     co_await report_mismatch(call);
   } else if (is_small) {
-    for (int rank = 0; rank < size; ++rank) inputs_[rank] = headers_[rank]->payload().data();
-    inputs_[rank_map_.rank] = payload.data();
-    collect(call, rank_map_.rank, inputs_);
+    collect_payloads(call);
   } else if (call.strings != nullptr) {
     co_await gather_strings(call);
   } else if (!call.agrees_only) {

@@ -74,6 +74,15 @@ class Transport {
   /// `call` must outlive the task.
   Task perform(const Call& call);
 
+  // A short cut for a small collective, whose time would mostly go into making and polling tasks.
+  // If `open` returns true, the call may be finished by `try_to_finish`. At any time before that,
+  // `perform` can take it over.
+
+  /// Posts the call's header and data, if both the call and this transport allow that.
+  bool open(const Call& call);
+  /// False while a header is missing, and for ever if the headers disagree.
+  bool try_to_finish(const Call& call);
+
   /// Collective, and made while no other is pending. Zeroed memory, aligned to a cache line.
   virtual std::shared_ptr<void> allocate(std::size_t bytes);
   /// Changes whenever a task gets further.
@@ -92,6 +101,11 @@ class Transport {
   /// Gives this rank's header to all, and fills `headers_`, which stay valid until the next
   /// exchange or transfer. If the payload `is_input`, this rank's own entry may lack it.
   virtual Task exchange(CallHeader header, std::span<const std::byte> payload, bool is_input);
+  /// The halves of an `exchange` of input. The first is false where they cannot be had apart.
+  virtual bool post_input(const CallHeader& /*header*/, std::span<const std::byte> /*input*/) {
+    return false;
+  }
+  virtual bool have_all_headers() { return false; }
   /// The payload of a call that is too large to ride with its header.
   virtual std::span<const std::byte> announce(const Call& call);
   /// Moves the data of a call on which all ranks agree.
@@ -109,6 +123,9 @@ class Transport {
   Task perform_collective(const Call& call);
   Task perform_after_vote(const Call& call);
   bool rides_with_header(const Call& call) const;
+  std::span<const std::byte> small_payload(const Call& call) const;
+  void gather_news(const Call& call) const;
+  void collect_payloads(const Call& call);
   Task gather_strings(const Call& call);
   Task report_mismatch(const Call& call);
 
@@ -124,6 +141,8 @@ class Transport {
   std::optional<Vote> vote_;
   std::optional<TreeAlgorithms> tree_;
   std::uint64_t native_moves_ = 0;
+  /// Whether `open` has posted the current collective.
+  bool is_open_ = false;
   std::vector<const std::byte*> inputs_;
 };
 
