@@ -137,7 +137,9 @@ def until_it_prints(command: Command, marker: str) -> tuple[float, int]:
 
 
 def first_step_program(setup: Setup, data: Path) -> Command:
-    return [setup.peer("torch_first_step.py"), setup.peer("torch_mlp.py"), "--data", data]
+    # train_mlp holds the images as bytes, so a copy as floats must not count against PyTorch.
+    lean = [] if setup.users_peer("torch_mlp.py") else ["--keep-bytes"]
+    return [setup.peer("torch_first_step.py"), setup.peer("torch_mlp.py"), "--data", data, *lean]
 
 
 def start_up(setup: Setup) -> Section:

@@ -91,13 +91,17 @@ def shuffled(count: int, epoch: int, seed: int = 0, drop_last: bool = False) -> 
 
 
 def read_fashion_mnist(folder: Path, split: str, device: str = "cpu") -> tuple[Tensor, Tensor]:
-    """Images of shape [count, 1, 28, 28], and their labels."""
+    """Images as bytes of shape [count, 1, 28, 28], and their labels."""
 
     def elements(name: str, header_size: int) -> Tensor:
         data = bytearray(gzip.decompress((folder / f"{split}-{name}-ubyte.gz").read_bytes()))
         return torch.frombuffer(data, dtype=torch.uint8, offset=header_size).to(device)
 
-    return elements("images-idx3", 16).view(-1, 1, 28, 28) / 255, elements("labels-idx1", 8).long()
+    return elements("images-idx3", 16).view(-1, 1, 28, 28), elements("labels-idx1", 8).long()
+
+
+def as_floats(images: Tensor) -> Tensor:
+    return images if images.is_floating_point() else images / 255
 
 
 def report(**fields: float) -> None:

@@ -33,7 +33,8 @@ def accuracy(module: nn.Module, images: torch.Tensor, labels: torch.Tensor) -> f
 def train(args: argparse.Namespace) -> None:
     torch.manual_seed(0)
     images, labels = support.read_fashion_mnist(args.data, "train")
-    test = support.read_fashion_mnist(args.data, "t10k")
+    test_images, test_labels = support.read_fashion_mnist(args.data, "t10k")
+    images, test_images = support.as_floats(images), support.as_floats(test_images)
     module = make_model()
     if args.channels_last:
         module.to(memory_format=torch.channels_last)
@@ -47,7 +48,7 @@ def train(args: argparse.Namespace) -> None:
             optimizer.step()
         rate = len(images) / (time.perf_counter() - start)
         if support.rank() == 0:
-            tested = accuracy(module, *test)
+            tested = accuracy(module, test_images, test_labels)
             print(f"epoch {epoch + 1}: {rate:.0f} samples/s, test accuracy {tested:g}", flush=True)
         support.barrier()
 

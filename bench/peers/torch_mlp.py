@@ -27,6 +27,8 @@ def train(args: argparse.Namespace) -> None:
     images, labels = support.read_fashion_mnist(args.data, "train", args.device)
     test_images, test_labels = support.read_fashion_mnist(args.data, "t10k", args.device)
     images, test_images = images.flatten(1), test_images.flatten(1)
+    if not args.keep_bytes:
+        images = support.as_floats(images)
     module = make_model(args.hidden).to(args.device)
     model = support.data_parallel(module)
     optimizer = torch.optim.AdamW(model.parameters(), args.lr, fused=True)
@@ -34,14 +36,16 @@ def train(args: argparse.Namespace) -> None:
         start = time.perf_counter()
         for batch in support.shuffled(len(images), epoch).to(args.device).split(args.batch_size):
             optimizer.zero_grad()
-            loss = nn.functional.cross_entropy(model(images[batch]), labels[batch])
+            logits = model(support.as_floats(images[batch]))
+            loss = nn.functional.cross_entropy(logits, labels[batch])
             loss.backward()
             optimizer.step()
         last_loss = loss.item()  # Waits for the GPU.
         rate = len(images) / (time.perf_counter() - start)
         if support.rank() == 0:
             with torch.no_grad():
-                right = (module(test_images).argmax(1) == test_labels).float().mean().item()
+                guesses = module(support.as_floats(test_images)).argmax(1)
+            right = (guesses == test_labels).float().mean().item()
             support.report(
                 epoch=epoch, last_loss=last_loss, samples_per_s=rate, test_accuracy=right
             )
@@ -57,6 +61,9 @@ def main() -> None:
     parser.add_argument("--lr", type=float, default=1e-3)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--backend", default="gloo")
+    parser.add_argument(
+        "--keep-bytes", action="store_true", help="convert each batch to floats, to save memory"
+    )
     args = parser.parse_args()
     support.require_device(args.device)
     with support.job(args.backend):

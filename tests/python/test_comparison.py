@@ -9,7 +9,7 @@ from ranks import ROOT
 sys.path.append(str(ROOT / "bench"))
 
 import compare  # noqa: E402
-from comparison import collectives, page  # noqa: E402
+from comparison import collectives, page, training  # noqa: E402
 from comparison.common import Setup  # noqa: E402
 from comparison.processor import describe_processor  # noqa: E402
 
@@ -104,3 +104,10 @@ def test_a_users_programs_replace_the_peers(tmp_path):
         {"collective": "all_reduce", "size": 8, "time_us": 1.5},
         {"collective": "all_gather", "size": 64, "time_us": 2.25},
     ]
+
+
+def test_start_up_holds_pytorchs_images_as_bytes_but_gives_a_users_program_no_new_flag(tmp_path):
+    setup = Setup(build=tmp_path, data=tmp_path, peers=tmp_path)
+    assert "--keep-bytes" in training.first_step_program(setup, tmp_path)
+    (tmp_path / "torch_mlp.py").touch()
+    assert "--keep-bytes" not in training.first_step_program(setup, tmp_path)

@@ -1,7 +1,9 @@
 """The PyTorch programs that bench/compare.py races."""
 
+import gzip
 import json
 import os
+import random
 import sys
 
 import pytest
@@ -38,6 +40,21 @@ def test_the_gpt2_peer_repeats_the_recorded_run_of_transformers():
     )
     recorded = safetensors.load_file(folder / "run.safetensors")["losses"].tolist()
     assert [row["loss"] for row in rows] == pytest.approx(recorded, abs=1e-4)
+
+
+def test_the_mlp_peer_learns_the_same_from_images_that_stay_bytes(tmp_path):
+    pixels, labels = random.Random(0).randbytes(10 * 784), bytes(range(10))
+    for split in ("train", "t10k"):
+        (tmp_path / f"{split}-images-idx3-ubyte.gz").write_bytes(gzip.compress(bytes(16) + pixels))
+        (tmp_path / f"{split}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(bytes(8) + labels))
+
+    def losses(*flags):
+        rows = rows_of_two_ranks(PEERS / "torch_mlp.py", "--data", tmp_path, *flags)
+        return [row["last_loss"] for row in rows]
+
+    first, *_, last = as_floats = losses()
+    assert last < first < 2.5
+    assert losses("--keep-bytes") == as_floats
 
 
 @pytest.mark.parametrize("as_it_comes", [False, True])
