@@ -42,11 +42,13 @@ endif()
 
 add_subdirectory(samplers)
 
-find_package(Eigen3 3.4 QUIET NO_MODULE)
-if(Eigen3_FOUND)
+# Asking for 3.4 would turn Eigen 5 down.
+find_package(Eigen3 QUIET NO_MODULE)
+if(Eigen3_FOUND AND Eigen3_VERSION VERSION_GREATER_EQUAL 3.4)
   add_subdirectory(nn)
 else()
-  message(STATUS "Tutti: Eigen 3.4 was not found, so tutti::nn and train_mlp are left out")
+  set(Eigen3_FOUND FALSE)
+  message(STATUS "Tutti: Eigen 3.4 or later was not found, so tutti::nn and train_mlp are left out")
 endif()
 
 if(TUTTI_BUILD_PROGRAMS)

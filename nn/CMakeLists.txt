@@ -1,4 +1,3 @@
-find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 
 tutti_add_library(nn)
 tutti_add_sources(tutti_nn
