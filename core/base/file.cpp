@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 
 #include "core/base/fail.h"
@@ -29,7 +30,9 @@ std::optional<std::string_view> describe_stand_in(std::string_view start) {
     return "it is a Git LFS pointer, which stands in for the real file. Fetch that with `git lfs "
            "pull`.";
   }
-  if (start.starts_with('<') && (holds("<html") || holds("<!doctype") || holds("<!DOCTYPE"))) {
+  // An object store answers a failed download with <Error>.
+  constexpr std::array kTags = {"<html", "<HTML", "<!doctype", "<!DOCTYPE", "<Error>"};
+  if (start.starts_with('<') && std::ranges::any_of(kTags, holds)) {
     return "it is a web page. Download the file itself, not the page that shows it.";
   }
   return {};

@@ -120,6 +120,8 @@ TEST(Safetensors, NamesWhatPeopleTakeForOne) {
   names("\xEF\xBB\xBF" + pointer, "git lfs pull");
   names("PK\3\4 and more", "torch.save");
   names("<!doctype html>\n<html>", "web page");
+  names("<HTML><HEAD>", "web page");
+  names("<?xml version=\"1.0\"?>\n<Error><Code>AccessDenied</Code>", "web page");
   names(R"({"metadata": {"total_size": 8}, "weight_map": {"a": "1.safetensors"}})", "index");
   names("something else", "claims a header");
 }
