@@ -113,12 +113,16 @@ def prepare(setup: Setup) -> int:
         "the text": setup.text,
         "Tutti's Python package": setup.with_tutti_package,
     }
+    status = 0
     for name, step in steps.items():
         try:
             step()
         except Missing as reason:
             print(f"{name}: skipped: {reason}", file=sys.stderr)
-    return 0
+        except RuntimeError as error:
+            print(f"{name}: FAILED: {error}", file=sys.stderr)
+            status = 1
+    return status
 
 
 def load_results(path: Path) -> dict[str, Result]:

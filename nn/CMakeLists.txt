@@ -1,4 +1,3 @@
-
 tutti_add_library(nn)
 tutti_add_sources(tutti_nn
   kernels/common kernels/cpu tensor autograd ops modules optim checkpoint parallel)

@@ -1,4 +1,4 @@
-"""The newest MPI libraries: installing each, building Tutti for it, and starting its jobs."""
+"""MPI libraries other than the build's: installing one, building for it, and starting its jobs."""
 
 import re
 from collections.abc import Sequence
@@ -18,17 +18,9 @@ def build_beside(
     # Otherwise like the main build, whose objects a compiler cache can then supply.
     kept = "CMAKE_(?:BUILD_TYPE|GENERATOR|CXX_FLAGS)|TUTTI_WERROR"
     options += re.findall(f"^(?:{kept}):.*", (setup.build / "CMakeCache.txt").read_text(), re.M)
-    configure = [
-        *start,
-        "cmake",
-        "-B",
-        str(folder),
-        "--log-level=WARNING",
-        *(f"-D{o}" for o in options),
-    ]
-    if not (
-        supplies.builds(*configure) and supplies.builds("cmake", "--build", folder, "-t", target)
-    ):
+    flags = ["--log-level=WARNING", *(f"-D{option}" for option in options)]
+    is_configured = supplies.builds(*start, "cmake", "-B", folder, *flags)
+    if not (is_configured and supplies.builds("cmake", "--build", folder, "-t", target)):
         raise RuntimeError(f"the build in {folder} failed")
     return folder
 
@@ -69,7 +61,7 @@ class Mpi:
 OPEN_MPI = Mpi(
     "openmpi5",
     ["openmpi=5.0.11", "ucc=1.8"],
-    [],
+    ["OMPI_MCA_osc=sm"],  # For the limit's shared memory; the component for UCX only complains.
     ["PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe", "OMPI_MCA_mpi_yield_when_idle=1"],
 )
 MPICH = Mpi("mpich5", ["mpich=5.0.2"], ["HYDRA_BINDING=core"])
@@ -82,6 +74,6 @@ INTEL_MPI = Mpi(
         "LD_LIBRARY_PATH={prefix}/lib",
         "I_MPI_FABRICS=shm",
     ],
-    ["I_MPI_THREAD_YIELD=1", "I_MPI_SPIN_COUNT=1"],
+    ["I_MPI_WAIT_MODE=1", "I_MPI_THREAD_YIELD=2", "I_MPI_SPIN_COUNT=1"],
     is_on_pypi=True,
 )

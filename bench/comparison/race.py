@@ -1,10 +1,14 @@
 """All-reduce on one host beside the strongest peers, and as a share of the physical limit."""
 
+import sys
 from dataclasses import dataclass, field
+from pathlib import Path
 from statistics import geometric_mean, median
 
 from .collectives import mean_ratios, over_runs, sizes_for
 from .common import (
+    Command,
+    Missing,
     Row,
     Section,
     Setup,
@@ -20,6 +24,7 @@ from .mpis import INTEL_MPI, MPICH, OPEN_MPI, Mpi
 
 #: No powers of two, which Tutti's thresholds are.
 SIZES = [12, 120, 1_200, 12_000, 76_000, 1_200_000, 23_000_000, 120_000_000]
+ROUNDS = 5
 
 
 @dataclass
@@ -39,25 +44,31 @@ ONECCL = Peer(INTEL_MPI, ["CCL_PLUGIN=ONECCL_LEGACY_CPU", "CCL_WORKER_OFFLOAD=0"
 PEERS = [INTEL, OPEN, UCC, Peer(MPICH), ONECCL]
 
 
-def prepare(setup: Setup) -> None:
-    for mpi in (INTEL_MPI, OPEN_MPI, MPICH):
-        mpi.build(setup)
+def prepare(setup: Setup, peers: list[Peer] = PEERS) -> list[tuple[Peer, Path]]:
+    """Each peer that this machine can have, with its program."""
+    ready = []
+    for peer in peers:
+        try:
+            ready.append((peer, peer.mpi.build(setup)))
+        except Missing as reason:
+            print(f"a peer is left out: {reason}", file=sys.stderr)
+    if not ready:
+        raise Missing("none of the peers could be installed")
+    return ready
 
 
 def race(setup: Setup, peers: list[Peer], ranks: int, sizes: list[int], runs: int) -> Section:
     """The peers' jobs take turns, so that each meets the cores at more than one distance."""
-    jobs = [
-        ["env", *peer.variables, *peer.mpi.mpirun(ranks), peer.mpi.build(setup), peer.library]
-        for peer in peers
-    ]
-    results: list[list[list[Row]]] = [[] for _ in peers]
+    ready = prepare(setup, peers)
+    results: list[list[list[Row]]] = [[] for _ in ready]
     for _ in range(setup.rounds(runs)):
-        for job, done in zip(jobs, results, strict=True):
-            done.append(rows_in(output_of([*job, 5, *sizes_for(setup, sizes)])))
+        for (peer, program), done in zip(ready, results, strict=True):
+            job: Command = ["env", *peer.variables, *peer.mpi.mpirun(ranks), program, peer.library]
+            done.append(rows_in(output_of([*job, ROUNDS, *sizes_for(setup, sizes)])))
 
     series = {
         name_of(done[0][0]) + peer.suffix: over_runs(done)
-        for peer, done in zip(peers, results, strict=True)
+        for (peer, _), done in zip(ready, results, strict=True)
     }
     every_run = [rows for done in results for rows in done]
     by_size = list(zip(*every_run, strict=True))
@@ -84,6 +95,8 @@ def name_of(row: Row) -> str:
 
 
 def share_of_limit(row: Row) -> float:
+    if row["limit_time_us"] <= 0:
+        raise RuntimeError("the limit's time was lost in noise: the machine is too busy")
     return float(row["limit_time_us"] / row["time_us"])
 
 
