@@ -94,7 +94,10 @@ class TcpBackend : public InterruptibleBackend {
   }
 
   bool allow_interrupts() override {
-    if (!interrupts_) interrupts_ = Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    if (interrupts_) return true;
+    // A child's copy does no harm, and listing it to be closed would take memory, and could throw.
+    interrupts_ = Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), OnFork::Keep);
+    keep_room_above(interrupts_);
     return static_cast<bool>(interrupts_);
   }
 

@@ -77,6 +77,8 @@ std::thread start_thread(const char* name, std::function<void()> function) try {
 }
 
 void ask_for_short_time_slices() {
+  constexpr std::uint64_t kShortSliceNs = 300'000;
+  constexpr std::uint64_t kResetOnFork = 1;  // SCHED_FLAG_RESET_ON_FORK
   // The kernel's sched_attr, which glibc declares only from 2.41 on.
   struct {
     std::uint32_t size, policy;
@@ -86,8 +88,11 @@ void ask_for_short_time_slices() {
     std::uint64_t slice_ns, deadline, period;
   } attributes{};
   if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0) return;
-  if (attributes.policy != SCHED_OTHER) return;
-  attributes.slice_ns = 300'000;
+  // Older kernels give a slice of 0.
+  if (attributes.policy != SCHED_OTHER || attributes.slice_ns <= kShortSliceNs) return;
+  attributes.slice_ns = kShortSliceNs;
+  // With a negative nice value, the flag would take that from the thread's children too.
+  if (attributes.nice >= 0) attributes.flags |= kResetOnFork;
   syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 

@@ -14,7 +14,8 @@ namespace tutti::detail {
 TUTTI_INTERNAL std::thread start_thread(const char* name, std::function<void()> function);
 
 /// For a thread that works in short bursts beside one that computes. From Linux 6.12 on, it then
-/// gets the core when it wakes, and not at the end of the other's slice. Its share stays the same.
+/// gets the core when it wakes, and not at the end of the other's slice. Its share stays the same,
+/// and so do the slices of what it starts, unless its nice value is negative.
 void ask_for_short_time_slices();
 
 /// For a `fork` or a new thread that has failed with the `errno` `code`. Throws "cannot start

@@ -2,10 +2,12 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdlib>
 #include <fstream>
 #include <limits>
 #include <new>
+#include <thread>
 
 #include <gtest/gtest.h>
 
@@ -129,6 +131,35 @@ TEST_P(Starved, AtAnyAllocationARankTellsWhy) {
     }
   }
   EXPECT_GT(allowed, 5);
+}
+
+TEST(Shortage, OfMemoryAtTheProgressThreadsFirstSleepIsAnError) {
+  const Shared<bool> had_enough;
+  for (int allowed = 0; !*had_enough && !HasFailure(); ++allowed) {
+    SCOPED_TRACE(allowed);
+    BareJob job(2, {.backend = "tcp"});
+    job.start_all([&](Communicator& world) {
+      std::array value = {0};
+      if (world.is_main()) {
+        world.barrier();
+        return world.send(value, 1);
+      }
+      allocations_left = allowed;
+      try {
+        const Communicator group = std::move(world);
+        Work reply = group.receive_async(value, 0);
+        std::this_thread::sleep_for(std::chrono::milliseconds(20));
+        *had_enough = allocations_left.exchange(1 << 30) >= 0;
+        group.barrier();
+        reply.wait();
+      } catch (const std::bad_alloc&) {
+        allocations_left = 1 << 30;
+      }
+    });
+    const Outcome starved = job[1].wait();
+    EXPECT_EQ(starved.status, 0) << starved.log;
+    job[0].wait();
+  }
 }
 
 }  // namespace

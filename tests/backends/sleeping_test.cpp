@@ -1,4 +1,7 @@
 // On tcp, the progress thread sleeps until there is something to do, and no longer.
+#include <fcntl.h>
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <array>
 #include <filesystem>
@@ -10,7 +13,9 @@
 
 #include <gtest/gtest.h>
 
+#include "core/base/descriptor.h"
 #include "core/base/stopwatch.h"
+#include "core/base/threads.h"
 #include "tests/support/ranks.h"
 
 namespace tutti::test {
@@ -48,6 +53,16 @@ class Sleeping : public testing::TestWithParam<bool> {
     const Seconds time = detail::Clock::now() - start;
     work.wait();
     return time;
+  }
+
+  /// Returns once the progress thread has had to sleep, and has then ended a call.
+  static void await_late_peer(const Communicator& world) {
+    if (world.rank() == 1) std::this_thread::sleep_for(50ms);
+    time_in_background(world.barrier_async());
+  }
+
+  static detail::Descriptor open_a_file() {
+    return detail::Descriptor(open("/dev/null", O_RDONLY | O_CLOEXEC));
   }
 
   static long sleeps_of_progress_thread() {
@@ -99,6 +114,17 @@ TEST_P(Sleeping, ANewCallWakesTheThread) {
   });
 }
 
+TEST_P(Sleeping, TheThreadLeavesTheProgramRoomForFiles) {
+  on_tcp([](Communicator& world) {
+    rlimit limit{};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = open_a_file().get() + 1;
+    ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
+    await_late_peer(world);
+    EXPECT_TRUE(open_a_file());
+  });
+}
+
 /// The kernel wakes a receiver only for the bytes that it expects, which differ between the calls.
 TEST_P(Sleeping, TheEndOfAMessageOfAnyLengthWakesTheThread) {
   on_tcp([](Communicator& world) {
@@ -113,6 +139,29 @@ TEST_P(Sleeping, TheEndOfAMessageOfAnyLengthWakesTheThread) {
       return longest;
     });
   });
+}
+
+/// How the kernel reports the calling thread's time slice. Empty where it does not.
+std::string own_time_slice() {
+  std::ifstream statistics("/proc/thread-self/sched");
+  for (std::string line; std::getline(statistics, line);) {
+    if (line.starts_with("se.slice")) return line;
+  }
+  return {};
+}
+
+// A callback runs on the progress thread, and may start threads that compute.
+TEST(ShortTimeSlices, AreNotInherited) {
+  const auto in_new_thread = [](auto function) {
+    return std::async(std::launch::async, function).get();
+  };
+  const std::string inherited = in_new_thread([&] {
+    detail::ask_for_short_time_slices();
+    return in_new_thread(own_time_slice);
+  });
+  if (getpriority(PRIO_PROCESS, 0) >= 0) {
+    EXPECT_EQ(inherited, own_time_slice());
+  }
 }
 
 }  // namespace
