@@ -6,10 +6,10 @@
 // reader. A tiny input shares the cache line of its flag.
 #include <sched.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <cstring>
-#include <thread>
 #include <vector>
 
 #include <mpi.h>
@@ -17,6 +17,7 @@
 #include "bench/race/rivals.h"
 #include "core/base/arithmetic.h"
 #include "core/base/cpu.h"
+#include "core/base/threads.h"
 
 namespace tutti::bench {
 namespace {
@@ -24,12 +25,20 @@ namespace {
 using detail::kCacheLine;
 using Flag = std::atomic<std::uint64_t>;
 
+/// Collective. A limit that spun on a core which a peer needs would be slower than Tutti.
+bool has_too_few_cores(const Communicator& world) {
+  std::vector<int> is_allowed(CPU_SETSIZE);
+  for (const int core : detail::allowed_cores()) is_allowed[core % CPU_SETSIZE] = 1;
+  world.all_reduce(is_allowed, Op::Max);
+  return world.size() > std::ranges::count(is_allowed, 1) || world.size() > detail::core_quota();
+}
+
 class PhysicalLimit final : public Baseline {
  public:
   PhysicalLimit(const Communicator& world, Copying copying)
       : copying_(copying),
         rank_(world.rank()),
-        is_crowded_(world.size() > static_cast<int>(std::thread::hardware_concurrency())),
+        is_crowded_(has_too_few_cores(world)),
         flags_(world.size()) {}
 
   std::string name() const override { return "limit"; }

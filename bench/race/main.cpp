@@ -3,6 +3,7 @@
 //
 //   mpirun -np 2 bench_race mpi|oneccl ROUNDS BYTES...
 #include <algorithm>
+#include <charconv>
 #include <iostream>
 #include <string>
 #include <vector>
@@ -24,18 +25,30 @@ std::unique_ptr<Baseline> peer_named(const std::string& name, const Communicator
   return mpi_baseline(world);
 }
 
+template <class Number>
+Number above_zero(const std::string& word, const char* name) {
+  Number number = 0;
+  const char* end = word.data() + word.size();
+  if (std::from_chars(word.data(), end, number).ptr != end || number <= 0) {
+    detail::refuse("{} is \"{}\". Give a whole number above 0.", name, word);
+  }
+  return number;
+}
+
 void race(const std::vector<std::string>& words) {
   if (words.size() < 3) detail::refuse("usage: bench_race mpi|oneccl ROUNDS BYTES...");
+  const int rounds = above_zero<int>(words[1], "ROUNDS");
+  std::vector<std::size_t> sizes;
+  for (const std::string& word : std::span(words).subspan(2))
+    sizes.push_back(above_zero<std::size_t>(word, "BYTES"));
   start_mpi();
   const Communicator world = init({.backend = "shm"});
   const std::unique_ptr<Baseline> peer = peer_named(words[0], world);
   const std::unique_ptr<Baseline> by_memcpy = physical_limit(world, Copying::ByMemcpy);
   const std::unique_ptr<Baseline> by_lines = physical_limit(world, Copying::ByLines);
-  const Method method{.rounds = std::stoi(words[1]),
-                      .baselines = {peer.get(), by_memcpy.get(), by_lines.get()}};
+  const Method method{.rounds = rounds, .baselines = {peer.get(), by_memcpy.get(), by_lines.get()}};
 
-  for (const std::string& word : std::span(words).subspan(2)) {
-    const std::size_t bytes = std::stoull(word);
+  for (const std::size_t bytes : sizes) {
     const Case call =
         make_case(Kind::AllReduce, bytes, DType::Float32, Op::Sum, 0, world.rank(), world.size());
     const Measurement result = measure(world, call, method);

@@ -248,6 +248,14 @@ TEST(Bench, TheRaceTimesAPeerAndTheLimit) {
   EXPECT_THAT(rows[1]["baseline"].get<std::string>(), HasSubstr("MPI"));
   EXPECT_GE(rows[1]["limit_time_us"].get<double>(), 0);
 }
+
+TEST(Bench, TheRaceRefusesBadNumbers) {
+  const auto error_of = [](const char* rounds, const char* bytes) {
+    return run_under({}, {program_path("bench/bench_race"), "mpi", rounds, bytes}).err;
+  };
+  EXPECT_THAT(error_of("0", "12"), HasSubstr("ROUNDS is \"0\""));
+  EXPECT_THAT(error_of("1", "25M"), HasSubstr("BYTES is \"25M\""));
+}
 #endif
 #else
 TEST(Bench, TheBaselineSaysThatTheBuildLacksMpi) {
