@@ -18,6 +18,8 @@ namespace tutti::detail {
 class Napper {
  public:
   static constexpr std::chrono::microseconds kShortestNap{50};
+  /// Bounds how late the thread hears of a failure. Tests raise it, to expose a lost wake-up.
+  static inline std::chrono::milliseconds longest_sleep{10};
 
   /// `backend` may be null.
   explicit Napper(InterruptibleBackend* backend) : backend_(backend) {}
@@ -31,7 +33,7 @@ class Napper {
     if (backend_ == nullptr || queues.has_device_calls() || !backend_->allow_interrupts())
       return queues.sleep(std::exchange(nap_, std::min(2 * nap_, kLongestNap)));
     is_asleep_ = true;
-    if (!is_wanted()) queues.sleep(kLongestSleep);
+    if (!is_wanted()) queues.sleep(longest_sleep);
     is_asleep_ = false;
   }
 
@@ -43,8 +45,6 @@ class Napper {
  private:
   /// Bounds how long a caller waits to take over.
   static constexpr std::chrono::microseconds kLongestNap{1000};
-  /// Bounds how late the thread hears of a failure.
-  static constexpr std::chrono::milliseconds kLongestSleep{10};
 
   InterruptibleBackend* const backend_;
   std::chrono::microseconds nap_ = kShortestNap;

@@ -31,10 +31,10 @@ namespace tutti::detail {
 ///    to the queues. So starting a call never waits for a driver, which may be asleep. A caller
 ///    takes the submitted calls before it adds a blocking one, so calls keep their order.
 /// 2. A caller that finds `driver_` taken counts itself in `callers_waiting_`, and blocks on the
-///    lock. The progress thread lets go after its current round or nap, and stays away while that
-///    count is above 0. It must, because it watches only the deadlines of calls with a callback.
-///    A caller that drives steps aside after each rest, so callers take turns. No call is lost in
-///    between, since all state is in the queues and none in a thread.
+///    lock. The progress thread lets go after its current round, or as its `Napper` wakes, and
+///    stays away while that count is above 0. It must, because it watches only the deadlines of
+///    calls with a callback. A caller that drives steps aside after each rest, so callers take
+///    turns. No call is lost in between, since all state is in the queues and none in a thread.
 ///
 /// The driver's last touch of a call is the release store of its state. Its owner may free it as
 /// soon as it has read that, without the lock.

@@ -2,20 +2,20 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 
-#include <algorithm>
 #include <array>
 #include <filesystem>
 #include <fstream>
 #include <functional>
 #include <future>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include <gtest/gtest.h>
 
 #include "core/base/descriptor.h"
-#include "core/base/stopwatch.h"
 #include "core/base/threads.h"
+#include "core/comm/napper.h"
 #include "tests/support/ranks.h"
 
 namespace tutti::test {
@@ -28,37 +28,26 @@ constexpr std::array kOneWord = {1};
 /// Whether the links are encrypted.
 class Sleeping : public testing::TestWithParam<bool> {
  protected:
+  /// A thread that nothing wakes sleeps for longer than the test may take.
   static void on_tcp(const std::function<void(Communicator&)>& body) {
+    const auto usual = std::exchange(detail::Napper::longest_sleep, 1h);
     on_ranks(2, body, {.backend = "tcp", .token = std::string(32, 'x'), .encrypt = GetParam()});
+    detail::Napper::longest_sleep = usual;
   }
 
-  /// A thread that nothing wakes sleeps for 10 ms. A loaded machine delays some rounds, but not
-  /// all.
-  static void expect_prompt(const Communicator& world, const std::function<Seconds()>& round) {
-    std::array shortest = {1.0};
-    for (int tries = 0; tries < 200 && shortest[0] >= 0.005; ++tries) {
-      shortest[0] = round().count();
-      world.all_reduce(shortest, Op::Max);
-    }
-    EXPECT_LT(shortest[0], 0.005);
-  }
-
-  /// From now until the progress thread, unaided, has ended `work`.
-  static Seconds time_in_background(Work work) {
-    const auto start = detail::Clock::now();
+  /// The progress thread must end `work` unaided.
+  static void await_in_background(Work work) {
     std::promise<void> end;
     const std::future<void> has_ended = end.get_future();
     work.on_done([&](const Error*) { end.set_value(); });
-    has_ended.wait();
-    const Seconds time = detail::Clock::now() - start;
+    EXPECT_EQ(has_ended.wait_for(30s), std::future_status::ready);
     work.wait();
-    return time;
   }
 
   /// Returns once the progress thread has had to sleep, and has then ended a call.
   static void await_late_peer(const Communicator& world) {
     if (world.rank() == 1) std::this_thread::sleep_for(50ms);
-    time_in_background(world.barrier_async());
+    await_in_background(world.barrier_async());
   }
 
   static detail::Descriptor open_a_file() {
@@ -86,10 +75,8 @@ TEST_P(Sleeping, AThreadWithNothingToDoRarelyWakes) {
       return world.send(value, 0);
     }
     Work reply = world.receive_async(value, 1);
-    const auto start = detail::Clock::now();
     std::this_thread::sleep_for(300ms);
-    const long sleeps = sleeps_of_progress_thread();
-    EXPECT_LT(sleeps, (detail::Clock::now() - start) / 5ms);
+    EXPECT_LT(sleeps_of_progress_thread(), 20);
     world.send(kOneWord, 1);
     reply.wait();
   });
@@ -99,16 +86,12 @@ TEST_P(Sleeping, ANewCallWakesTheThread) {
   on_tcp([](Communicator& world) {
     std::array value = {0};
     Work last = world.receive_async(value, 1 - world.rank());
-    expect_prompt(world, [&] {
+    for (int round = 0; round < 20; ++round) {
       std::this_thread::sleep_for(1ms);
-      return time_in_background(world.barrier_async());
-    });
-    expect_prompt(world, [&]() -> Seconds {
+      await_in_background(world.barrier_async());
       std::this_thread::sleep_for(1ms);
-      const auto start = detail::Clock::now();
-      world.barrier();
-      return detail::Clock::now() - start;
-    });
+      world.barrier();  // It takes over from the sleeper.
+    }
     world.send(kOneWord, 1 - world.rank());
     last.wait();
   });
@@ -128,16 +111,14 @@ TEST_P(Sleeping, TheThreadLeavesTheProgramRoomForFiles) {
 /// The kernel wakes a receiver only for the bytes that it expects, which differ between the calls.
 TEST_P(Sleeping, TheEndOfAMessageOfAnyLengthWakesTheThread) {
   on_tcp([](Communicator& world) {
-    expect_prompt(world, [&] {
-      Seconds longest(0);
+    for (int round = 0; round < 5; ++round) {
       for (const std::size_t count : {100'000, 1, 20'000, 3'000}) {
         std::vector<int> values(count, 1);
         if (world.rank() == 1) std::this_thread::sleep_for(1ms);
-        longest = std::max(longest, time_in_background(world.all_reduce_async(values, Op::Sum)));
+        await_in_background(world.all_reduce_async(values, Op::Sum));
         EXPECT_EQ(values, std::vector(count, 2));
       }
-      return longest;
-    });
+    }
   });
 }
 
