@@ -24,7 +24,8 @@ namespace tutti::detail {
 ///
 /// A pair of ranks needs only two slots in all, which they trade: a rank's `next()` is what its
 /// peer has just posted. Nobody else uses that slot, and its lines are in this rank's cache
-/// already, so each line crosses between the cores once in a step instead of twice.
+/// already, so each line crosses between the cores once in a step instead of twice. A rank of a
+/// pair *must* leave its posted slot alone, since the peer may be refilling it.
 ///
 /// A slot's `step` is the only synchronisation. Storing it publishes all that its rank has written
 /// before, in any slot. It is sequentially consistent, because the `Doorbell` needs that.
@@ -39,7 +40,9 @@ class DoubleBuffer {
     std::byte* data() { return reinterpret_cast<std::byte*>(this) + kHeadBytes; }
   };
 
-  static std::size_t bytes_per_rank(std::size_t capacity) { return 2 * (kHeadBytes + capacity); }
+  static std::size_t bytes_per_rank(std::size_t capacity, int size) {
+    return (size == 2 ? 1 : 2) * (kHeadBytes + capacity);
+  }
 
   /// It lies at `offset` in each part of `segment`.
   DoubleBuffer(const Segment& segment, std::size_t offset, std::size_t capacity, int rank, int size,

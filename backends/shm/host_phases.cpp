@@ -39,9 +39,8 @@ void for_each_piece(const std::vector<Extent>& share, Extent window, Visit visit
 }  // namespace
 
 Task ShmTransport::begin_phases(ConstView buffer) {
-  Call call;
-  call.input = buffer;
-  const std::span<const std::byte> place = announce(call);
+  expose(kInput, buffer);
+  const std::span<const std::byte> place = std::as_bytes(std::span(&places_[kInput], 1));
   const CallHeader header{{}, static_cast<std::uint32_t>(place.size())};
   co_await exchange(header, place, false);
   if (!find_peers(kInput)) exposed_ = {};

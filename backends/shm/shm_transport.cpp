@@ -40,7 +40,7 @@ std::unique_ptr<ShmTransport> ShmTransport::create(const SetUp& set_up, std::siz
   const std::size_t slot_bytes =
       round_up(std::max(part_bytes * size, payload_limit(tuning, size)), 2 * kCacheLine);
   const std::shared_ptr<Segment> segment =
-      source.create(DoubleBuffer::bytes_per_rank(slot_bytes) + Rings::bytes_per_rank(size),
+      source.create(DoubleBuffer::bytes_per_rank(slot_bytes, size) + Rings::bytes_per_rank(size),
                     Rings::sparse_bytes_per_rank(size));
   return std::unique_ptr<ShmTransport>(
       new ShmTransport(std::move(source), segment, tuning, part_bytes, slot_bytes));
@@ -131,7 +131,7 @@ Task ShmTransport::transfer(const Call& call) {
   using enum CollectiveKind;
   if (!call.is_uneven() && find_peers(kInput)) return work_in_place(call);
   exposed_ = {};
-  if (call.reduces()) return reduce_in_chunks(call, !is_any_exposed());
+  if (call.reduces()) return reduce_in_chunks(call, /*has_posted=*/!is_any_exposed());
   if (call.kind == Broadcast || call.kind == AllGather || call.kind == AllGatherUneven)
     return share_in_chunks(call);
   return Transport::transfer(call);  // Each byte has one reader, so the rings copy no more.

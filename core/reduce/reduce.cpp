@@ -113,7 +113,7 @@ void reduce(const Reduction& reduction, std::span<const std::byte* const> inputs
   const std::size_t bytes = count * size_of(reduction.dtype);
   for_each_tile(reduction, count, [&](const Tile& tile) {
     std::byte* result = outputs[0] + tile.offset;
-    // With several outputs, all but one are in the caches of other cores.
+    // Several outputs lie in the caches of several cores, or in memory, and all are slow to get.
     const std::size_t ahead = tile.offset + kPrefetchDistance;
     if (outputs.size() > 1 && ahead + tile.bytes <= bytes) {
       for (const std::byte* output : outputs) prefetch_to_write(output + ahead, tile.bytes);
