@@ -8,6 +8,7 @@
 #include "core/base/ranks.h"
 #include "core/base/wire.h"
 #include "core/comm/group.h"
+#include "core/comm/live_engines.h"
 
 namespace tutti {
 namespace detail {
@@ -22,6 +23,13 @@ std::string processes_of(const Communicator& world) {
   for (const RankInfo& rank : Access::group(world)->info().ranks)
     processes += pack(rank.host_name, rank.process_id);
   return processes;
+}
+
+/// NCCL's calls return before the GPU has run them. If a loss spoils one, the next copy to the host
+/// throws, which would leave a snapshot half old and half new. This throws first.
+void finish_gpu_calls(Group& group) {
+  for_device_paths(*group.job(), &DevicePath::flush);
+  group.job();  // Throws if the job has failed meanwhile.
 }
 
 }  // namespace
@@ -70,7 +78,7 @@ bool ElasticLoop::run_generation(const std::function<void(Elastic&)>& body) {
     world_.barrier(call_);
   }
   // A rank that was lost before that barrier may have had work left, so the body would run again.
-  // None goes before all know that it will not.
+  // Past it, all work is done. The second barrier keeps each rank here until all know that.
   has_finished_ = true;
   world_.barrier(call_);
   try {
@@ -180,9 +188,10 @@ void ElasticLoop::keep(const Checkpoint& checkpoint, const Contents& contents) {
   if (is_file_current_) {
     checkpoint.save(options_.checkpoint_path, {.require_finite = options_.require_finite});
   } else {
+    finish_gpu_calls(*Access::group(world_));
     const Clock::time_point start = Clock::now();
     snapshot_.take(contents, world_);
-    // The lesser of two, since one may have been held up. The first also gets its memory.
+    // The lesser of the last two costs, since a copy may be held up, or have to allocate.
     const Clock::duration cost = Clock::now() - start;
     next_copy_ = start + kSnapshotSpacing * std::min(cost, std::exchange(last_cost_, cost));
   }
@@ -214,7 +223,7 @@ void ElasticLoop::change_ranks(const Checkpoint& checkpoint) {
                          ? "the job regroups to take in newcomers. Let this exception pass."
                          : fmt::format("{} asked to leave.", name_ranks(leavers)),
                      leavers);
-  // Only now: after a loss in the calls above, all regroup and come here again.
+  // Not earlier: if the calls above meet a loss, leavers regroup with the rest and ask again.
   is_leaving_ = has_asked_to_leave_;
   do_all_leave_ = do_all_leave;
   Access::group(world_)->abort(change);

@@ -60,10 +60,10 @@ class ElasticLoop {
   const CallOptions call_;
 
   Snapshot snapshot_;
-  /// Counts of commits: so far, the most so far, and at the snapshot or the file that stands for
-  /// it.
+  /// The number of the latest commit, which falls when the job goes back, and its peak.
   std::int64_t commits_ = 0;
   std::int64_t most_commits_ = 0;
+  /// The commit that the snapshot holds, or the file if the state is sharded. 0 if there is none.
   std::int64_t kept_ = 0;
   /// Whether the file at the checkpoint's path is at least as new as the snapshot.
   bool is_file_current_ = false;

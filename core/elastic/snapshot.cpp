@@ -12,8 +12,9 @@
 namespace tutti::detail {
 namespace {
 
-/// A `get` that fills the view only on rank 0 would leave garbage on the others. No value passes
-/// for two different marks.
+/// A `get` that fills the view only on rank 0 would leave garbage on the others. So the view's
+/// first bytes are set to a mark, which `get` must overwrite. The true value may equal one mark,
+/// not both.
 bool is_filled_by(const CheckpointEntry& entry, View view) {
   const std::span<std::byte> start =
       bytes_in(view).first(std::min<std::size_t>(view.size_bytes(), 8));

@@ -13,12 +13,13 @@ namespace tutti::detail {
 /// A copy, in this rank's CPU memory, of what a checkpoint lists.
 class Snapshot {
  public:
-  /// Needs no other rank, so no loss can leave it half done. `world` is watched for calls.
+  /// Overwrites the last copy, so no loss may interrupt it: the GPU must have finished all calls,
+  /// and an entry that makes a collective on `world` is refused.
   void take(const Contents& contents, const Communicator& world);
   /// Collective. Gives each rank that `is_behind` the copy of rank `source`. If it throws, all keep
   /// what they had.
   void spread(const Communicator& world, int source, bool is_behind, const CallOptions& options);
-  /// Texts that `contents` lack are passed over, as in a load.
+  /// Ignores the texts that `contents` does not list, as a load does.
   void restore(const Contents& contents) const;
   /// As `Checkpoint::save` would have, but on this rank alone.
   void save(const std::string& path, bool require_finite, int generation) const;

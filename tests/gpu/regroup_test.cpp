@@ -11,6 +11,7 @@
 #include <gtest/gtest.h>
 
 #include <tutti/comm.h>
+#include <tutti/elastic.h>
 
 #include "tests/gpu/gpus.h"
 #include "tests/support/errors.h"
@@ -77,6 +78,45 @@ TEST(Regroup, LeavesNoFailureForTheNextGeneration) {
     const OnGpu<float> data({1, 2}, world.device());
     world.all_reduce(data.view());
     EXPECT_EQ(data.read(), (std::vector<float>{2, 4}));
+  });
+}
+
+TEST(Regroup, ALossWhileACommitWaitsForTheGpuLeavesTheLastSnapshotWhole) {
+  TUTTI_NEEDS_SIMULATOR();
+  on_elastic_ranks(2, [](Communicator& world) {
+    run_elastic(world, [&](Elastic& job) {
+      std::int64_t step = 0;
+      std::string text = "first";
+      const OnGpu<int> data({1}, world.device());
+      Checkpoint checkpoint(world);
+      checkpoint.add("step", step);
+      checkpoint.add("text", text);
+      checkpoint.add("data", data.view());
+      if (job.restore(checkpoint)) {
+        EXPECT_EQ(step, 0);
+        EXPECT_EQ(text, "first");
+        EXPECT_EQ(data.read()[0], 1);
+        return;
+      }
+      job.commit(checkpoint);  // The first two commits always take a snapshot.
+
+      drive_alone(true);  // Rank 2 never waits for its GPU, which so never gets to the call.
+      world.all_reduce(data.view());
+      step = 1;
+      text = "second";
+      try {
+        world.barrier();
+        if (world.rank() == 2) {
+          usleep(300'000);
+          std::raise(SIGKILL);
+        }
+        job.commit(checkpoint);
+        ADD_FAILURE() << "the commit did not wait for the GPU";
+      } catch (const Error&) {
+        drive_alone(false);
+        throw;
+      }
+    });
   });
 }
 
