@@ -86,3 +86,16 @@ FileSummary parse_summary(const std::string& text) {
   return {parts[0].get<std::vector<std::int64_t>>(), parts[1].get<bool>(),
           parts[2].get<tutti::Metadata>()};
 }
+
+std::string to_json(const DataSummary& summary) {
+  const auto& [name, schema, rows] = summary;
+  return on_one_line(Json::array({name, schema.features, to_metadata(schema), rows}));
+}
+
+DataSummary parse_data_summary(const std::string& text) {
+  const Json parts = Json::parse(text);
+  const auto name = parts[0].get<std::string>();
+  return {name,
+          parse_schema(parts[2].get<tutti::Metadata>(), parts[1].get<std::size_t>(), name).value(),
+          parts[3].get<std::array<std::size_t, 3>>()};
+}

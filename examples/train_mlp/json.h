@@ -1,6 +1,7 @@
 // The JSON that the program writes and reads, each value on one line.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -46,3 +47,14 @@ struct FileSummary {
 
 std::string to_json(const FileSummary& summary);
 FileSummary parse_summary(const std::string& text);
+
+/// What a rank tells the others of its data, before it sends the samples.
+struct DataSummary {
+  std::string name;
+  tutti::DataSchema schema;
+  /// Of the training, validation and test set. 0 where there is no such set.
+  std::array<std::size_t, 3> rows = {};
+};
+
+std::string to_json(const DataSummary& summary);
+DataSummary parse_data_summary(const std::string& text);

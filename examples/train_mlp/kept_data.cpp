@@ -26,8 +26,18 @@ void for_each_field(const tutti::Dataset& set, const std::function<void(tutti::V
   }
 }
 
+DataSummary summary_of(const Data& data) {
+  DataSummary summary = {data.name(), data.schema()};
+  std::ranges::transform(sets_of(data), summary.rows.begin(),
+                         [](const tutti::Dataset* set) { return set ? set->size() : 0; });
+  return summary;
+}
+
+/// It covers the schema too, which whoever is rank 0 writes into the model's file.
 std::string fingerprint_of(const Data& data) {
-  std::size_t hash = 0;
+  DataSummary summary = summary_of(data);
+  summary.name.clear();  // Hosts may have the same data at different paths.
+  std::size_t hash = std::hash<std::string>()(to_json(summary));
   for (const tutti::Dataset* set : sets_of(data)) {
     if (set == nullptr) continue;
     for_each_field(*set, [&](tutti::View field) {
@@ -96,16 +106,8 @@ const Data& KeptData::get(const tutti::Communicator& world, const Flags& flags,
 void KeptData::hand_over(const tutti::Communicator& world, int source,
                          const std::vector<int>& takers) {
   const bool is_source = world.rank() == source;
-  // In the place of a model's widths: the features of a row, and the rows of each set.
-  FileSummary summary;
-  if (is_source) {
-    summary = {
-        {static_cast<std::int64_t>(data_->schema().features)}, false, to_metadata(data_->schema())};
-    for (const tutti::Dataset* set : sets_of(*data_))
-      summary.widths.push_back(set != nullptr ? static_cast<std::int64_t>(set->size()) : 0);
-  }
-  summary = parse_summary(world.all_gather_strings(to_json(summary))[source]);
-  const std::string name = world.all_gather_strings(is_source ? data_->name() : "")[source];
+  const std::string text =
+      world.all_gather_strings(is_source ? to_json(summary_of(*data_)) : "")[source];
 
   if (is_source) {
     for (const tutti::Dataset* set : sets_of(*data_)) {
@@ -115,13 +117,10 @@ void KeptData::hand_over(const tutti::Communicator& world, int source,
       });
     }
   } else if (std::ranges::count(takers, world.rank()) > 0) {
-    const tutti::DataSchema schema =
-        parse_schema(summary.metadata, summary.widths.at(0), name).value();
-    const auto receive = [&](int set) {
-      return receive_set(world, source, summary.widths.at(set + 1), schema);
-    };
-    const tutti::LabelledData train = receive(0).value();
-    const std::optional<tutti::LabelledData> validation = receive(1);
-    data_.emplace(name, schema, tutti::DataSplits{.train = train, .test = receive(2)}, validation);
+    const auto [name, schema, rows] = parse_data_summary(text);
+    const tutti::LabelledData train = receive_set(world, source, rows[0], schema).value();
+    const auto validation = receive_set(world, source, rows[1], schema);
+    const auto test = receive_set(world, source, rows[2], schema);
+    data_.emplace(name, schema, tutti::DataSplits{.train = train, .test = test}, validation);
   }
 }

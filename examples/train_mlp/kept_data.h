@@ -9,10 +9,10 @@
 /// The data of a process, which outlasts the generations of an elastic job.
 class KeptData {
  public:
-  /// Reads them on this process alone, if it can.
+  /// Reads the data on this process alone, if it can.
   void preload(const Flags& flags);
-  /// Collective. The first rank that has them sends them to those that have none, or others. If
-  /// none has, rank 0 reads them for all.
+  /// Collective. The first rank that has data sends it to each rank whose data is missing or
+  /// differs. If no rank has any, rank 0 reads it for all.
   const Data& get(const tutti::Communicator& world, const Flags& flags,
                   const std::optional<ModelFile>& start);
 

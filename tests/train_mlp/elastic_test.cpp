@@ -11,6 +11,8 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
+#include <tutti/safetensors.h>
+
 #include "core/base/environment.h"
 #include "tests/train_mlp/fixture.h"
 
@@ -105,6 +107,22 @@ TEST_F(ElasticMlp, ANewcomerGetsDataThatItCannotRead) {
   const std::string epochs = std::to_string(step_in("saved") / 4 + 2);
   EXPECT_TRUE(weights(3, flags + epochs) ==
               weights(3, "--validation 0.2 --standardize --epochs " + epochs));
+}
+
+TEST_F(ElasticMlp, ANewcomerTakesTheJobsNamesForTheSameSamples) {
+  scratch.write("named.csv", "a,kind\n1,cat\n2,dog\n3,cat\n4,dog\n");
+  Process job(elastic(2, "--min-ranks 1 --max-restarts 2",
+                      "--data @named.csv --checkpoint @saved --epochs 1000000"));
+  await_text(job, "epoch 2/");
+  scratch.write("named.csv", "a,kind\n1,cow\n2,pig\n3,cow\n4,pig\n");
+  // After the second loss, rank 0 is a process that has read the new file.
+  for (const std::size_t times : {1, 2}) {
+    ::kill(ranks_under(job, "train_mlp").at(0), SIGKILL);
+    await_text(job, ": 2 ranks on 1 host", times);
+  }
+  ::kill(job.id(), SIGTERM);
+  job.wait();
+  EXPECT_THAT(SafetensorsFile(scratch.path("saved")).metadata().at("classes"), HasSubstr("cat"));
 }
 
 TEST_F(ElasticMlp, RanksMustHaveTheSameFlags) {
