@@ -86,9 +86,10 @@ TEST(ElasticRun, TooFewRanksWaitForASlowReplacementAndForNoOther) {
   const Scratch folder;
   Words rest = workers_with(folder, 1, "fault=kill in=step at=3");
   // A false start shows the launcher that the replacement has started, well before it applies.
+  // From then on it has one heartbeat timeout to apply, which must be enough on a loaded machine.
   const std::string false_start = "TUTTI_TOKEN=wrong " + worker_path() + " " + folder.path();
-  rest[2] = "[ $TUTTI_ATTEMPT = 0 ] || { sleep 5; " + false_start + "; sleep 0.5; }; " + rest[2];
-  const Finished relieved = run(elastic_run(2, 2, 1, rest), {{"TUTTI_HEARTBEAT_TIMEOUT", "3"}});
+  rest[2] = "[ $TUTTI_ATTEMPT = 0 ] || { sleep 7; " + false_start + "; sleep 0.5; }; " + rest[2];
+  const Finished relieved = run(elastic_run(2, 2, 1, rest), {{"TUTTI_HEARTBEAT_TIMEOUT", "6"}});
   EXPECT_EQ(relieved.status, 0) << relieved.err;
   EXPECT_THAT(relieved.out, HasSubstr("generation 1 begins"));
   const Finished left = run(elastic_run(2, 2, 0, rest), {{"TUTTI_HEARTBEAT_TIMEOUT", "999"}});

@@ -4,7 +4,6 @@
 //
 // It trains for 40 steps. If FOLDER/hold exists, it waits after step 20 until that file is gone.
 //
-//   ranks=N        virtual ranks; by default the job's own
 //   model=KIND     "batchnorm" or "sharded"
 //   path=1         has FOLDER/saved as its checkpoint, resumes from it, and saves every 10 steps
 //   fault=ACTION   "kill", "freeze", "dawdle", "leave", "throw", "return" or "mismatch"
@@ -80,13 +79,11 @@ void hold(tutti::Elastic& job, const tutti::Checkpoint& checkpoint) {
 
 void train(tutti::Elastic& job) {
   const tutti::Communicator& world = job.world();
-  const int ranks = flags["ranks"].empty() ? 0 : std::stoi(flags["ranks"]);
-  tutti::DistributedSampler sampler(world, kSamples, {.virtual_ranks = ranks});
+  tutti::DistributedSampler sampler(world, kSamples);
   tutti::manual_seed(world, 1);
   nn::DistributedDataParallel model(
       make_model(), world,
-      {.shard = flags["model"] == "sharded" ? nn::Shard::Full : nn::Shard::None,
-       .virtual_ranks = ranks});
+      {.shard = flags["model"] == "sharded" ? nn::Shard::Full : nn::Shard::None});
   nn::AdamW optimizer(model.parameters(), {.lr = 0.01});
 
   std::int64_t step = 0;
