@@ -51,8 +51,8 @@ void Agreement::advance() {
   if (std::exchange(has_stale_calls_, false)) contacts_.hang_up();
   const std::vector<MemberId> losses = contacts_.take_losses();
   learn_rosters();
-  // Whoever takes a door must hear of the job at once, however busy that is, or it may found
-  // another.
+  // A newcomer that takes a door must hear of the running job at once, or it may found another.
+  // So every process keeps a line to its own host's door, and each door's holder to the master's.
   const Report* const doorkeeper = contacts_.knock({options_.own_host});
   if (doorkeeper != nullptr && doorkeeper->self.id == own_.self.id)
     contacts_.knock(master_.hosts());
@@ -120,7 +120,7 @@ void Agreement::choose_leader() {
   }
 }
 
-/// 0 while it is not known.
+/// The roster's first member that is neither dead nor silent, or 0 while that is not known.
 MemberId Agreement::first_present() {
   if (has_had_place_ && own_.roster.find(own_.self.id) == nullptr) {
     fail(ErrorKind::RankLost,
@@ -217,7 +217,7 @@ std::vector<Member> Agreement::draw_up(const std::vector<const Report*>& applica
     const auto place = places.find(member.id);
     return std::pair(place == places.end() ? places.size() : place->second, member.slot);
   };
-  // The leader is first here, and must not be one too many.
+  // The leader stays first, so that it is never among those who are cut for lack of room.
   std::ranges::stable_sort(members.begin() + 1, members.end(), {}, seniority);
   members.resize(std::min<std::size_t>(members.size(), options_.full_size));
   if (!own_.roster.exists()) std::ranges::stable_sort(members, {}, &Member::slot);

@@ -85,7 +85,7 @@ class Agreement {
   std::vector<const Report*> applicants() const;
   std::vector<Member> draw_up(const std::vector<const Report*>& applicants,
                               const std::vector<Roster>& precedents) const;
-  /// False if it may yet come about. Throws if not.
+  /// False if a quorum may yet come about. Throws if none can.
   bool has_quorum(const Roster& precedent, const std::vector<Member>& side, bool has_doubts);
   bool is_worth_waiting(std::size_t size);
   void accept(Roster offer);
@@ -97,7 +97,7 @@ class Agreement {
   MasterAddress& master_;
   Report own_;
   std::string published_;
-  /// Of all members that this process has heard of. One that is replaced comes back there.
+  /// The hosts of all members that this process has heard of, since replacements start there.
   std::set<std::vector<std::string>> hosts_;
   bool has_had_place_ = false;
   bool has_newcomers_ = false;

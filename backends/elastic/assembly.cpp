@@ -16,8 +16,8 @@
 namespace tutti::detail {
 namespace {
 
-/// A majority that regroups waits this long for a silent rank, which has often been so for a
-/// heartbeat timeout already. By default it is five seconds.
+/// How long a majority that regroups waits for a silent rank: five seconds by default. That is
+/// short because the rank has usually been silent for a heartbeat timeout already.
 Seconds patience_for(Seconds heartbeat_timeout) {
   return std::max(heartbeat_timeout / 6, std::min(heartbeat_timeout, Seconds(5)));
 }

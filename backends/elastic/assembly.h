@@ -61,8 +61,8 @@ class Assembly {
   std::string own_address_;
   Descriptor wake_up_;
   std::atomic<bool> has_newcomers_ = false;
-  /// After a suspension, the calls that it takes to be sure that the others are still there. The
-  /// first may have been answered before.
+  /// After this process was suspended: how many collectives must complete to prove that the others
+  /// have not gone on without it. It takes two, as they may have done their part of one earlier.
   std::atomic<int> calls_until_sure_ = 0;
 
   std::mutex mutex_;

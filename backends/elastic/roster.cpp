@@ -45,7 +45,7 @@ bool Roster::seats(const Member& member) const {
 }
 
 bool Roster::is_majority(const std::vector<Member>& side) const {
-  std::size_t votes = 0;
+  std::size_t votes = 0;  // Two for each member, and one more for the first, which breaks a tie.
   for (const Member& member : side) {
     if (find(member.id) != nullptr) votes += member.id == members.front().id ? 3 : 2;
   }

@@ -28,8 +28,9 @@ class Succession {
   virtual void withdraw(bool do_all) = 0;
 };
 
-/// One generation, as a rank sees it. Its `News` lets all ranks act at the same call, without a
-/// call of their own. It does nothing until it has begun.
+/// One generation, as a rank sees it. Each collective's header carries `News`, a set of flags, so
+/// all ranks learn of an event in the same call, and need no extra one. It does nothing before
+/// `begin`.
 class Tenure {
  public:
   /// Every collective carries this, unless it has no header.
@@ -40,7 +41,7 @@ class Tenure {
 
   void begin(std::shared_ptr<Succession> succession) { succession_ = std::move(succession); }
   void end() { succession_.reset(); }
-  /// Null before and after.
+  /// Null before `begin` and after `end`.
   const std::shared_ptr<Succession>& succession() const { return succession_; }
 
   /// What this rank says in the collectives from now on.
@@ -60,7 +61,7 @@ class Tenure {
     succession_->note_call();
   }
 
-  /// The paths to which checkpoints have been saved since somebody cleared this.
+  /// The paths to which checkpoints have been saved since the last snapshot.
   std::set<std::string> saved_paths;
 
  private:

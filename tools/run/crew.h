@@ -44,13 +44,13 @@ class Crew {
   /// job has long gone on without, or has finished without. They are to be killed.
   std::vector<int> review(bool has_restarts_left);
   void announce(detail::Relief relief) const;
-  /// The running ranks that have never had a place, and whether this is one, in a job that has
-  /// begun.
+  /// The running ranks that have never had a place.
   int count_unplaced() const;
+  /// Whether the job has begun, and this rank has had no place in it yet.
   bool is_newcomer(int rank) const;
-  /// These are known only of a job on one node: that it has begun, and all ranks with a place are
-  /// gone; and that it has not, and has too few to begin.
+  /// Whether the job has begun, and all ranks that had a place are gone. Known only on one node.
   bool is_orphaned() const;
+  /// Whether the job has not begun, and too few ranks are left to begin. Known only on one node.
   bool is_too_small() const;
 
  private:
@@ -70,9 +70,9 @@ class Crew {
   const Options& options_;
   std::map<int, Hand> hands_;
   bool has_begun_ = false;
-  /// That of the last rank which has failed to get from there to another.
+  /// The standing of the last rank that found no place in the generation after its own.
   detail::Standing failed_generation_;
-  /// That of the first rank to finish.
+  /// The standing of the first rank to finish.
   std::optional<detail::Standing> last_generation_;
 };
 

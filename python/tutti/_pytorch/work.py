@@ -64,7 +64,8 @@ class TorchWork(dist.Work):
     def wait(self, timeout: timedelta = timedelta(0)) -> bool:
         limit = timeout.total_seconds()
         if limit <= 0:
-            # A wait with no limit at all lets Tutti conclude that this rank will send nothing more.
+            # With `None`, Tutti takes it that this rank sends nothing until the wait ends.
+            # That is wrong if another thread can send.
             return self._wait_for(None if threading.active_count() == 1 else math.inf)
         if not self._wait_for(limit):
             message = f"the wait timed out after {limit:g} s. The call goes on: wait for it again."
@@ -109,7 +110,7 @@ class TorchWork(dist.Work):
 
     def _limit_for(self, caller: str) -> float | None:
         """How long `get_future` waits for the call, so that its callbacks run on this thread."""
-        # Callbacks that chain calls must keep their order, and PowerSGD's are known to.
+        # A callback's collective must start before any later one. PowerSGD's callbacks make some.
         if is_in_callback() or caller.endswith(".powerSGD_hook"):
             return math.inf
         if self._order.open_futures:
