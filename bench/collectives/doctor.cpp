@@ -11,7 +11,7 @@
 #include <memory>
 #include <set>
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include "bench/collectives/report.h"

@@ -45,9 +45,10 @@ void train(const std::string& path, int epochs) {
 
     while (sampler.epoch() < epochs) {
       for (const tutti::IndexBatch& batch : sampler.batches(kGlobalBatch / ranks)) {
-        const MatrixXf x = inputs(Eigen::all, batch.indices);
+        const MatrixXf x = inputs(Eigen::indexing::all, batch.indices);
         const MatrixXf hidden = (w1 * x).cwiseMax(0);
-        const MatrixXf error = (w2 * hidden - targets(Eigen::all, batch.indices)) / x.cols();
+        const MatrixXf error =
+            (w2 * hidden - targets(Eigen::indexing::all, batch.indices)) / x.cols();
 
         MatrixXf g2 = error * hidden.transpose();
         reducer.mark_ready(1, tutti::View(g2.data(), g2.size()));  // +
