@@ -58,7 +58,10 @@ BENCHMARK_CAPTURE(reduce, int64_sum_of_2, DType::Int64, Op::Sum, 2)->Apply(sizes
 void sampler_epoch(benchmark::State& state, const SamplerOptions& options) {
   DistributedSampler sampler(0, 4, state.range(0), options);
   for ([[maybe_unused]] auto iteration : state) {
-    for (const IndexBatch& batch : sampler.batches(64)) benchmark::DoNotOptimize(batch.indices[0]);
+    for (const IndexBatch& batch : sampler.batches(64)) {
+      auto first = batch.indices[0];
+      benchmark::DoNotOptimize(first);
+    }
   }
   state.SetItemsProcessed(state.iterations() * state.range(0) / 4);
 }
