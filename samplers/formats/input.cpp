@@ -42,14 +42,14 @@ Input::Input(std::string path)
 
 std::size_t Input::read_file(char* output, std::size_t bytes) {
   std::size_t done = 0;
-  while (done < bytes) {
+  int code = Z_OK;
+  while (done < bytes && code == Z_OK) {
     const int got =
         ::gzread(file_.get(), output + done, std::min<std::size_t>(bytes - done, 1 << 30));
+    ::gzerror(file_.get(), &code);  // From zlib 1.3.2 on, the next read clears it.
     if (got <= 0) break;
     done += got;
   }
-  int code = Z_OK;
-  ::gzerror(file_.get(), &code);
   if (code == Z_ERRNO) fail_errno("read " + path_, ErrorKind::Io);
   if (code != Z_OK) {
     fail(ErrorKind::BadData, "{} is {}. Copy or download it again.", path_,
