@@ -118,7 +118,7 @@ TEST_F(TrainMlp, AMistakeGivesOneMessage) {
   EXPECT_EQ(read_file(scratch.path("junk")), "junk");
   const Finished help = run(command(tutti_run(3), "--help"));
   EXPECT_EQ(help.status, 0);
-  EXPECT_EQ(count_of(help.out, "Usage:"), 1U);
+  EXPECT_EQ(count_of(help.out, "Trains a multilayer perceptron"), 1U);
   EXPECT_EQ(count_of(run(command(mpirun(3), "--lr x")).err, "--lr: \"x\""), 1U);
 }
 
