@@ -14,6 +14,7 @@
 #include <iostream>
 #include <regex>
 #include <stdexcept>
+#include <string>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
@@ -211,7 +212,7 @@ int main(int argc, char** argv) try {
     std::cerr << "usage: bench_gemm LIBRARY_FOLDER avx512|avx2 ROUNDS LAYER...\n";
     return 2;
   }
-  tutti::bench::run(argv[1], argv[2], std::max(1, std::atoi(argv[3])), {argv + 4, argv + argc});
+  tutti::bench::run(argv[1], argv[2], std::max(1, std::stoi(argv[3])), {argv + 4, argv + argc});
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

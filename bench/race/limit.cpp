@@ -62,7 +62,7 @@ class PhysicalLimit final : public Baseline {
     finish();
     void* start = nullptr;
     MPI_Win_allocate_shared(static_cast<MPI_Aint>(bytes + 2 * kPage), 1, MPI_INFO_NULL,
-                            MPI_COMM_WORLD, &start, &window_);
+                            MPI_COMM_WORLD, static_cast<void*>(&start), &window_);
     for (int rank = 0; rank < std::ssize(flags_); ++rank) {
       MPI_Aint size = 0;
       int unit = 0;
