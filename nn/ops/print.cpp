@@ -1,7 +1,6 @@
 // Printing a tensor's values, in PyTorch's layout.
 #include <algorithm>
 #include <cmath>
-#include <ostream>
 #include <string>
 #include <vector>
 
@@ -103,9 +102,9 @@ class ValuePrinter {
 
 }  // namespace
 
-std::ostream& operator<<(std::ostream& stream, const Tensor& tensor) {
-  if (!tensor.defined()) return stream << to_string(tensor);
-  return stream << (tensor.numel() == 0 ? "[]" : ValuePrinter(tensor).text());
+std::string detail::format_values(const Tensor& tensor) {
+  if (!tensor.defined()) return to_string(tensor);
+  return tensor.numel() == 0 ? "[]" : ValuePrinter(tensor).text();
 }
 
 }  // namespace tutti::nn

@@ -175,5 +175,17 @@ TEST(Printing, NestsWrapsAndElides) {
             "[[0],\n [0],\n [0],\n ...,\n [0],\n [0],\n [0]]");
 }
 
+namespace own_printing {
+
+std::ostream& operator<<(std::ostream& stream, const Tensor& x) { return stream << x.numel(); }
+
+TEST(Printing, LeavesAProgramItsOwnOperator) {
+  std::ostringstream text;
+  text << arange(3);
+  EXPECT_EQ(text.str(), "3");
+}
+
+}  // namespace own_printing
+
 }  // namespace
 }  // namespace tutti::test

@@ -14,9 +14,12 @@
 
 namespace tutti::nn {
 
+class Tensor;
+
 namespace detail {
 struct Access;
 struct TensorState;
+TUTTI_API std::string format_values(const Tensor& tensor);
 }  // namespace detail
 
 /// The length of each dimension, outermost first; at most 8. A scalar has none.
@@ -168,8 +171,13 @@ TUTTI_API Tensor rank_normal(Shape shape, float mean = 0, float deviation = 1, D
 
 /// "float32[64, 10] on cpu"
 TUTTI_API std::string to_string(const Tensor& tensor);
-/// Prints the values in nested brackets. Of a large tensor it prints each dimension's ends.
-TUTTI_API std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);
+/// Prints the values in nested brackets. Of a large tensor it prints each dimension's ends. It is a
+/// template so that a program's own `operator<<` takes precedence.
+template <class Traits>
+std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& stream,
+                                             const Tensor& tensor) {
+  return stream << detail::format_values(tensor);
+}
 
 /// How many threads compute on the CPU. By default that is `OMP_NUM_THREADS`, or else this rank's
 /// share of the cores. No result depends on it.
