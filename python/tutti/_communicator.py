@@ -49,7 +49,8 @@ class Communicator:
 
     All ranks make the same collective calls in the same order. If they do not, or one is lost, all
     raise an `Error` that names it, and later calls fail at once. Arrays are C-contiguous, of any
-    shape, and are never copied. Each call takes the options `tag` and `timeout`.
+    shape, and are never copied. Each call takes the options `tag`, `timeout`, `select_by_tag` and
+    `background`.
 
     As a context manager it closes the group, or aborts the job with the block's exception.
     """
@@ -164,9 +165,9 @@ class Communicator:
         """Returns once all ranks have called it."""
         self._group.barrier(native_options(**options))
 
-    def send(self, data: Array, to: int, **options: Unpack[CallOptions]) -> None:
+    def send(self, data: Array, destination: int, **options: Unpack[CallOptions]) -> None:
         """May wait for its receive: to swap data, make one of the two calls async."""
-        self._group.send(to_read(data), to, native_options(**options))
+        self._group.send(to_read(data), destination, native_options(**options))
 
     def receive(self, data: Array, source: int, **options: Unpack[CallOptions]) -> None:
         """Takes the next message of `source`, whose type, count and tag must agree."""
@@ -285,8 +286,10 @@ class Communicator:
         flight = self._group.barrier_async(native_options(**options))
         return Work(flight, self._callbacks, _no_result)
 
-    def send_async(self, data: Array, to: int, **options: Unpack[CallOptions]) -> Work[None]:
-        flight = self._group.send_async(to_read(data), to, native_options(**options))
+    def send_async(
+        self, data: Array, destination: int, **options: Unpack[CallOptions]
+    ) -> Work[None]:
+        flight = self._group.send_async(to_read(data), destination, native_options(**options))
         return Work(flight, self._callbacks, _no_result)
 
     def receive_async(self, data: Array, source: int, **options: Unpack[CallOptions]) -> Work[None]:

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 class ErrorKind(enum.Enum):
     """As in <tutti/error.h>."""
 
+    __module__ = "tutti"
+
     INVALID_ARGUMENT = 0
     INVALID_STATE = 1
     STARTUP = 2

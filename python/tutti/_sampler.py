@@ -27,6 +27,10 @@ class SamplerState(NamedTuple):
     cursor: int
 
 
+# A pickle names the module, and this one is private.
+SamplerState.__module__ = "tutti"
+
+
 class DistributedSampler:
     """Deals the indices below `size` to the ranks exactly as PyTorch's sampler of this name does.
 

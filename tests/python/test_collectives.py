@@ -170,10 +170,15 @@ def test_the_sampler_deals_as_pytorch_does_and_resumes():
             sampler.state = sampler.state._replace(epoch=case["epoch"])
             head = next(sampler.batches(2)).tolist()
             resumed = tutti.DistributedSampler(world, case["size"], **options)
-            resumed.state = sampler.state
+            resumed.state = pickle.loads(pickle.dumps(sampler.state))
             rest = [batch.tolist() for batch in resumed.batches(2)]
             assert sum(rest, head) == case["indices"][world.rank]
             assert 1 + len(rest) == sampler.steps_per_epoch(2)
             assert resumed.state.epoch == case["epoch"] + 1
 
     on_ranks(4, body)
+
+
+def test_pickles_name_no_private_module():
+    for value in (tutti.SamplerState(1, 2, 3), tutti.Error("why", ErrorKind.IO)):
+        assert b"tutti._" not in pickle.dumps(value)
