@@ -133,6 +133,28 @@ TEST_P(Starved, AtAnyAllocationARankTellsWhy) {
   EXPECT_GT(allowed, 5);
 }
 
+TEST(Shortage, OfMemoryInASmallCallThatWaitsForNobodyReachesAllRanks) {
+  const Shared<bool> has_posted;
+  BareJob job(2, {.backend = "shm"});
+  job.start_all([&](Communicator& world) {
+    const std::array input = {1, 2};
+    std::array output = {0};
+    if (world.is_main()) {
+      Work work = world.reduce_scatter_async(input, output);
+      work.test();
+      *has_posted = true;
+      work.wait();
+      return world.barrier();
+    }
+    while (!*has_posted) std::this_thread::yield();
+    allocations_left = 0;
+    EXPECT_THROW(world.reduce_scatter(input, output), std::bad_alloc);
+    allocations_left = 1 << 30;
+  });
+  job[1].expect_success();
+  job[0].expect_error(ErrorKind::Unavailable, {1}, {"rank 1", "out of memory"});
+}
+
 TEST(Shortage, OfMemoryAtTheProgressThreadsFirstSleepIsAnError) {
   const Shared<bool> had_enough;
   for (int allowed = 0; !*had_enough && !HasFailure(); ++allowed) {

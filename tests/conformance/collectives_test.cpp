@@ -107,7 +107,8 @@ TEST(Collectives, ManyInFlightWaitedForInReverse) {
 }
 
 TEST(Collectives, BlockingOnSomeRanksAndAsyncOnOthers) {
-  Trial(world(), {.count = large_count(), .is_async = world().rank() % 2 == 0}).check();
+  for (const std::size_t count : {std::size_t{1}, large_count()})
+    Trial(world(), {.count = count, .is_async = world().rank() % 2 == 0}).check();
 }
 
 TEST(Collectives, TestAloneDrivesACallToItsEnd) {
@@ -216,6 +217,7 @@ TEST(Messages, APendingReceiveHoldsUpNoCollective) {
     const std::vector<int> mine(count, world().rank());
     const auto theirs = through(std::vector(count, -1), [&](View data) {
       Work receiving = world().receive_async(data, partner);
+      Trial(world(), {.count = 1}).check();
       Trial(world(), {.count = large_count()}).check();
       world().send(outgoing.fill(mine), partner);
       receiving.wait();
