@@ -30,8 +30,10 @@ std::optional<std::string_view> describe_stand_in(std::string_view start) {
     return "it is a Git LFS pointer, which stands in for the real file. Fetch that with `git lfs "
            "pull`.";
   }
-  // An object store answers a failed download with <Error>.
-  constexpr std::array kTags = {"<html", "<HTML", "<!doctype", "<!DOCTYPE", "<Error>"};
+  if (start.starts_with('<') && holds("<Error>")) {
+    return "it is a server's error message. Read it, and download the file again.";
+  }
+  constexpr std::array kTags = {"<html", "<HTML", "<!doctype", "<!DOCTYPE"};
   if (start.starts_with('<') && std::ranges::any_of(kTags, holds)) {
     return "it is a web page. Download the file itself, not the page that shows it.";
   }

@@ -121,7 +121,7 @@ TEST(Safetensors, NamesWhatPeopleTakeForOne) {
   names("PK\3\4 and more", "torch.save");
   names("<!doctype html>\n<html>", "web page");
   names("<HTML><HEAD>", "web page");
-  names("<?xml version=\"1.0\"?>\n<Error><Code>AccessDenied</Code>", "web page");
+  names("<?xml version=\"1.0\"?>\n<Error><Code>AccessDenied</Code>", "server's error");
   names(R"({"metadata": {"total_size": 8}, "weight_map": {"a": "1.safetensors"}})", "index");
   names("something else", "claims a header");
 }
