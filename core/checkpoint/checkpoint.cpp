@@ -110,7 +110,7 @@ class Loading {
 
   void finish(const Entries& entries) {
     for (const CheckpointEntry& entry : entries) {
-      if (entry.loaded) failure_.attempt(entry.loaded);
+      if (entry.on_loaded) failure_.attempt(entry.on_loaded);
     }
     share_failure();
   }

@@ -140,7 +140,7 @@ void ElasticLoop::give_up() {
 // The state.
 
 bool ElasticLoop::is_sharded() const {
-  return options_.is_sharded || Access::group(world_)->job()->holds_shards();
+  return options_.sharded || Access::group(world_)->job()->holds_shards();
 }
 
 bool ElasticLoop::restore(const Checkpoint& checkpoint, const Contents& contents) {
@@ -184,11 +184,12 @@ void ElasticLoop::commit(const Checkpoint& checkpoint, const Contents& contents,
 }
 
 void ElasticLoop::keep(const Checkpoint& checkpoint, const Contents& contents) {
-  is_file_current_ = is_sharded();
-  if (is_file_current_) {
+  if (is_sharded()) {
+    is_file_current_ = true;
     checkpoint.save(options_.checkpoint_path, {.require_finite = options_.require_finite});
   } else {
     finish_gpu_calls(*Access::group(world_));
+    is_file_current_ = false;  // Not earlier: that call may throw, and leave the old snapshot.
     const Clock::time_point start = Clock::now();
     snapshot_.take(contents, world_);
     // The lesser of the last two costs, since a copy may be held up, or have to allocate.

@@ -62,7 +62,7 @@ void Snapshot::take(const Contents& contents, const Communicator& world) {
       refuse(
           "in an elastic job, `get` of the checkpoint entry \"{}\" must fill any view that is not "
           "empty, on any rank and without the others. If it cannot, set "
-          "ElasticOptions::is_sharded.",
+          "ElasticOptions::sharded.",
           entry.info.name);
     }
   }
@@ -116,7 +116,7 @@ void Snapshot::restore(const Contents& contents) const {
     if (metadata_.contains(name)) text.set(metadata_.at(name));
   }
   for (const CheckpointEntry& entry : entries) {
-    if (entry.loaded) entry.loaded();
+    if (entry.on_loaded) entry.on_loaded();
   }
 }
 

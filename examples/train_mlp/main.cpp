@@ -172,13 +172,13 @@ int train(tutti::Elastic& job, const Flags& flags, Kept& kept) {
     report.end_training();
 
     // The line comes before the file, so that a job which is killed between them repeats it.
-    const bool is_whole = signal == 0 || sampler.state().cursor == 0;
-    if (is_whole) {
+    const bool gets_line = signal == 0 || sampler.state().cursor == 0;
+    if (gets_line) {
       const Scores scores = evaluate(evaluator, data);
       if (epoch >= kept.reported_epochs) report.end_epoch(losses.mean(), scores);
     }
     const auto note_line = [&] {
-      if (is_whole) kept.reported_epochs = std::max(kept.reported_epochs, epoch + 1);
+      if (gets_line) kept.reported_epochs = std::max(kept.reported_epochs, epoch + 1);
     };
     if (world.is_main()) note_line();
     save();

@@ -52,7 +52,7 @@ std::vector<CheckpointEntry> checkpoint_entries(const Scheduler& scheduler) {
   detail::OptimizerState& state = detail::Access::state(scheduler);
   std::vector<CheckpointEntry> entries = entries_of(detail::scheduler_entries(state));
   // Not before the end: a schedule may look at other things that are loaded, such as a sampler.
-  entries.front().loaded = [&state] {
+  entries.front().on_loaded = [&state] {
     state.resume_schedule();
     state.forget_loaded_rates();
   };

@@ -31,7 +31,7 @@ struct CheckpointEntry {
   /// Optional. Sees the file's value before anything is loaded, and throws to refuse it.
   std::function<void(ConstView)> check = {};
   /// Optional. Runs at the end of a load that had this tensor, when all else is loaded too.
-  std::function<void()> loaded = {};
+  std::function<void()> on_loaded = {};
   /// Entries with the same non-null address, type and shape are names of one tied tensor. A file
   /// needs only one of them, and is refused if they differ.
   const void* identity = nullptr;

@@ -22,7 +22,7 @@ struct ElasticOptions {
   /// As in `SaveOptions`.
   bool require_finite = false;
   /// Whether no rank has all of the state. A sharded `DistributedDataParallel` says so by itself.
-  bool is_sharded = false;
+  bool sharded = false;
   /// Is asked at each `commit`, until it says that this rank wants to leave the job.
   std::function<bool()> wants_to_leave = {};
 };

@@ -267,8 +267,8 @@ typedef struct tutti_checkpoint_options {
   int require_finite;
   /** Not 0: a load leaves as it is whatever the file lacks. */
   int allow_missing;
-  /** Not 0: a load ignores the file's other tensors. */
-  int allow_extra;
+  /** Not 0: a load ignores the file's other tensors. It has 64 bits so that no padding follows. */
+  int64_t allow_extra;
 } tutti_checkpoint_options;
 #define TUTTI_CHECKPOINT_OPTIONS {sizeof(tutti_checkpoint_options), 0, 0, 0}
 
