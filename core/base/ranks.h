@@ -13,7 +13,7 @@ namespace tutti::detail {
 TUTTI_INTERNAL std::string name_ranks(std::span<const int> ranks);
 
 /// 0, 1, ..., size - 1.
-std::vector<int> all_ranks(int size);
+TUTTI_INTERNAL std::vector<int> all_ranks(int size);
 
 /// Who is at fault if no value is commoner than all others.
 enum class Tie {
