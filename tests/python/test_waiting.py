@@ -20,6 +20,12 @@ def after_a_moment(action, *args):
     threading.Timer(0.2, action, args).start()
 
 
+def press_ctrl_c_soon():
+    # Shells start background jobs deaf to SIGINT, and Python then installs no handler.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    after_a_moment(os.kill, os.getpid(), signal.SIGINT)
+
+
 def test_other_threads_run_while_one_waits():
     def body(world):
         data = np.array([world.rank + 5])
@@ -40,7 +46,7 @@ def test_ctrl_c_ends_a_wait_and_tells_the_others(wait):
         if world.rank == 1:
             world.receive_any(np.zeros(1))
         with pytest.raises(KeyboardInterrupt):
-            after_a_moment(os.kill, os.getpid(), signal.SIGINT)
+            press_ctrl_c_soon()
             {
                 "blocking": world.barrier,
                 "work": lambda: world.barrier_async().wait(),
@@ -59,7 +65,7 @@ def test_ctrl_c_ends_a_start(alone, options):
     def body(rank):
         if rank == alone:
             with pytest.raises(KeyboardInterrupt):
-                after_a_moment(os.kill, os.getpid(), signal.SIGINT)
+                press_ctrl_c_soon()
                 tutti.init(timeout=1000, **options)
         return "ok"
 
