@@ -50,8 +50,11 @@ class Sleeping : public testing::TestWithParam<bool> {
     await_in_background(world.barrier_async());
   }
 
-  static detail::Descriptor open_a_file() {
-    return detail::Descriptor(open("/dev/null", O_RDONLY | O_CLOEXEC));
+  /// Gives the last one's number, or -1. Several, since UBSan opens pipes for its checks.
+  static int open_and_close_some_files() {
+    std::array<detail::Descriptor, 8> files;
+    for (auto& file : files) file = detail::Descriptor(open("/dev/null", O_RDONLY | O_CLOEXEC));
+    return files.back().get();
   }
 
   static long sleeps_of_progress_thread() {
@@ -101,10 +104,10 @@ TEST_P(Sleeping, TheThreadLeavesTheProgramRoomForFiles) {
   on_tcp([](Communicator& world) {
     rlimit limit{};
     getrlimit(RLIMIT_NOFILE, &limit);
-    limit.rlim_cur = open_a_file().get() + 1;
+    limit.rlim_cur = open_and_close_some_files() + 1;
     ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
     await_late_peer(world);
-    EXPECT_TRUE(open_a_file());
+    EXPECT_GE(open_and_close_some_files(), 0);
   });
 }
 
